@@ -1,0 +1,97 @@
+"""Check the shape of untrusted data, and say where it is wrong."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from .._errors import DecodeError
+from .limits import MAX_POSITION
+
+TAG = "$type"
+SURROGATE = re.compile("[\ud800-\udfff]")
+_ESCAPE = re.compile(r"\\u(d[89a-f][0-9a-f]{2}|005c)")
+_KINDS = {
+    dict: "an object",
+    list: "an array",
+    str: "a string",
+    int: "an integer",
+    bool: "a boolean",
+}
+
+
+class InvalidError(Exception):
+    """Collects its place as it passes outward, so that valid data pays nothing for paths."""
+
+    def __init__(self, cause: str, *place: str | int) -> None:
+        self.cause, self.place = cause, list(place)
+
+    def within(self, *place: str | int) -> InvalidError:
+        self.place[:0] = place
+        return self
+
+    def public(self) -> DecodeError:
+        steps = [f"[{step}]" if isinstance(step, int) else f".{step[:40]}" for step in self.place]
+        if len(steps) > 16:
+            steps[12:-4] = [" ... "]
+        place = "".join(steps).removeprefix(".") or "the document"
+        return DecodeError(ascii(f"{place}: {self.cause}")[1:-1].replace("\\'", "'"))
+
+
+def expect(value: Any, kind: type, *place: str | int) -> Any:
+    if type(value) is kind or (kind in (dict, list) and isinstance(value, kind)):
+        return value
+    found = "null" if value is None else _KINDS.get(type(value), type(value).__name__)
+    raise InvalidError(f"expected {_KINDS[kind]}, found {found}", *place)
+
+
+def required(record: dict[str, Any], key: str, kind: type | None = None) -> Any:
+    if key not in record:
+        raise InvalidError("this field is missing", key)
+    return record[key] if kind is None else expect(record[key], kind, key)
+
+
+def optional(record: dict[str, Any], key: str, kind: type) -> Any:
+    value = record.get(key)
+    return None if value is None else expect(value, kind, key)
+
+
+def position(value: Any, *place: str | int) -> int | None:
+    """A line or a column."""
+    if value is None or (type(value) is int and 0 <= value <= MAX_POSITION):
+        return value
+    expect(value, int, *place)
+    raise InvalidError(f"a line or column must be from 0 to {MAX_POSITION:,}", *place)
+
+
+def index(value: Any, count: int, *place: str | int) -> int:
+    if not 0 <= expect(value, int, *place) < count:
+        shown = value if abs(value) < 10**20 else "this"
+        raise InvalidError(f"index {shown} is out of range for {count} exceptions", *place)
+    return value  # type: ignore[no-any-return]
+
+
+def write_text(text: str) -> Any:
+    """UTF-8 cannot hold a lone surrogate, and JSON readers merge two that are side by side."""
+    if text.isascii() or not SURROGATE.search(text):
+        return text
+    escaped = SURROGATE.sub(lambda m: f"\\u{ord(m[0]):04x}", text.replace("\\", "\\u005c"))
+    return {TAG: "str", "value": escaped}
+
+
+def read_text(value: Any, *place: str | int) -> str:
+    if type(value) is str:
+        return value
+    if isinstance(value, dict) and value.get(TAG) == "str":
+        escaped = expect(value.get("value"), str, *place, "value")
+        return _ESCAPE.sub(lambda m: chr(int(m[1], 16)), escaped)
+    return expect(value, str, *place)  # type: ignore[no-any-return]
+
+
+def optional_text(record: dict[str, Any], key: str) -> str | None:
+    value = record.get(key)
+    return value if value is None or type(value) is str else read_text(value, key)
+
+
+def required_text(record: dict[str, Any], key: str) -> str:
+    return read_text(required(record, key), key)

@@ -1,0 +1,97 @@
+"""Call sites as JSON, and back."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from .._frames import annotated, annotations_of
+from .._source import locate
+from .checks import (
+    InvalidError,
+    expect,
+    optional,
+    optional_text,
+    position,
+    read_text,
+    required,
+    required_text,
+    write_text,
+)
+from .limits import MAX_POSITION
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from .._frames import Site
+
+# How much of this process's source one document may have us read, to compare it.
+MAX_COMPARED_BYTES = 32 << 20
+
+
+def write_frame(site: Site, *, source: bool, with_locals: bool) -> dict[str, Any]:
+    (filename, module, version), name, qualname, first_line, lineno, *span, text = site[:10]
+    values, suggestion = annotations_of(site)
+    frame = {"file": write_text(filename), "line": _in_range(lineno), "function": write_text(name)}
+    texts = {"qualname": qualname, "module": module, "suggestion": suggestion}
+    if source and text:
+        texts.update(source=text, source_version=version)
+    frame.update((key, write_text(value)) for key, value in texts.items() if value)
+    frame.update(first_line=_in_range(first_line), span=[_in_range(number) for number in span])
+    if with_locals and values:
+        frame["locals"] = [[write_text(key), write_text(value)] for key, value in values]
+    return frame
+
+
+def _in_range(number: int | None) -> int | None:
+    return number if number is not None and 0 <= number <= MAX_POSITION else None
+
+
+def read_frame(frame: Any) -> Site:
+    expect(frame, dict)
+    lineno = position(required(frame, "line"), "line")
+    span = optional(frame, "span", list) or (lineno, lineno, None, None)
+    if len(span) != 4:
+        raise InvalidError("expected a line, an end line, a column and an end column", "span")
+    line, end_line, column, end_column = (position(n, "span", i) for i, n in enumerate(span))
+    # "" and not None, so that the frame never shows a line from this process's disk.
+    text = optional_text(frame, "source") or ""
+    if text and not text.endswith("\n"):
+        text += "\n"
+    if line is None:
+        line, column, end_column = lineno, None, None
+    if line is not None:
+        # Printing visits every line of the span, so the data must have paid for each.
+        end_line = min(max(end_line or line, line), line + max(text.count("\n"), 1) - 1)
+        text = "\n".join(text.split("\n")[: end_line - line + 1]) + "\n" if text else ""
+    first_line = position(frame.get("first_line"), "first_line")
+    version = optional_text(frame, "source_version") or ""
+    file = required_text(frame, "file"), optional_text(frame, "module"), version[:16]
+    names = required_text(frame, "function"), optional_text(frame, "qualname")
+    site = (file, *names, first_line or line or 0, lineno, line, end_line, column, end_column, text)
+    if "locals" not in frame and "suggestion" not in frame:
+        return site
+    return annotated(site, _read_locals(frame), _read_suggestion(frame))
+
+
+def _read_locals(frame: dict[str, Any]) -> tuple[tuple[str, str], ...]:
+    values = []
+    for n, pair in enumerate(optional(frame, "locals", list) or ()):
+        if len(expect(pair, list, "locals", n)) != 2:
+            raise InvalidError("expected a name and a repr", "locals", n)
+        values.append((read_text(pair[0], "locals", n, 0), read_text(pair[1], "locals", n, 1)))
+    # Tools obey dunders such as ``__tracebackhide__``.
+    return tuple(pair for pair in values if not pair[0].startswith("__"))
+
+
+def _read_suggestion(frame: dict[str, Any]) -> str | None:
+    suggestion = optional_text(frame, "suggestion") or ""
+    return None if suggestion.removeprefix("self.").startswith("__") else suggestion
+
+
+def too_costly_to_read(sites: Iterable[Site]) -> set[str]:
+    unread, room = set(), MAX_COMPARED_BYTES
+    for filename in dict.fromkeys(site[0][0] for site in sites):
+        room -= (locate(filename)[1] or 0) if room >= 0 else 0
+        if room < 0:
+            unread.add(filename)
+    return unread

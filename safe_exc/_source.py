@@ -1,0 +1,220 @@
+"""Read the lines that ran here, and show the lines that ran elsewhere."""
+
+from __future__ import annotations
+
+import binascii
+import linecache
+import os
+import stat
+import sys
+import weakref
+
+from ._attempt import or_else
+from ._lock import LOCK
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+    from types import FrameType
+    from typing import Any
+
+MAX_FILES = 128
+MAX_FILE_BYTES = 8 << 20
+# Tools that want a whole file get no more lines than this, whatever line a frame claims.
+MAX_LISTED_LINES = 200_000
+
+_cache: dict[str, Any] = linecache.cache
+
+
+def digest(text: str) -> str:
+    return f"{binascii.crc32(text.encode('utf-8', 'surrogatepass')):08x}"
+
+
+# Each file's lines and version, and whether ``linecache`` holds them only because we asked.
+_files: dict[str, tuple[Sequence[str], str, bool]] = {}
+
+
+def _lines_of(filename: str, module_globals: dict[str, Any] | None) -> tuple[Sequence[str], str]:
+    linecache.checkcache(filename)
+    known, borrowed = _files.get(filename), filename not in _cache
+    lines = or_else([], linecache.getlines, filename, module_globals)
+    if not lines or isinstance(lines, SparseLines):
+        return (), ""
+    if known is None or known[0] is not lines:
+        if len(_files) >= MAX_FILES:
+            for name, (_, _, ours) in _files.copy().items():
+                if ours:
+                    _cache.pop(name, None)
+            _files.clear()
+        known = _files[filename] = lines, digest("".join(lines)), borrowed
+    return known[:2]
+
+
+def _excerpt(lines: Sequence[str], first: int, last: int) -> str:
+    return "".join(line.removesuffix("\n") + "\n" for line in lines[max(first - 1, 0) : last])
+
+
+def read_source(frame: FrameType, first: int, last: int) -> tuple[str | None, str]:
+    """The text that a traceback would show for these lines, and the version of its file."""
+    code = frame.f_code
+    lines, version = _lines_of(code.co_filename, frame.f_globals)
+    if not lines and hasattr(linecache, "_getlines_from_code"):
+        lines = linecache._getlines_from_code(code)  # The prompt and ``-c``, from 3.13.
+        version = digest("".join(lines))
+    return (_excerpt(lines, first, last) or None) if first > 0 else None, version
+
+
+class SparseLines:
+    """The few lines that we have of a remote file. The rest read as blank."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.known: dict[int, str] = {}
+        self.length = 0
+
+    def _local(self) -> list[str] | None:
+        """Give way to a local file that has since appeared under this name."""
+        if not or_else(False, os.path.isfile, self.name):
+            return None
+        if _cache.get(self.name, ())[2:3] == (self,):
+            del _cache[self.name]
+        return linecache.getlines(self.name)
+
+    def __len__(self) -> int:
+        local = self._local()
+        return self.length if local is None else len(local)
+
+    def __getitem__(self, index: Any) -> Any:
+        local = self._local()
+        if local is not None:
+            return local[index]
+        positions = range(self.length)[index]
+        if isinstance(positions, range):
+            return [self.known.get(position, "\n") for position in positions[:MAX_LISTED_LINES]]
+        return self.known.get(positions, "\n")
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self[:]
+
+
+class LocalFile:
+    """Shows remote frames from this process's own copy of the file."""
+
+    __slots__ = ("__weakref__", "name", "path", "stamp")
+
+    def __init__(self, name: str, path: str | None) -> None:
+        self.name = name
+        # None for text that is only in ``linecache``, such as a notebook cell.
+        self.path = None if path is None else os.fsencode(path)
+        self.stamp: object = None
+        self.refresh()
+
+    def refresh(self) -> bool:
+        """Whether the copy is still the one that we compared."""
+        stamp: object
+        try:
+            if self.path is None:
+                stamp = _cache[self.name]
+            else:
+                status = os.stat(self.path)
+                stamp = status.st_mtime_ns, status.st_size
+        except (KeyError, OSError):
+            return False
+        if self.stamp is None:
+            self.stamp = stamp
+        return stamp == self.stamp
+
+
+class RemoteFile:
+    """Keeps carried lines in ``linecache`` for as long as a frame refers to it."""
+
+    __slots__ = ("__weakref__", "entry", "lines", "name")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.lines = SparseLines(name)
+        self.entry = (0, None, self.lines, name)  # No mtime, so ``checkcache`` leaves it alone.
+
+    def accept(self, first: int, text: str) -> bool:
+        """Add the lines, unless another version already has different ones there."""
+        known = self.lines.known
+        lines = [line + "\n" for line in text.removesuffix("\n").split("\n")]
+        numbered = list(enumerate(lines, first - 1))
+        if any(known.get(position, line) != line for position, line in numbered):
+            return False
+        known.update(numbered)
+        self.lines.length = max(self.lines.length, first - 1 + len(lines))
+        return self.refresh()
+
+    def refresh(self) -> bool:
+        """Register again, since anyone may clear ``linecache``. False if the name is now taken."""
+        if _cache.get(self.name) is self.entry:
+            return True
+        return (
+            not os.path.exists(self.name) and _cache.setdefault(self.name, self.entry) is self.entry
+        )
+
+    def __del__(self, cache: dict[str, Any] = _cache) -> None:
+        if cache.get(self.name) is self.entry:
+            cache.pop(self.name, None)
+
+
+_local_files: weakref.WeakValueDictionary[str, LocalFile] = weakref.WeakValueDictionary()
+_remote_files: weakref.WeakValueDictionary[str, RemoteFile] = weakref.WeakValueDictionary()
+
+
+def locate(filename: str) -> tuple[str | None, int | None]:
+    """The path that ``linecache`` would open, and its size if it is safe to read."""
+    folders = [""] if os.path.isabs(filename) else ["", *sys.path]
+    for folder in folders:
+        try:
+            path = os.path.join(folder, filename)
+            status = os.stat(path)
+        except NotADirectoryError:
+            if not folder:
+                return filename, None  # Inside a zip archive.
+        except (OSError, TypeError, ValueError):
+            continue
+        else:
+            # Devices, pipes and the empty-looking files in /proc can block for ever.
+            readable = stat.S_ISREG(status.st_mode) and 0 < status.st_size <= MAX_FILE_BYTES
+            return path, status.st_size if readable else None
+    return None, None
+
+
+def place(
+    filename: str, version: str, first: int, text: str | None, *, may_read: bool
+) -> LocalFile | RemoteFile | None:
+    """Decide under which name a remote frame prints, so that it shows `text`.
+
+    None for `text` leaves the frame to show whatever this process has; "" makes it show nothing.
+    """
+    if text is None or first <= 0:
+        return None
+    last = first + max(text.count("\n"), 1) - 1
+    local, known = _local_files.get(filename), _files.get(filename)
+    if local and known and local.refresh() and _excerpt(known[0], first, last) == text:
+        return local
+    entry = _cache.get(filename)
+    cached = entry is not None and not (len(entry) > 2 and isinstance(entry[2], SparseLines))
+    pseudo = not filename or (filename.startswith("<") and filename.endswith(">"))
+    path, size = (None, None) if pseudo else locate(filename)
+    if pseudo and not cached and not text:
+        return None
+    if may_read and (size is not None or (cached and not (path and os.path.exists(path)))):
+        lines, _ = _lines_of(filename, None)
+        if _excerpt(lines, first, last) == text:
+            # One for all the frames of a file, so that each load checks it once.
+            local = _local_files[filename] = LocalFile(filename, path if size is not None else None)
+            return local
+    tags = [version] if version else []
+    tags.append(digest(f"{first}:{text}"))
+    names = [f"{filename} [remote {tag}]" for tag in tags]
+    if path is None and not cached and not pseudo:
+        names.insert(0, filename)
+    for name in names:
+        with LOCK:
+            file = _remote_files.setdefault(name, RemoteFile(name))
+            if file.accept(first, text):
+                break
+    return file
