@@ -1,0 +1,164 @@
+"""Try a project's functions and exception classes, for its CI."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import json
+import os
+import pickle
+import pkgutil
+import sys
+import types
+from typing import TYPE_CHECKING, Any
+
+from .._attempt import Failure, name_of, or_else
+from .._classes import is_exception_class
+from .._diagnose import Culprit, diagnose
+from .._engines import task_body
+from .samples import sample_instance
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+
+class _Report:
+    def __init__(self) -> None:
+        self.pickler: str | None = None
+        self.tried: list[str] = []
+        self.findings: list[tuple[str, Culprit]] = []
+        self.not_tried: dict[str, str] = {}
+        self.errors: dict[str, str] = {}
+
+    def load(self, target: str, find: Callable[[], Any]) -> Any:
+        try:
+            return find()
+        except (Exception, SystemExit) as error:
+            self.errors[target] = Failure(error).reason
+            return None
+
+    def as_json(self) -> str:
+        findings = [
+            {"target": name, **vars(culprit), "type": name_of(culprit.type)}
+            for name, culprit in self.findings
+        ]
+        not_tried, errors = (
+            [{"target": name, "reason": reason} for name, reason in entries.items()]
+            for entries in (self.not_tried, self.errors)
+        )
+        report = {"pickler": self.pickler, "tried": self.tried, "findings": findings}
+        return json.dumps({**report, "not_tried": not_tried, "errors": errors}, indent=2)
+
+    def as_text(self) -> str:
+        lines = [f"{name}: {culprit}\n" for name, culprit in self.findings]
+        lines += [f"could not try {name}: {reason}" for name, reason in self.not_tried.items()]
+        counts = f"{len(self.tried)} tried, {len(self.not_tried)} not tried"
+        return "\n".join([*lines, f"{counts}, {len(self.findings)} found"])
+
+
+def check(targets: list[str], pickler_name: str | None, *, as_json: bool) -> int:
+    report, out = _Report(), sys.stdout
+    with _output_to_stderr():
+        found = {name: obj for target in targets for name, obj in _objects(target, report)}
+        if pickler_name is None:
+            pickler = _default_pickler()
+        else:
+            pickler = report.load(f"--pickler {pickler_name}", lambda: _pickler(pickler_name))
+        report.pickler = None if pickler is None else pickler.__name__
+        for name, obj in found.items() if pickler or not pickler_name else ():
+            _try(name, obj, pickler, report)
+    print(report.as_json() if as_json else report.as_text(), file=out, flush=True)
+    for target, reason in report.errors.items():
+        print(f"safe_exc check: cannot import {target}: {reason}", file=sys.stderr)
+    return 2 if report.errors else int(bool(report.findings))
+
+
+@contextlib.contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """By descriptor, since replacing ``sys.stdout`` would change what pickles."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        for stream in (sys.stdout, sys.__stdout__):
+            or_else(None, lambda s: s.flush(), stream)
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _pickler(name: str) -> types.ModuleType:
+    module = importlib.import_module(name)
+    diagnose(None, pickler=module)  # Raises for a module that is not a pickler.
+    return module
+
+
+def _default_pickler() -> types.ModuleType | None:
+    names = ["cloudpickle", "ray.cloudpickle"]
+    modules = (or_else(None, _pickler, n) for n in (names[::-1] if "ray" in sys.modules else names))
+    return next(filter(None, modules), None)
+
+
+def _objects(target: str, report: _Report) -> Iterator[tuple[str, object]]:
+    module_name, _, name = target.partition(":")
+    module = report.load(target, lambda: importlib.import_module(module_name))
+    if module is None:
+        return
+    if name:
+        found = report.load(target, lambda: [functools.reduce(getattr, name.split("."), module)])
+        for obj in found or ():
+            yield from _named(target, obj)
+        return
+    for key, obj in list(vars(module).items()):
+        body = or_else(None, _body, obj)
+        if body is not None and getattr(body, "__module__", None) == module.__name__:
+            yield f"{module_name}:{key}", body
+    for child in pkgutil.iter_modules(getattr(module, "__path__", [])):
+        if child.name != "__main__":  # Importing it would run the program.
+            yield from _objects(f"{module_name}.{child.name}", report)
+
+
+def _named(target: str, obj: object) -> Iterator[tuple[str, object]]:
+    body = or_else(None, _body, obj)
+    if body is None and isinstance(obj, type):
+        methods = {key: or_else(None, _body, member) for key, member in vars(obj).items()}
+        yield from ((f"{target}.{key}", method) for key, method in methods.items() if method)
+    else:
+        yield target, obj if body is None else body
+
+
+def _body(obj: Any) -> object | None:
+    """The function, actor class or exception class that `obj` is, or wraps."""
+    if is_exception_class(obj) or type(obj) is types.FunctionType:
+        return obj
+    body = task_body(obj)
+    if body is None and not isinstance(obj, (type, types.ModuleType)):
+        body = vars(obj).get("__wrapped__")
+    return getattr(body, "__func__", body)
+
+
+def _try(name: str, obj: Any, pickler: types.ModuleType | None, report: _Report) -> None:
+    if is_exception_class(obj):
+        obj = sample_instance(obj)
+        if isinstance(obj, Failure):
+            report.not_tried[name] = f"no guess at its arguments worked ({obj.reason})"
+            return
+    elif isinstance(obj, (type, types.FunctionType)) and pickler is None:
+        report.not_tried[name] = "shipping by value needs cloudpickle or Ray installed"
+        return
+    elif type(obj) is types.FunctionType and pickler is not pickle:
+        obj = _unnamed_copy(obj)
+    report.tried.append(name)
+    report.findings += ((name, culprit) for culprit in diagnose(obj, pickler=pickler))
+
+
+def _unnamed_copy(func: types.FunctionType) -> types.FunctionType:
+    """Like a function under ``@ray.remote``, it is not found by its name, so it goes by value."""
+    copy = types.FunctionType(
+        func.__code__, func.__globals__, func.__name__, func.__defaults__, func.__closure__
+    )
+    copy.__kwdefaults__, copy.__qualname__ = func.__kwdefaults__, func.__qualname__
+    copy.__module__ = func.__module__
+    vars(copy).update(vars(func))
+    return copy

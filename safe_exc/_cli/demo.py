@@ -1,0 +1,145 @@
+"""The same failures in real workers, without and with safe_exc."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import importlib
+import logging
+import multiprocessing
+import os
+import sys
+import tempfile
+import threading
+import traceback
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .._attempt import shorten
+from .._entrypoint import entrypoint
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+TIMEOUT = 60
+
+
+class QuotaError(Exception):
+    def __init__(self, user: str, limit: int) -> None:
+        super().__init__(f"{user} is over the limit of {limit}")
+
+
+def awkward_constructor() -> None:
+    raise QuotaError("team-a", 100)
+
+
+def lock_in_an_attribute() -> None:
+    error = TimeoutError("the writer stalled")
+    vars(error)["lock"] = threading.Lock()
+    raise error
+
+
+def cycle_of_causes() -> None:
+    try:
+        try:
+            int("ten")
+        except ValueError as bad_number:
+            raise LookupError("row 12 is unreadable") from bad_number
+    except LookupError as root:
+        try:
+            raise RuntimeError("the step failed") from root
+        except RuntimeError:
+            raise root  # noqa: B904  # Its context is now the wrapper, whose cause it is.
+
+
+FAILURES = (awkward_constructor, lock_in_an_attribute, cycle_of_causes)
+
+
+def bare_task(failure: Callable[[], None]) -> None:
+    failure()
+
+
+@entrypoint
+def safe_task(failure: Callable[[], None]) -> None:
+    failure()
+
+
+def _in_a_pool(task: Any, failure: Any) -> BaseException | None:
+    # A new pool each time, because some of these break it.
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(task, failure).exception(TIMEOUT)
+
+
+@contextlib.contextmanager
+def _local_ray(ray: Any) -> Iterator[Callable[[Any, Any], BaseException | None]]:
+    def run(task: Any, failure: Any) -> BaseException | None:
+        try:
+            ray.get(ray.remote(max_retries=0)(task).remote(failure), timeout=TIMEOUT)
+        except Exception as error:
+            return getattr(error, "cause", error)
+        return None
+
+    ray.init(
+        address="local",
+        num_cpus=1,
+        num_gpus=0,
+        include_dashboard=False,
+        object_store_memory=10**8,
+        log_to_driver=False,
+        logging_level=logging.CRITICAL,
+    )
+    try:
+        yield run
+    finally:
+        ray.shutdown()
+
+
+def _keep_ray_on_loopback(home: str) -> None:
+    """By default Ray reports usage, and asks outside addresses where it is running."""
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+    os.environ.setdefault("PYTHONUSERBASE", importlib.import_module("site").getuserbase())
+    os.environ.update(
+        HOME=home,
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        AWS_EC2_METADATA_DISABLED="true",
+    )
+
+
+def _describe(error: BaseException | None, failure: Callable[[], None]) -> list[str]:
+    if error is None:
+        return ["no error at all"]
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == failure.__name__]
+    where = (
+        f"{frames[-1].name}(), line {frames[-1].lineno}: {frames[-1].line}" if frames else "lost"
+    )
+    lines = [_headline(error), f"frames: {where}"]
+    if error.__cause__ is not None:
+        is_text = "RemoteTraceback" in type(error.__cause__).__name__
+        lines.append(f"cause:  {'replaced by text' if is_text else _headline(error.__cause__)}")
+    return lines
+
+
+def _headline(error: BaseException) -> str:
+    return shorten(f"{type(error).__name__}: {error}".splitlines()[0], 100)
+
+
+def demo(*, on_ray: bool) -> int:
+    with contextlib.ExitStack() as stack:
+        run: Callable[[Any, Any], BaseException | None] = _in_a_pool
+        if on_ray:
+            _keep_ray_on_loopback(stack.enter_context(tempfile.TemporaryDirectory()))
+            try:
+                ray = importlib.import_module("ray")
+            except ImportError:
+                print("safe_exc demo: --ray needs Ray: pip install ray", file=sys.stderr)
+                return 2
+            run = stack.enter_context(_local_ray(ray))
+        # All the bare runs come first: a worker keeps its hooks once an entrypoint has failed.
+        results = [[run(task, failure) for failure in FAILURES] for task in (bare_task, safe_task)]
+    print(f"What the caller gets from {'Ray' if on_ray else 'a ProcessPoolExecutor'}")
+    for failure, *errors in zip(FAILURES, *results, strict=True):
+        print(f"\n{failure.__name__.replace('_', ' ').capitalize()}")
+        for label, error in zip(("without safe_exc", "with safe_exc"), errors, strict=True):
+            print(f"  {label:<18}" + f"\n{'':<20}".join(_describe(error, failure)))
+    return 0
