@@ -1,0 +1,274 @@
+"""Measure safe_exc beside tblib and plain pickle: ``python benchmarks/run.py``.
+
+The contenders take turns within each round, and each keeps its best round.
+"""
+
+from __future__ import annotations
+
+import argparse
+import copyreg
+import gc
+import importlib.util
+import itertools
+import pickle
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+import tracemalloc
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+import tblib.pickling_support
+
+import safe_exc
+
+Row = tuple[str, str, str, bool]
+Timer = Callable[[], float]
+_modules = itertools.count()
+
+
+def load_module(folder: Path, source: str) -> Any:
+    """From a real file, so that there are source lines to carry."""
+    path = folder / f"sites_{next(_modules)}.py"
+    path.write_text(source)
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def caught(func: Callable[[], object]) -> Exception:
+    try:
+        func()
+    except Exception as exc:
+        return exc
+    raise AssertionError("nothing was raised")
+
+
+def distinct_frames(folder: Path, count: int) -> Callable[[], object]:
+    """A function that `caught` turns into an exception with `count` distinct frames."""
+    calls = [f"def step_{n}():\n    return step_{n + 1}() + 1\n" for n in range(count - 2)]
+    last = f"def step_{count - 2}():\n    raise ValueError('the upstream service is down')\n"
+    return load_module(folder, "\n".join([*calls, last])).step_0
+
+
+def chain(fail: Callable[[], object], length: int) -> Exception:
+    errors = [caught(fail) for _ in range(length)]
+    for cause, exc in itertools.pairwise(errors):
+        exc.__cause__ = exc.__context__ = cause
+    return errors[-1]
+
+
+def dispatch_tables() -> dict[str, dict[type, Any]]:
+    """What each contender's ``install()`` puts in ``copyreg``."""
+    tables = {"pickle": dict(copyreg.dispatch_table)}
+    tblib.pickling_support.install()
+    tables["tblib"] = dict(copyreg.dispatch_table)
+    use(tables["pickle"])
+    safe_exc.install()
+    tables["safe_exc"] = dict(copyreg.dispatch_table)
+    return tables
+
+
+def use(table: dict[type, Any]) -> None:
+    copyreg.dispatch_table.clear()
+    copyreg.dispatch_table.update(table)
+
+
+def best_of(rounds: int, timers: dict[str, Timer]) -> dict[str, float]:
+    results = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
+    return {name: min(result[name] for result in results) for name in timers}
+
+
+def round_trips(table: dict[type, Any], errors: list[Exception], *, printed: bool = False) -> float:
+    use(table)
+    start = time.perf_counter()
+    for exc in errors:
+        if printed:
+            traceback.format_exception(exc)
+        pickle.loads(pickle.dumps(exc))
+    return (time.perf_counter() - start) / len(errors)
+
+
+def micros(times: dict[str, float]) -> str:
+    return ", ".join(f"{name} {seconds * 1e6:,.1f}" for name, seconds in times.items()) + " µs"
+
+
+def speed(folder: Path, tables: dict[str, Any], rounds: int) -> Iterator[Row]:
+    shapes = [
+        (f"{count} frames", caught(distinct_frames(folder, count)), target)
+        for count, target in ((2, 3), (11, 6), (31, 10), (101, 15))
+    ]
+    shapes.append(("10 chained, 3 frames each", chain(distinct_frames(folder, 3), 10), 4))
+    for name, exc, target in shapes:
+        timers = {k: lambda t=t, e=exc: round_trips(t, [e] * 50) for k, t in tables.items()}
+        times = best_of(rounds * 4, timers)
+        ratio = times["tblib"] / times["safe_exc"]
+        yield name, micros(times), f"{ratio:.1f} times as fast (at least {target})", ratio >= target
+
+
+def first_sight(folder: Path, tables: dict[str, Any], rounds: int) -> Iterator[Row]:
+    def fresh(name: str) -> float:
+        errors = [caught(distinct_frames(folder, 11)) for _ in range(20)]
+        return round_trips(tables[name], errors, printed=name == "tblib")
+
+    timers = {"tblib and format": lambda: fresh("tblib"), "safe_exc": lambda: fresh("safe_exc")}
+    times = best_of(rounds, timers)
+    ratio = times["tblib and format"] / times["safe_exc"]
+    yield "11 new call sites", micros(times), f"{ratio:.1f} times as fast (at least 1)", ratio >= 1
+
+
+def size(folder: Path, tables: dict[str, Any]) -> Iterator[Row]:
+    exc, sizes = caught(distinct_frames(folder, 31)), {}
+    for name, table in tables.items():
+        use(table)
+        sizes[name] = len(pickle.dumps(exc))
+    ratio = sizes["safe_exc"] / sizes["tblib"]
+    measured = ", ".join(f"{name} {count:,}" for name, count in sizes.items())
+    yield "Bytes, 31 frames", measured, f"{ratio:.2f} times tblib's (at most 1.5)", ratio <= 1.5
+
+
+def scaling(folder: Path, tables: dict[str, Any], large: int) -> Iterator[Row]:
+    fail = distinct_frames(folder, 2)
+
+    def frames(count: int) -> Exception:
+        exc = caught(fail)
+        tb = first = exc.__traceback__
+        for _ in range(count):
+            tb = TracebackType(tb, first.tb_frame, first.tb_lasti, first.tb_lineno)
+        return exc.with_traceback(tb)
+
+    def members(count: int) -> Exception:
+        return ExceptionGroup("batch", [caught(fail) for _ in range(count)])  # noqa: F821
+
+    def peak(exc: Exception) -> int:
+        tracemalloc.start()
+        round_trips(tables["safe_exc"], [exc])
+        try:
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    def timed(exc: Exception) -> float:
+        gc.collect()
+        return round_trips(tables["safe_exc"], [exc])
+
+    shapes = {"Chain": lambda n: chain(fail, n), "Frames": frames, "Group members": members}
+    for name, make in shapes.items():
+        # One at a time, so that the collector does not charge the small one for the large one.
+        times, peaks = [], []
+        for count in (large // 10, large):
+            exc = make(count)
+            times.append(min(timed(exc) for _ in range(3)))
+            peaks.append(peak(exc))
+            del exc
+        ratios = times[1] / times[0], peaks[1] / peaks[0]
+        yield (
+            f"{name}, {large // 10:,} to {large:,}",
+            f"{times[0] * 1e3:,.0f} to {times[1] * 1e3:,.0f} ms",
+            f"time {ratios[0]:.1f}, memory {ratios[1]:.1f} times (at most 15)",
+            max(ratios) <= 15,
+        )
+
+
+def overhead(rounds: int) -> Iterator[Row]:
+    def work(x: int) -> int:
+        return x
+
+    def bare(*args: Any, **kwargs: Any) -> int:
+        return work(*args, **kwargs)
+
+    def calls(func: Callable[[int], int]) -> float:
+        start = time.perf_counter()
+        for n in range(50_000):
+            func(n)
+        return (time.perf_counter() - start) / 50_000
+
+    guarded = safe_exc.entrypoint(work)
+    times = best_of(rounds, {"wrapper": lambda: calls(bare), "entrypoint": lambda: calls(guarded)})
+    ratio = times["entrypoint"] / times["wrapper"]
+    measured = ", ".join(f"{name} {seconds * 1e9:.0f}" for name, seconds in times.items()) + " ns"
+    yield "A call that succeeds", measured, f"{ratio:.2f} times (at most 1.5)", ratio <= 1.5
+
+
+def python(*args: object) -> float:
+    return float(subprocess.check_output([sys.executable, *map(str, args)], timeout=600))
+
+
+def import_time(folder: Path, rounds: int) -> Iterator[Row]:
+    def timed(modules: str) -> float:
+        # Both sides get a bytecode cache, whatever the environment says.
+        setup = f"import sys; sys.dont_write_bytecode = False; sys.pycache_prefix = {str(folder)!r}"
+        clock = "time.perf_counter()"
+        return python(
+            "-c", f"{setup}; import time; t = {clock}; import {modules}; print({clock} - t)"
+        )
+
+    peer = "pickle, traceback, tblib.pickling_support"
+    times = best_of(
+        rounds * 3, {"tblib": lambda: timed(peer), "safe_exc": lambda: timed("safe_exc")}
+    )
+    ratio = times["safe_exc"] / times["tblib"]
+    measured = ", ".join(f"{name} {seconds * 1e3:.1f}" for name, seconds in times.items()) + " ms"
+    yield "Import", measured, f"{ratio:.2f} times (at most 1.5)", ratio <= 1.5
+
+
+def memory_kept(folder: Path, count: int) -> Iterator[Row]:
+    sender, receiver = (
+        python(__file__, "--side", side, folder, count) / 1e6 for side in ("send", "receive")
+    )
+    measured = f"sender {sender:.1f}, receiver {receiver:.1f} MB"
+    yield f"Kept after {count:,} call sites", measured, "(under 50)", max(sender, receiver) < 50
+
+
+def one_side(side: str, folder: Path, count: int) -> None:
+    """Print the bytes still held after each failure has been dropped."""
+    safe_exc.install()
+    tracemalloc.start()
+    with (folder / "failures").open("wb" if side == "send" else "rb") as file:
+        if side == "send":
+            source = "".join(f"def site_{n}():\n    raise ValueError({n})\n" for n in range(100))
+            for _ in range(count // 100):
+                module = load_module(folder, source)
+                for n in range(100):
+                    file.write(pickle.dumps(caught(getattr(module, f"site_{n}"))))
+                Path(module.__file__).unlink()  # The receiver must hold the lines itself.
+        while side == "receive" and file.peek(1):
+            pickle.load(file)
+    gc.collect()
+    print(tracemalloc.get_traced_memory()[0])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="small sizes, to see that it runs")
+    parser.add_argument("--side", nargs=3, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.side:
+        side, folder, count = options.side
+        return one_side(side, Path(folder), int(count))
+    rounds, large = (1, 1000) if options.quick else (10, 100_000)
+    print(f"Python {platform.python_version()}, tblib {tblib.__version__}, {platform.machine()}")
+    tables = dispatch_tables()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for case, measured, ratio, met in itertools.chain(
+            speed(folder, tables, rounds),
+            first_sight(folder, tables, rounds),
+            size(folder, tables),
+            overhead(rounds),
+            import_time(folder, rounds),
+            scaling(folder, tables, large),
+            memory_kept(folder, large),
+        ):
+            print(f"{case:<34}{measured:<50}{ratio}{'' if met else '  MISSED'}", flush=True)
+    return None
+
+
+if __name__ == "__main__":
+    main()
