@@ -91,7 +91,7 @@ def subclass(bases: tuple[type, ...], name: ClassName, **namespace: object) -> t
     for base in bases:
         if issubclass(type(base), metaclass):
             metaclass = type(base)
-    if not all(isinstance(base, metaclass) for base in bases) or metaclass.mro is not type.mro:
+    if metaclass.mro is not type.mro or not all(issubclass(metaclass, type(b)) for b in bases):
         raise TypeError("these bases need their own metaclass code")
     namespace.update({"__module__": name[0], "__qualname__": name[1], MADE_FOR: name})
     if any(hasattr(base, "__del__") for base in bases):
@@ -168,8 +168,15 @@ def disarm(obj: object) -> None:
     """Keep the finaliser of an incomplete or throwaway copy from running."""
     cls = type(obj)
     if hasattr(cls, "__del__") and MADE_FOR not in vars(cls):
-        name = (cls.__module__, cls.__qualname__, cls.__name__, ())
         key = (disarm, cls)
-        inert = _made.get(key) or or_else(None, lambda: subclass((cls,), name, __slots__=()))
+        inert = _made.get(key) or or_else(None, _inert, cls)
         if inert is not None:
             change_class(obj, _remember(key, inert))
+
+
+def _inert(cls: type) -> type:
+    if issubclass(cls, BaseException):
+        return pinned(cls)
+    # `Made` as first base would change the layout of any other class.
+    namespace = {"__slots__": (), "__del__": _do_nothing, "__module__": cls.__module__}
+    return type(cls.__name__, (cls,), namespace)

@@ -7,6 +7,7 @@ import sys
 import types
 
 from ._attempt import or_else
+from ._classes import is_exception_class
 from ._engines import engine_of, task_body
 from ._frames import REBUILT, walk
 from ._graph import context_of, set_context, set_traceback, traceback_of
@@ -59,6 +60,9 @@ def _decorate(target: Any, options: Options) -> Any:
             "    @safe_exc.entrypoint\n"
             "    def task(): ..."
         )
+    if is_exception_class(target):
+        name = target.__name__
+        raise TypeError(f"entrypoint() got an exception class: did you mean skip={name}?")
     listen()
     if isinstance(target, type):
         return _decorate_class(target, options)
@@ -78,7 +82,7 @@ def _decorate_class(cls: type, options: Options) -> type:
         members.update(dict.fromkeys(vars(base)) if engine_of(base) else vars(base))
     for name, member in members.items():
         func = member.__func__ if isinstance(member, (staticmethod, classmethod)) else member
-        public = not name.startswith("_") or name == "__call__"
+        public = not name.startswith("_") or name in ("__init__", "__call__")
         if public and type(func) is types.FunctionType and not _is_wrapper(func.__code__):
             setattr(cls, name, _decorate(member, options))
     return cls

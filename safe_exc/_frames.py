@@ -7,6 +7,7 @@ import pickle
 import sys
 from types import SimpleNamespace, TracebackType
 
+from ._format import TRACEBACK, step
 from ._locals import Shown
 from ._source import place, read_source
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from types import CodeType, FrameType
     from typing import Any
 
+    from ._format import Reduction
     from ._source import LocalFile, RemoteFile
 
     # ((filename, module, version), name, qualname, first line of the function, tb_lineno,
@@ -59,6 +61,10 @@ def pack_traceback(tb: TracebackType | None) -> list[bytes]:
             packed += _look_up(tb)[1]
         tb = tb.tb_next
     return packed
+
+
+def reduce_traceback(tb: TracebackType) -> Reduction:
+    return step(TRACEBACK, pack_traceback(tb))
 
 
 def pack_sites(sites: Sequence[Site]) -> list[bytes]:

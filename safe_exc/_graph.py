@@ -19,13 +19,13 @@ suppresses: Callable[[BaseException], bool] = _BASE["__suppress_context__"].__ge
 set_traceback = _BASE["__traceback__"].__set__
 set_context = _BASE["__context__"].__set__
 set_suppresses = _BASE["__suppress_context__"].__set__
-_set_cause = _BASE["__cause__"].__set__
+set_cause = _BASE["__cause__"].__set__
 
 
 def link(
     exc: BaseException, cause: BaseException | None, context: BaseException | None, suppress: bool
 ) -> None:
-    _set_cause(exc, cause)
+    set_cause(exc, cause)
     set_context(exc, context)
     set_suppresses(exc, suppress)  # Last, because setting the cause changes it.
 

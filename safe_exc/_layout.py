@@ -42,7 +42,7 @@ class Layout:
     def __init__(self, cls: type[BaseException]) -> None:
         self.made = MADE_FOR in vars(cls)
         self.name: ClassName = vars(cls)[MADE_FOR] if self.made else _name(cls)
-        self.group: Any = next((b for b in cls.__mro__ if _spell(b) == _GROUP_ROOT), None)
+        self.group: Any = next((b for b in cls.__mro__ if _is_group_root(b)), None)
         # The MRO can put a builtin first that is not the one which laid the instance out.
         native: Any = cls
         while not isinstance(vars(native).get("__new__"), types.BuiltinFunctionType):
@@ -86,7 +86,8 @@ def layout_of(cls: type[BaseException]) -> Layout:
     return layout
 
 
-_GROUP_ROOT = "builtins:BaseExceptionGroup"
+def _is_group_root(cls: type) -> bool:
+    return _spell(cls) == "builtins:BaseExceptionGroup" and MADE_FOR not in vars(cls)
 
 
 def module_name(cls: type) -> str:

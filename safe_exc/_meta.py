@@ -92,10 +92,15 @@ class Origin:
 def origin(exc: BaseException) -> Origin | None:
     """Return the host and pid of the process that first sent `exc`, or None if it is local."""
     require_exception(exc, "origin")
+    found = first_sender(exc)
+    return None if found is None else Origin(*found)
+
+
+def first_sender(exc: BaseException) -> tuple[str, int] | None:
     found = meta_of(exc).origin
     if found is None and (cause := wrapped_cause(exc)) is not None:
-        found = meta_of(cause).origin
-    return None if found is None else Origin(*found)
+        return meta_of(cause).origin
+    return found
 
 
 def require_exception(value: object, function: str) -> None:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import sys
 from types import TracebackType
 
-from . import _registry, _shipment
+from . import _registry
 from ._classes import Made
+from ._frames import reduce_traceback
 from ._picklers import dialect_of_caller, identity_of_caller
 from ._reducing import own_reduction
-from ._shipment import Shipment, is_untouched
+from ._shipment import Shipment
 from ._simple import reduce_simple
+from ._survey import Survey
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -79,18 +81,14 @@ def _reduce_graph(exc: BaseException, caller: FrameType | None) -> Any:
             return cls.__reduce_ex__ is Made.__reduce_ex__  # type: ignore[comparison-overlap]
         return reducer is reduce_exception or reducer is reduce_traceback
 
-    shipment = Shipment(exc, dialect, routes, sealed=False)
-    if is_untouched(exc) and shipment.is_safe_as_it_is():
+    shipment = Shipment(Survey(exc, dialect, routes, sealed=False))
+    if shipment.is_safe_as_it_is():
         return own_reduction(exc)
     window = _Window()
     reduction = shipment.reduction(window)
     if shipment.reductions:
         window.open(identity_of_caller(caller), shipment.reductions)
     return reduction
-
-
-def reduce_traceback(tb: TracebackType) -> Reduction:
-    return _shipment.reduce_traceback(tb)
 
 
 def register(cls: type, *, lasting: bool) -> None:

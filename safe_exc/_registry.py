@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 # An entry keeps its class alive, and some programs make a new class for each failure.
 MAX_LASTING = 2048
-_GENERIC_MODULES = ("safe_exc._pickling", "tblib.pickling_support")
+_GENERIC_MODULES = ("safe_exc._pickling", "safe_exc._frames", "tblib.pickling_support")
 
 table: dict[type, Any] = copyreg.dispatch_table
 _ours: dict[type, Reducer] = {}

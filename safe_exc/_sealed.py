@@ -11,10 +11,12 @@ import types
 from ._attempt import Failure, attempt, name_of, repr_of
 from ._errors import DecodeError
 from ._format import SEALED, Call, step
+from ._frames import reduce_traceback
 from ._meta import require_exception
 from ._picklers import PLAIN, PROTOCOL
 from ._placeholder import Placeholder
-from ._shipment import Shipment, reduce_traceback
+from ._shipment import Shipment
+from ._survey import Survey
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,14 +67,8 @@ class _Sealer:
         return self.dialect.reduce(obj)
 
     def _ship(self, exc: BaseException) -> Any:
-        shipment = Shipment(
-            exc,
-            self.dialect,
-            _always,
-            sealed=True,
-            with_locals=self.with_locals,
-            distrust=self.distrust,
-        )
+        survey = Survey(exc, self.dialect, _always, sealed=True, distrust=self.distrust)
+        shipment = Shipment(survey, with_locals=self.with_locals)
         reduction = shipment.reduction()
         self.shipments.append(shipment)
         self.reductions.update(shipment.reductions)

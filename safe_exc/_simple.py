@@ -74,7 +74,7 @@ def reduce_simple(exc: BaseException, caller: FrameType | None, ours: object) ->
 
 
 def _is_short(cause: BaseException | None, context: BaseException | None, ours: object) -> bool:
-    """Whether the chain is one line that ends soon, of raised exceptions that we will be asked for."""
+    """Whether the chain is one short line of raised exceptions that we will be asked about."""
     checked = None
     for _ in range(MAX_CHAIN):
         if cause is None:
@@ -89,5 +89,6 @@ def _is_short(cause: BaseException | None, context: BaseException | None, ours: 
                 return False
         if cause.__traceback__ is None:
             return False
-        cause, context = cause.__cause__, cause.__context__
+        context = cause.__context__
+        cause = cause.__cause__
     return False

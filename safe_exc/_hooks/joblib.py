@@ -72,9 +72,27 @@ def receive(module: Any, patch: Patch) -> None:
         self._register_outcome({"result": exc, "status": failed})
         return False
 
+    def retrieval_context(original: Any, self: Any) -> Any:
+        return _PassOurs(original(self))
+
+    backend = sys.modules["joblib._parallel_backends"].ParallelBackendBase
+    patch.around(backend, "retrieval_context", retrieval_context, "self")
     callback, failed = module.BatchCompletionCallBack, module.TASK_ERROR
     patch.around(callback, "_register_outcome", register_outcome, "self", "outcome")
     patch.around(callback, "_retrieve_result", retrieve_result, "self", "out")
+
+
+class _PassOurs:
+    """``contextmanager`` sets the traceback of what passes through, which a frozen one refuses."""
+
+    def __init__(self, manager: Any) -> None:
+        self.manager = manager
+
+    def __enter__(self) -> Any:
+        return self.manager.__enter__()
+
+    def __exit__(self, *info: Any) -> Any:
+        return self.manager.__exit__(*((None, None, None) if _is_ours(info[1]) else info))
 
 
 def _is_ours(exc: object) -> bool:

@@ -10,7 +10,7 @@ from .._attempt import Failure, attempt, message_of, or_else
 from .._classes import real_class, subclass
 from .._format import DELIVERY, Call, step
 from .._frames import walk
-from .._graph import cause_of, context_of, link, suppresses, traceback_of
+from .._graph import cause_of, context_of, link, set_cause, suppresses, traceback_of
 from .._layout import layout_of, members_of
 from .._meta import attach_meta, meta_of
 from .._parts import blank, read_parts, set_args
@@ -100,7 +100,11 @@ def receive(module: Any, patch: Patch) -> None:
         if isinstance(dual, Failure):
             # Ray sets attributes and calls ``__new__``, which some classes refuse.
             dual = or_else(None, _dual, module.RayTaskError, self)
-        return original(self) if dual is None else dual
+        if dual is None:
+            return original(self)
+        # The class is made for this one error. Ray Data raises it again ``from None``.
+        type(dual).__cause__ = property(_own_or_tasks_cause, set_cause)
+        return dual
 
     def as_instance(original: Any, self: Any) -> Any:
         error = original(self)
@@ -110,6 +114,11 @@ def receive(module: Any, patch: Patch) -> None:
 
     patch.around(module.RayTaskError, "make_dual_exception_instance", make_dual, "self")
     patch.around(module.RayTaskError, "as_instanceof_cause", as_instance, "self")
+
+
+def _own_or_tasks_cause(error: Any) -> BaseException | None:
+    own = cause_of(error)
+    return cause_of(error.cause) if own is None else own
 
 
 def _is_ours(cause: object) -> bool:
@@ -154,11 +163,12 @@ def _mirror(cause: BaseException, error: BaseException) -> None:
             vars(error).setdefault(name, value)
 
 
+# A worker where this fails runs the task as before.
 _BOOTSTRAP = """\
 try:
     import safe_exc
     safe_exc.install()
-except ImportError:
+except Exception:
     pass
 """
 # exec(_BOOTSTRAP, {}), with no entry in the memo, whose numbering belongs to the pickle after it.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from .._attempt import message_of, or_else
-from .._classes import pinned
+from .._classes import pinned, stand_in
 from .._frames import rebuild_traceback
 from .._graph import link, post_order, set_traceback
 from .._layout import has_builtin_str, layout_of
@@ -199,7 +199,7 @@ def read_document(data: Any, choose: Callable[..., type[BaseException]]) -> list
         parts, quoted = read[n], records[n].quoted
         members = [exceptions[member] for member in records[n].members]
         if records[n].pin or n in too_heavy or (not quoted and _changes_message(parts, members)):
-            parts.cls = or_else(parts.cls, pinned, parts.cls)
+            parts.cls = _pinned(parts.cls)
             parts.lost = ("json",)
             if n in too_heavy and parts.message is None:
                 parts.message = ""
@@ -220,6 +220,13 @@ def read_document(data: Any, choose: Callable[..., type[BaseException]]) -> list
         )
         link(exc, cause, context, record.suppress)
     return exceptions
+
+
+def _pinned(cls: type[BaseException]) -> type[BaseException]:
+    """A final class cannot be pinned, and without its constructor has no message to show."""
+    return or_else(None, pinned, cls) or stand_in(
+        layout_of(cls).name, cls.__mro__[1:], is_error=issubclass(cls, Exception)
+    )
 
 
 def _changes_message(parts: Parts, members: list[BaseException]) -> bool:

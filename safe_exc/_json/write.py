@@ -8,7 +8,7 @@ from .._attempt import message_of, repr_of
 from .._classes import is_stand_in, real_class
 from .._graph import Graph, suppresses
 from .._layout import has_builtin_str, layout_of
-from .._meta import here, meta_of, origin, require_exception
+from .._meta import first_sender, here, meta_of, require_exception
 from .._outgoing import outgoing_parts, outgoing_sites
 from .._secrets import MASK, is_secret
 from .._state import same_message
@@ -105,8 +105,7 @@ def _describe(exc: BaseException, values: ValueWriter, *, attributes: bool) -> d
         if parts.group[1] is not None:  # However large the document, this is no placeholder.
             as_tuple = type(parts.args[parts.group[1]]) is tuple
             record["args"][parts.group[1]] = {TAG: "tuple", "value": []} if as_tuple else []
-    first = origin(exc)
-    host, pid = here() if first is None else (first.host, first.pid)
+    host, pid = first_sender(exc) or here()
     record["origin"] = {"host": write_text(host), "pid": pid}
     return record
 
