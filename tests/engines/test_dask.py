@@ -1,0 +1,71 @@
+import logging
+
+import pytest
+from failures import classic
+from helpers import caught, frame_names, isolated, raised, throw
+from modes import MODES, load_work
+
+import safe_exc
+
+pytestmark = pytest.mark.full
+
+
+def local_client():
+    from distributed import Client
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    return Client(n_workers=1, threads_per_worker=1, memory_limit="1GB", **options)
+
+
+@MODES
+@isolated(engine=True)
+def test_submit_gather_and_compute(mode, tmp_path):
+    import dask
+    from distributed import Reschedule
+
+    work = load_work(mode)
+
+    @work.guard
+    def deep(depth):
+        return deep(depth - 1) if depth else throw(ValueError("long " * 10_000))
+
+    @work.guard
+    def reluctant():
+        return work.count_call(tmp_path / "calls") == 3 or throw(Reschedule())
+
+    with local_client() as client:
+        for name in work.NAMES:
+            work.assert_whole(name, caught(client.submit(work.fail, name).result, 60))
+        future = client.submit(work.fail, "caused_by_itself")
+        work.assert_whole("caused_by_itself", caught(client.gather, [future]))
+        work.assert_whole("caused_by_itself", future.exception())
+        work.assert_whole("classic", caught(dask.delayed(work.fail)("classic").compute))
+        got = caught(client.submit(deep, 300).result, 60)
+        assert (got.args, frame_names(got).count("deep")) == (("long " * 10_000,), 301)
+        assert client.submit(reluctant).result(60) is True
+
+
+@isolated(engine=True)
+def test_hooks_on_the_workers_alone():
+    with local_client() as client:
+        (report,) = client.run(safe_exc.install).values()
+        assert report.hooks["dask"] == "hooked"
+        got = caught(client.submit(classic).result, 60)
+        assert (type(got.__cause__), frame_names(got)[-1]) == (ValueError, "classic")
+        # An exception as a result: Dask's fallback to cloudpickle must still carry the function.
+        assert (
+            client.submit(lambda: raised(KeyError(), callback=lambda: 4)).result(60).callback() == 4
+        )
+
+
+@isolated(engine=True)
+def test_locals_arrive():
+    @safe_exc.entrypoint(locals=True)
+    def task(rows):
+        raise KeyError
+
+    with local_client() as client:
+        tb = caught(client.submit(task, 12).result, 60).__traceback__
+    while tb.tb_next:
+        tb = tb.tb_next
+    assert tb.tb_frame.f_locals["rows"] == "12"

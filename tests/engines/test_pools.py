@@ -1,0 +1,112 @@
+import concurrent.futures
+import multiprocessing
+
+import pytest
+from failures import Empty, Frozen, QuotaError, awkward_constructor, classic, falsy, frozen
+from helpers import caught, frame_names, isolated, throw
+from modes import MODES, load_work
+
+import safe_exc
+
+METHODS = pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+
+
+@MODES
+@METHODS
+@isolated(engine=True)
+def test_executor(mode, method):
+    work = load_work(mode)
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
+        for name in work.NAMES:
+            work.assert_whole(name, caught(pool.submit(work.fail, name).result, 60))
+        work.assert_whole(
+            "classic", caught(list, pool.map(work.fail, ["classic"] * 4, chunksize=2))
+        )
+
+
+@MODES
+@METHODS
+@isolated(engine=True)
+def test_pool(mode, method):
+    work = load_work(mode)
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        results = pool.imap(work.fail, work.NAMES)
+        for name in work.NAMES:
+            work.assert_whole(name, caught(results.next, 60))
+        work.assert_whole("classic", caught(pool.map, work.fail, ["classic"]))
+
+
+@isolated(engine=True)
+def test_initializer_alone_is_enough():
+    context = multiprocessing.get_context("spawn")
+    with concurrent.futures.ProcessPoolExecutor(1, context, safe_exc.install) as executor:
+        assert type(caught(executor.submit(falsy).result, 60)) is Empty
+        got = executor.submit(classic).exception(60)
+    assert (type(got), type(got.__cause__), frame_names(got)[-1]) == (
+        LookupError,
+        ValueError,
+        "classic",
+    )
+    with context.Pool(1, safe_exc.install) as pool:
+        assert caught(pool.apply, awkward_constructor).limit == 5
+
+
+@isolated(engine=True)
+def test_pipe_in_an_exception_is_still_handed_over():
+    safe_exc.install()
+    ours, theirs = multiprocessing.Pipe()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        caught(pool.apply, throw, (KeyError(theirs),)).args[0].send("through")
+    assert ours.recv() == "through"
+
+
+@pytest.mark.full
+@isolated(engine=True)
+def test_2000_mixed_tasks():
+    work = load_work("entrypoint")
+    with concurrent.futures.ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        futures = [pool.submit(work.mixed, number) for number in range(2000)]
+        outcomes = [f.result() if f.exception(120) is None else f.exception() for f in futures]
+    work.assert_all_accounted_for(outcomes, workers=2)
+
+
+@pytest.mark.full
+@MODES
+@pytest.mark.parametrize("backend", ["loky", "multiprocessing"])
+@isolated(engine=True)
+def test_joblib(mode, backend):
+    from joblib import Parallel, delayed
+
+    work = load_work(mode)
+    for name in (
+        "classic",
+        "frozen",
+        "falsy",
+        "local_class",
+        "awkward_constructor",
+        "fails_to_load",
+    ):
+        work.assert_whole(
+            name, caught(Parallel(2, backend, timeout=60), [delayed(work.fail)(name)])
+        )
+
+
+@pytest.mark.full
+@isolated(engine=True)
+def test_joblib_caller_that_has_no_hook_yet():
+    from joblib import Parallel, delayed
+
+    got = caught(Parallel(2, initializer=safe_exc.install), [delayed(awkward_constructor)()])
+    assert (type(got), frame_names(got)[-1]) == (QuotaError, "awkward_constructor")
+
+
+@pytest.mark.full
+@isolated(engine=True)
+def test_joblib_threads_raise_the_very_exception():
+    from joblib import Parallel, delayed
+
+    safe_exc.install()
+    exc = caught(classic)
+    assert caught(Parallel(2, "threading"), [delayed(throw)(exc)]) is exc
+    assert (type(exc.__cause__), frame_names(exc)[-1]) == (ValueError, "classic")
+    assert type(caught(Parallel(2, "threading"), [delayed(frozen)()])) is Frozen

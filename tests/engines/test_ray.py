@@ -1,0 +1,273 @@
+import contextlib
+import logging
+import os
+import sys
+import time
+
+import pytest
+from failures import QuotaError, awkward_constructor, frozen, os_error
+from helpers import caught, frame_names, isolated, python, succeeds
+from library_failures import pydantic_invalid
+from modes import load_work
+
+import safe_exc
+
+pytestmark = pytest.mark.full
+EVERY_MODE = pytest.mark.parametrize("mode", ["entrypoint", "install", "driver"])
+
+
+@contextlib.contextmanager
+def local_ray(mode=None, cpus=2):
+    if mode == "driver":
+        safe_exc.install()
+    work = mode and load_work(mode)
+    import ray
+
+    ray.init(address="local", num_cpus=cpus, include_dashboard=False, object_store_memory=2 * 10**8)
+    try:
+        yield ray, work
+    finally:
+        ray.shutdown()
+
+
+def assert_classic(error):
+    assert isinstance(error, LookupError)
+    assert type(error.cause) is LookupError
+    assert type(error.cause.__cause__) is type(error.__cause__) is ValueError
+    assert frame_names(error.cause)[-1] == "classic"
+
+
+@EVERY_MODE
+@isolated(engine=True)
+def test_tasks_actors_and_generators(mode):
+    with local_ray(mode) as (ray, work):
+        task = ray.remote(lambda name: work.fail(name))
+        for name in work.NAMES:
+            error = caught(ray.get, task.remote(name))
+            work.assert_whole(name, error.cause)
+            assert isinstance(error, type(error.cause).__mro__[name == "unpicklable_values"]), name
+
+        @ray.remote(num_cpus=0)
+        @work.guard
+        class Actor:
+            def run(self):
+                work.fail("classic")
+
+        @ray.remote(num_cpus=0)
+        @work.guard
+        class AsyncActor:
+            async def run(self):
+                work.fail("classic")
+
+            async def stream(self):
+                yield 1
+                work.fail("classic")
+
+        @ray.remote
+        @work.guard
+        def stream():
+            yield 1
+            work.fail("classic")
+
+        @ray.remote
+        @work.guard
+        def relay(refs):
+            return ray.get(refs[0]) if isinstance(refs, list) else refs
+
+        actor, async_actor, failed = Actor.remote(), AsyncActor.remote(), task.remote("classic")
+        last = [list(each.remote())[-1] for each in (stream, async_actor.stream)]
+        relayed = relay.remote(failed), relay.remote([failed])
+        for ref in (actor.run.remote(), async_actor.run.remote(), *last, *relayed):
+            assert_classic(caught(ray.get, ref))
+        first = safe_exc.origin(caught(ray.get, failed))
+        assert safe_exc.origin(caught(ray.get, relayed[1])) == first
+
+
+@pytest.mark.parametrize("mode", ["entrypoint", "driver"])
+@isolated(engine=True)
+def test_control_flow_is_as_before(mode, tmp_path):
+    with local_ray(mode) as (ray, work):
+
+        @ray.remote(retry_exceptions=[QuotaError], max_retries=3)
+        @work.guard
+        def flaky():
+            return work.count_call(tmp_path / "calls") == 3 or awkward_constructor()
+
+        @ray.remote
+        @work.guard
+        def slow():
+            work.count_call(tmp_path / "started")
+            for _ in range(6000):
+                time.sleep(0.01)
+
+        @ray.remote(num_cpus=0)
+        @work.guard
+        class Leaver:
+            def leave(self):
+                ray.actor.exit_actor()
+
+        @ray.remote(num_cpus=0)
+        @work.guard
+        class AsyncLeaver:
+            async def leave(self):
+                ray.actor.exit_actor()
+
+        @ray.remote(num_cpus=0)
+        @work.guard
+        class Stillborn:
+            def __init__(self):
+                awkward_constructor()
+
+            def leave(self):
+                pass
+
+        assert ray.get(flaky.remote()) is True
+        running = slow.remote()
+        while not (tmp_path / "started").exists():
+            time.sleep(0.05)
+        ray.cancel(running)
+        assert isinstance(caught(ray.get, running), ray.exceptions.TaskCancelledError)
+        for cls in (Leaver, AsyncLeaver, Stillborn):
+            actor = cls.remote()
+            error = caught(ray.get, actor.leave.remote())
+            assert isinstance(error, ray.exceptions.RayActorError), repr(error)
+        assert "team-a is over 5" in str(error)
+
+
+@isolated(engine=True)
+def test_the_error_that_the_caller_catches():
+    import pydantic
+
+    with local_ray("driver") as (ray, _):
+        run = ray.remote(lambda func: func())
+        error = caught(ray.get, run.remote(os_error))
+        assert isinstance(error, FileNotFoundError)
+        assert (error.errno, error.filename, error.filename2) == (2, "missing/a", "missing/b")
+        assert safe_exc.origin(error).pid != os.getpid()
+        document = safe_exc.to_dict(error)
+        for copy in (
+            safe_exc.sanitize(error),
+            safe_exc.from_dict(document),
+            safe_exc.loads(safe_exc.dumps(error)),
+        ):
+            assert isinstance(copy, FileNotFoundError)
+            assert isinstance(copy, ray.exceptions.RayTaskError)
+            assert (str(copy), copy.errno, copy.cause.errno) == (str(error), 2, 2)
+            assert safe_exc.origin(copy) == safe_exc.origin(error)
+        assert caught(ray.get, run.remote(frozen)).field == "age"
+        invalid = caught(ray.get, run.remote(pydantic_invalid))
+        assert isinstance(invalid, pydantic.ValidationError)
+        assert invalid.error_count() == 1
+
+
+DRIVER = """
+import threading
+import safe_exc
+safe_exc.install()
+import ray
+
+class Shortfall(Exception):
+    def __init__(self, *, ref):
+        self.ref, self.lock = ref, threading.Lock()
+
+@ray.remote
+def task():
+    raise Shortfall(ref=ray.put("resolved"))
+
+@ray.remote
+class Actor:
+    def run(self):
+        raise Shortfall(ref=ray.put("resolved"))
+
+ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=10**8)
+actor = Actor.remote()
+for ref in (task.remote(), actor.run.remote()):
+    try:
+        ray.get(ref)
+    except Shortfall as error:
+        print(type(error.cause) is Shortfall, ray.get(error.ref))
+"""
+
+
+def test_class_and_tasks_in_the_drivers_main(tmp_path):
+    (tmp_path / "driver.py").write_text(DRIVER)
+    assert succeeds(python(tmp_path / "driver.py", engine=True)).count("True resolved") == 2
+
+
+@isolated(engine=True)
+def test_worker_that_lacks_safe_exc_runs_as_before(tmp_path):
+    (tmp_path / "safe_exc.py").write_text("raise ModuleNotFoundError('safe_exc')")
+    safe_exc.install()
+    os.environ["PYTHONPATH"] = str(tmp_path)
+    import ray
+
+    ray.init(address="local", num_cpus=1, include_dashboard=False, object_store_memory=10**8)
+    task = ray.remote(lambda text: (int(text), "safe_exc" in sys.modules))
+    assert ray.get(task.remote("4")) == (4, False)
+    error = caught(ray.get, task.remote("x"))
+    assert (isinstance(error, ValueError), safe_exc.origin(error)) == (True, None)
+    ray.shutdown()
+
+
+@pytest.mark.parametrize("mode", ["entrypoint", "driver"])
+@isolated(engine=True)
+def test_ray_data_map(mode):
+    with local_ray(mode) as (ray, work):
+        import ray.data
+
+        error = caught(
+            ray.data.range(2).map(work.guard(lambda row: awkward_constructor())).take_all
+        )
+        assert (type(error.__cause__), error.__cause__.limit) == (QuotaError, 5)
+        assert frame_names(error.__cause__)[-1] == "awkward_constructor"
+
+
+@isolated(engine=True)
+def test_2000_mixed_tasks():
+    with local_ray("entrypoint") as (ray, work):
+        task, outcomes = ray.remote(max_retries=0)(work.mixed), []
+        for ref in [task.remote(number) for number in range(2000)]:
+            try:
+                outcomes.append(ray.get(ref))
+            except ray.exceptions.RayTaskError as error:
+                outcomes.append(error.cause)
+        work.assert_all_accounted_for(outcomes, workers=2)
+
+
+class Tee:
+    def __init__(self, stream):
+        self.stream = stream
+
+    def __getattr__(self, name):
+        return getattr(self.stream, name)
+
+
+@isolated(engine=True)
+def test_logger_and_streams_after_a_tee(tmp_path):
+    from loguru import logger
+
+    with local_ray() as (ray, _):
+        log, old, stream = logger.bind(job=7), sys.stderr, logging.StreamHandler().stream
+        sys.stdout, sys.stderr = Tee(sys.stdout), Tee(sys.stderr)
+
+        def train():
+            records = []
+            log.add(lambda message: records.append(message.record["extra"]))
+            log.info("training")
+            return records
+
+        holders = train, lambda: old is sys.stderr, lambda: stream is sys.stderr
+        for func in holders:
+            assert "not opened for reading" in str(caught(ray.remote(func).remote))
+            (culprit,) = safe_exc.diagnose(func, pickler=ray.cloudpickle)
+            assert culprit.type is type(old)
+        path = safe_exc.diagnose(train, pickler=ray.cloudpickle)[0].path
+        assert path == "train -> closure 'log' -> ._core.handlers[0]._sink._stream"
+        assert safe_exc.install().hooks["streams in ray.cloudpickle"] == "hooked"
+        assert ray.get([ray.remote(func).remote() for func in holders]) == [
+            [{"job": 7}],
+            True,
+            True,
+        ]
+        logger.add(tmp_path / "log")
+        assert ray.get(ray.remote(train).remote()) == [{"job": 7}]

@@ -1,0 +1,162 @@
+"""What the tests share: fresh processes, and ways to compare exceptions."""
+
+import contextlib
+import functools
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+import safe_exc
+
+if sys.version_info >= (3, 11):
+    from builtins import BaseExceptionGroup, ExceptionGroup
+else:
+    from exceptiongroup import BaseExceptionGroup, ExceptionGroup
+
+__all__ = ["BaseExceptionGroup", "ExceptionGroup"]
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+MEMORY_CAP = 4 << 30
+
+
+def throw(exc):
+    raise exc
+
+
+def caught(func, *args, **kwargs):
+    try:
+        func(*args, **kwargs)
+    except BaseException as exc:
+        return exc
+    raise AssertionError(f"{func} did not raise")
+
+
+def raised(exc, **attributes):
+    vars(exc).update(attributes) if attributes else None
+    return caught(throw, exc)
+
+
+def printed(exc):
+    return re.sub(r"0x[0-9a-f]{6,}", "0x", "".join(traceback.format_exception(exc)))
+
+
+def frame_names(exc):
+    return [frame.f_code.co_name for frame, _ in traceback.walk_tb(exc.__traceback__)]
+
+
+def through_dumps(exc, **options):
+    return safe_exc.loads(safe_exc.dumps(exc, **options))
+
+
+def through_pickle(exc, protocol=None):
+    return pickle.loads(pickle.dumps(safe_exc.sanitize(exc), protocol))
+
+
+def environment(*paths):
+    search = [*paths, TESTS, TESTS / "engines", Path(safe_exc.__file__).parent.parent]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, search))}
+
+
+@functools.cache
+def _private_network():
+    """The prefix that runs a command with loopback alone, where the kernel allows it."""
+    with contextlib.suppress(OSError):
+        probe = ["unshare", "--net", "ip", "link", "set", "lo", "up"]
+        if subprocess.run(probe, capture_output=True).returncode == 0:
+            return ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    return []
+
+
+def _cap_memory():
+    import resource
+
+    with contextlib.suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+
+
+def python(*args, paths=(), stdin=b"", timeout=240, cwd=None, engine=False, executable=None):
+    """Run Python with a timeout and a memory cap. With `engine`, keep it on loopback too."""
+    env, prefix = environment(*paths), []
+    with tempfile.TemporaryDirectory() as home, contextlib.ExitStack() as stack:
+        if engine:
+            # Without these Ray reports usage, and asks outside addresses where it is running.
+            Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+            env = {k: v for k, v in env.items() if not k.lower().endswith("_proxy")}
+            env.update(HOME=home, RAY_USAGE_STATS_ENABLED="0", AWS_EC2_METADATA_DISABLED="true")
+            env.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+            prefix = [] if "SAFE_EXC_TEST_REDIS" in env else _private_network()
+        # Files, because an engine's helper processes can hold a pipe open.
+        out, err = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))
+        command = [*prefix, executable or sys.executable, *map(str, args)]
+        options = {"env": env, "cwd": cwd or home, "preexec_fn": _cap_memory}
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=out,
+            stderr=err,
+            start_new_session=True,
+            **options,
+        ) as process:
+            try:
+                process.communicate(stdin, timeout)
+            finally:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+        out.seek(0), err.seek(0)
+        texts = (file.read().decode(errors="replace") for file in (out, err))
+        return subprocess.CompletedProcess(command, process.returncode, *texts)
+
+
+def succeeds(result):
+    assert result.returncode == 0, f"{result.stdout[-4000:]}\n{result.stderr[-8000:]}"
+    return result.stdout
+
+
+_CALL = """
+import importlib, pickle, sys
+module, name, args, kwargs, answer = pickle.load(sys.stdin.buffer)
+func = getattr(importlib.import_module(module), name)
+result = getattr(func, "body", func)(*args, **kwargs)
+with open(answer, "wb") as file:
+    pickle.dump(result, file)
+"""
+
+
+def elsewhere(func, *args, kwargs=None, **options):
+    """Call a module-level function in a new process, and return its result."""
+    with tempfile.TemporaryDirectory() as folder:
+        answer = Path(folder, "answer")
+        request = pickle.dumps((func.__module__, func.__name__, args, kwargs or {}, str(answer)))
+        succeeds(python("-c", _CALL, stdin=request, **options))
+        return pickle.loads(answer.read_bytes())
+
+
+def isolated(test=None, **options):
+    """Run a test in a new process, for those that depend on or change global state."""
+    if test is None:
+        return functools.partial(isolated, **options)
+
+    @functools.wraps(test)
+    def launch(**fixtures):
+        elsewhere(test, kwargs=fixtures, **options)
+
+    launch.body = test
+    return launch
+
+
+def import_source(folder, name, source):
+    import importlib.util
+
+    path = Path(folder, f"{name}.py")
+    path.write_text(source, encoding="utf-8")
+    module = importlib.util.module_from_spec(importlib.util.spec_from_file_location(name, path))
+    sys.modules[name] = module
+    exec(compile(source, str(path), "exec"), vars(module))
+    return module
