@@ -78,11 +78,15 @@ _layouts: dict[type, Layout] = {}
 
 
 def layout_of(cls: type[BaseException]) -> Layout:
-    layout = _layouts.get(cls)
-    if layout is None:
-        if len(_layouts) >= MAX_CLASSES:
-            _layouts.clear()
-        layout = _layouts[cls] = Layout(cls)
+    try:
+        return _layouts[cls]
+    except KeyError:
+        pass
+    except TypeError:  # A metaclass with ``__eq__`` makes its classes unhashable.
+        return Layout(cls)
+    if len(_layouts) >= MAX_CLASSES:
+        _layouts.clear()
+    layout = _layouts[cls] = Layout(cls)
     return layout
 
 

@@ -100,14 +100,13 @@ def reducer_for(cls: type) -> Any:
 
 
 def register_every_exception() -> None:
-    seen: set[type] = set()
+    seen: set[int] = set()
     pending: list[type] = [BaseException]
     while pending:
         cls = pending.pop()
-        # A metaclass can make its classes unhashable, and then no pickler can handle them.
-        if type(cls).__hash__ is not None and cls not in seen:
-            seen.add(cls)
+        if id(cls) not in seen:
+            seen.add(id(cls))
             pending += type.__subclasses__(cls)
             # Our own classes need no entry, which would keep them alive, unless tblib made one.
-            if not issubclass(cls, Made) or cls in _registry.table:
+            if Made not in cls.__mro__ or cls in _registry.table:
                 register(cls, lasting=False)

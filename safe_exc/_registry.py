@@ -37,7 +37,10 @@ def _keeps_its_pickling(cls: type) -> bool:
 
 
 def library_reducer(cls: type) -> Reducer | None:
-    current: Reducer | None = table.get(cls)
+    try:
+        current: Reducer | None = table.get(cls)
+    except TypeError:  # Unhashable, so nobody can have registered it.
+        return None
     if current is None or current is _ours.get(cls) or _is_generic(current):
         return _from_libraries.get(cls)
     return current
@@ -59,7 +62,7 @@ class BareTable(dict):  # type: ignore[type-arg]
 
 def claim(cls: type, reducer: Reducer, *, lasting: bool) -> None:
     """Register `reducer`. A lasting claim stays after `release_installed`."""
-    if _keeps_its_pickling(cls):
+    if type(cls).__hash__ is None or _keeps_its_pickling(cls):
         return
     with LOCK:
         current = table.get(cls)

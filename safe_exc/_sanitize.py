@@ -65,8 +65,11 @@ def copy_graph(root: BaseException, skip: tuple[type[BaseException], ...]) -> li
     for node, copy in zip(graph.nodes, copies, strict=True):
         if copy is not node.exc:
             _point_at_copies(copy, copy_of)
-    for cls in dict.fromkeys(map(type, reversed(copies))):  # The root's last, so it stays longest.
+            if copy_of.get(id(node.exc)) is not copy:
+                meta_of(copy).original = None  # A value means the first copy, never its twin.
+    for cls in {id(type(copy)): type(copy) for copy in reversed(copies)}.values():
         register(cls, lasting=True)
+    register(type(copies[0]), lasting=True)  # Last, so that it stays longest.
     return copies
 
 

@@ -55,7 +55,9 @@ class Shipment:
             exc, cls = node.exc, type(node.exc)
             if isinstance(survey.parts[position], Singleton):
                 continue
-            found = survey.by_value.get(cls) or is_importable(cls, cls.__module__, cls.__qualname__)
+            found = survey.by_value.get(id(cls)) or is_importable(
+                cls, cls.__module__, cls.__qualname__
+            )
             if not found or not is_untouched(exc):
                 return False
             if not or_else(False, pickles_faithfully, exc, outgoing_parts(exc)):
@@ -108,7 +110,7 @@ class Shipment:
             real = real_class(parts.cls)
             head = (
                 layout_of(parts.cls).name,
-                real if survey.by_value.get(real) else None,
+                real if survey.by_value.get(id(real)) else None,
                 parts.group,
                 parts.group and [survey.handle(member) for member in node.members],
                 parts.recipe,

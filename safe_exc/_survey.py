@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from ._picklers import Dialect
 
 
+# A message sent only in case a value fails to load must not repeat a large value.
+MAX_SPARE_MESSAGE = 100_000
 _PICKLING = ("__new__", "__reduce__", "__reduce_ex__", "__getstate__")
 
 
@@ -61,7 +63,7 @@ class Survey:
         self.needs: dict[int, list[int]] = {}
         self.has_objects: set[int] = set()
         self.rewritten = False
-        self.by_value: dict[object, bool] = {}
+        self.by_value: dict[int, bool] = {}  # By id() of a class or function.
         self._dialect, self._routes, self._distrust = dialect, routes, distrust
         self._met: list[int] = []
         # By id() of a value: the exceptions in it, and whether it is more than builtin data.
@@ -105,12 +107,16 @@ class Survey:
             return
         if self._dialect is not PLAIN and not is_stand_in(parts.cls):
             self._goes_by_value(real_class(parts.cls))
-        might_change = not has_builtin_str(parts.cls)
+        fragile = False
         if not _is_plain(parts):
             self.has_objects.add(position)
-            might_change |= self._carry_values(position, parts)
-        if might_change or parts.lost:
+            fragile = self._carry_values(position, parts)
+        if parts.lost or not has_builtin_str(parts.cls):
             self.keep_message(position)
+        elif fragile:
+            self.keep_message(position)
+            if len(parts.message or "") > MAX_SPARE_MESSAGE:
+                parts.message = None
 
     def _carry_values(self, position: int, parts: Parts) -> bool:
         """Return whether a value that the builtin message shows might fail to load."""
@@ -153,7 +159,7 @@ class Survey:
             return value, False, False
         if self._distrust is not None and not _is_data_or_exception(value):
             return Placeholder(name_of(type(value)), repr_of(value), self._distrust), True, False
-        if type(value) not in CONTAINERS and not self.by_value.get(cls):
+        if type(value) not in CONTAINERS and not self.by_value.get(id(cls)):
             name = None if self._dialect.persistent_id else or_else(None, _sentinel, value, cls)
             if name is not None:
                 return Call(step(GLOBAL, *name)), False, False
@@ -172,14 +178,14 @@ class Survey:
         """Whether this pickler would send a class or function itself, and not only its name."""
         if self._dialect is PLAIN:
             return False
-        if obj not in self.by_value:
+        if id(obj) not in self.by_value:
             module = str(getattr(obj, "__module__", None))
-            self.by_value[obj] = (
+            self.by_value[id(obj)] = (
                 module == "__main__"
                 or not is_importable(obj, module, obj.__qualname__)
                 or or_else(None, self._dialect.reduce, obj) is not NotImplemented
             ) and self._salvage.visit(obj).status == WHOLE
-        return self.by_value[obj]
+        return self.by_value[id(obj)]
 
     def _by_name(self, obj: Any, parts: Parts) -> object:
         """Name a recipe's classes and functions, so that one which is missing breaks nothing."""

@@ -164,12 +164,13 @@ class Salvage(Scan):
         (func, args), (state, items, pairs, setter) = part.reduction
         if part.status == LOST and hasattr(type(obj), "__del__"):
             return _placeholder(obj, "it has a finaliser, and a part of it cannot be pickled")
-        for essential in (func, type(obj), setter):
-            found = self.parts.get(id(essential))
-            if found is not None and found.status == LOST:
-                view = or_else(None, _items_of_view, obj)
-                reason = found.fault or "its class cannot be pickled"
-                done[id(obj)] = _placeholder(obj, reason)  # In case the items lead back to it.
+        makers = (self.parts.get(id(maker)) for maker in (func, type(obj), setter))
+        lost = next((maker for maker in makers if maker and maker.status == LOST), None)
+        fault = lost and (lost.fault or "what rebuilds it cannot be pickled")
+        if fault or self._is_broken_view(obj, state):
+            view = or_else(None, _items_of_view, obj)
+            if fault or view is not None:
+                done[id(obj)] = _placeholder(obj, fault or "it contains itself")
                 return done[id(obj)] if view is None else self.carry(view)[0]
         name = name_of(type(obj))
         # Until its arguments are done there is no object for a cycle to point at.
@@ -183,6 +184,13 @@ class Salvage(Scan):
             setter,
         )
         return Call(step(FINISH, name, shell, rest))
+
+    def _is_broken_view(self, obj: object, state: object) -> bool:
+        """A view is of no use without whatever it reads through."""
+        if type(state) is not dict or issubclass(type(obj), tuple(CONTAINERS)):
+            return False
+        parts = (self.parts.get(id(value)) for value in state.values())
+        return any(part is not None and part.fault for part in parts)
 
     def close(self) -> None:
         super().close()

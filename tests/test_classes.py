@@ -102,6 +102,17 @@ def test_stand_in_inherits_a_base_whose_subclasses_need_arguments():
     assert type(through_dumps(Local())) is type(got)
 
 
+def test_class_that_cannot_be_hashed():
+    class Comparing(type):
+        def __eq__(cls, other):
+            return cls is other
+
+    odd = Comparing("Odd", (KeyError,), {})
+    with safe_exc.install():
+        assert type(safe_exc.sanitize(odd(1))) is odd
+    assert through_dumps(odd(1)).args == (1,)
+
+
 def test_missing_base_exception_is_not_caught_as_an_exception():
     class Abort(BaseException):
         pass

@@ -185,6 +185,19 @@ def test_replaced_streams_pickle_by_name(tmp_path, install_first):
 
 
 @isolated
+def test_vendored_copy_of_cloudpickle_is_hooked(tmp_path):
+    import importlib
+    import shutil
+    import sys
+
+    shutil.copytree(cloudpickle.__path__[0], tmp_path / "our_cloudpickle")
+    sys.path.append(str(tmp_path))
+    safe_exc.install()
+    old, sys.stdout = sys.stdout, Tee(sys.stdout)
+    assert pickle.loads(importlib.import_module("our_cloudpickle").dumps(old)) is sys.stdout
+
+
+@isolated
 def test_stream_guard_that_does_nothing_is_reported():
     cloudpickle.CloudPickler._dispatch_table = dict(cloudpickle.CloudPickler._dispatch_table)
     with pytest.warns(RuntimeWarning, match="cloudpickle"):

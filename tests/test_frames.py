@@ -237,6 +237,7 @@ class TestTools:
         console.print(Traceback.from_exception(*info, show_locals=True))
         out = console.file.getvalue()
         assert "in work" in out
+        assert "return total + rows['price']" in out
         assert "KeyError: 'price'" in out
 
     def test_sentry(self, received):

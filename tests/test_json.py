@@ -123,6 +123,10 @@ def test_secret_names_are_masked():
     assert str(got) == "ann (7 characters)"
 
 
+def test_list_of_two_names_is_not_a_header():
+    assert through_json(KeyError(["password", "user"])).args == (["password", "user"],)
+
+
 def test_source_and_attributes_can_be_left_out():
     exc = raised(OSError(2, "gone"), rows="private rows")
     text = json.dumps(to_dict(exc, source=False, attributes=False))

@@ -152,3 +152,11 @@ def test_classic_fault_with_only_tblib_installed():
         assert (type(got), type(got.__cause__)) == (LookupError, ValueError)
         assert traceback.extract_tb(got.__traceback__)[-1].name == "classic"
         tblib.pickling_support.install()
+
+
+def test_value_that_holds_a_twinned_member_points_at_its_first_copy():
+    root, inner = KeyError("root"), ValueError("inner")
+    root.__cause__, inner.__cause__ = inner, ExceptionGroup("again", [inner])
+    root.held = [inner]
+    got = through_pickle(root)
+    assert got.held[0] is got.__cause__ is not got.__cause__.__cause__.exceptions[0]

@@ -3,6 +3,7 @@
 import collections
 import concurrent.futures
 import gc
+import os
 import pickle
 import socket
 import sys
@@ -164,6 +165,28 @@ def test_views_arrive_as_plain_containers(carry):
     source = {"a": 1, "b": unpicklable()}
     proxy, keys = carry([types.MappingProxyType(source), source.keys()])
     assert (proxy["a"], type(proxy["b"]), keys) == (1, Placeholder, ["a", "b"])
+
+
+def test_view_that_lost_what_it_reads_through_arrives_as_a_dict(carry):
+    view = type(os.environ)({"a": "1"}, *[lambda text: text] * 4)
+    holder = collections.UserDict(a=unpicklable())
+    assert (carry(view), type(carry(holder))) == ({"a": "1"}, collections.UserDict)
+
+
+UNSET = object()
+
+
+class WithDefault(Exception):
+    def __str__(self):
+        return "unset" if self.value is UNSET else "set"
+
+
+def test_sentinel_in_the_exceptions_module_keeps_its_identity(send):
+    assert send(raised(WithDefault(), value=UNSET)).value is UNSET
+
+
+def test_large_value_is_not_repeated_in_a_message():
+    assert len(safe_exc.dumps(KeyError(types.SimpleNamespace(data=bytes(10**6))))) < 1.1e6
 
 
 def test_locks_arrive_new_and_unheld(carry):

@@ -52,7 +52,8 @@ _warned: set[str] = set()
 
 def _hooks_for(module: str) -> list[Hook]:
     package, _, last = module.rpartition(".")
-    if last == "cloudpickle" and not package.endswith("cloudpickle"):  # Any vendored copy too.
+    # Any vendored copy too, but not both a package and its module of the same name.
+    if last == "cloudpickle" and package.rpartition(".")[2] != "cloudpickle":
         return [(f"streams in {module}", "streams", "pickle_by_name")]
     return HOOKS.get(module, [])
 

@@ -169,8 +169,7 @@ class ValueWriter:
         if base is dict:
             written = self._dict(items, depth + 1)
         else:
-            if is_secret_pair(items):
-                items = items[0], MASK
+            items = [type(i)((i[0], MASK)) if is_secret_pair(i) else i for i in items]
             written = self._items(items, depth + 1, key=key or base in (set, frozenset))
             if base is not list:
                 written = {TAG: base.__name__, "value": written}

@@ -43,6 +43,8 @@ def to_dict(
             _note(records[0], f"only the first {position:,} exceptions are stored")
             break
         record = _describe(node.exc, values, attributes=attributes)
+        if not source:
+            record.get("fields", {}).pop("_metadata", None)  # A SyntaxError's whole file.
         links = {"cause": _if_kept(node.cause), "context": _if_kept(node.context)}
         record.update(links, suppress_context=suppresses(node.exc))
         if node.members:
