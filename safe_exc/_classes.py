@@ -93,7 +93,10 @@ def subclass(bases: tuple[type, ...], name: ClassName, **namespace: object) -> t
             metaclass = type(base)
     if metaclass.mro is not type.mro or not all(issubclass(metaclass, type(b)) for b in bases):
         raise TypeError("these bases need their own metaclass code")
-    namespace.update({"__module__": name[0], "__qualname__": name[1], MADE_FOR: name})
+    module = name[0]
+    if module == "builtins" and name[1] in GROUP_NAMES:
+        module = group_class(name[1]).__module__  # The backport prints under its own name.
+    namespace.update({"__module__": module, "__qualname__": name[1], MADE_FOR: name})
     if any(hasattr(base, "__del__") for base in bases):
         namespace["__del__"] = _do_nothing  # The finaliser expects state that did not arrive.
     cls = type.__new__(metaclass, name[2], (Made, *bases), namespace)

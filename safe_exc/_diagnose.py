@@ -164,10 +164,10 @@ def _load_copies(scan: _FullScan) -> dict[int, tuple[Part, object]]:
         copy = unpickler.memo.get(index)
         if copy is not original and type(copy) is type(original):
             disarm(copy)  # Its finaliser could delete what the original still needs.
-        explained = type(copy) is Placeholder and id(copy) not in unpickler.first_causes
-        if key in scan.parts and not explained:
-            copies[key] = scan.parts[key], copy
-    return copies
+        if type(copy) is not Placeholder or id(copy) in unpickler.first_causes:
+            copies[key] = copy
+    # The memo's order depends on addresses, and a report must not.
+    return {key: (part, copies[key]) for key, part in scan.parts.items() if key in copies}
 
 
 def _silent_losses(exc: BaseException, copy: object, root: str) -> Iterator[Culprit]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 
 from ._attempt import name_of, or_else
@@ -47,7 +48,7 @@ def outgoing_sites(exc: BaseException, with_locals: bool) -> list[Site]:
                 values = capture_locals(frame)
             if values:
                 sites[position] = annotated(sites[position], values, None)
-    if sys.version_info >= (3, 12) and sites and issubclass(type(exc), NameError):
+    if sites and issubclass(type(exc), NameError):
         suggestion = or_else(None, _suggestion, exc)
         if suggestion:
             sites[-1] = annotated(sites[-1], annotations_of(sites[-1])[0], suggestion)
@@ -62,10 +63,14 @@ def packed_frames(exc: BaseException, with_locals: bool) -> list[bytes]:
 
 def _suggestion(exc: NameError) -> str | None:
     """The one name that "Did you mean" needs, so that the frame's other names can stay here."""
-    import traceback  # Slow to import, and only this needs it.
-
     tb = traceback_of(exc)
-    found: str | None = traceback._compute_suggestion_error(exc, tb, exc.name)  # type: ignore[attr-defined]
+    printer, args = "traceback", [exc, tb, exc.name]
+    if sys.version_info < (3, 12):
+        # On 3.10, importing the backport makes ``traceback`` suggest names too.
+        printer, args = "exceptiongroup._formatting", [exc, tb]
+        if sys.version_info >= (3, 11) or printer not in sys.modules:
+            return None
+    found: str | None = importlib.import_module(printer)._compute_suggestion_error(*args)
     *_, last = walk(tb)
     peek_locals(last.tb_frame)  # Drops the snapshot that the search left on the frame.
     return found

@@ -95,7 +95,7 @@ def _honour_reducer(exc: BaseException, parts: Parts) -> Parts | None:
             return None
         chosen = any(part is not None for part in state)
         if not chosen and _defines(parts.cls, "__getstate__"):
-            chosen, state = True, (exc.__getstate__(), None, None, None)
+            chosen, state = True, _chosen_state(exc)
         apply_state(probe, state)
         faithful = _shows_the_same(probe, exc)
         if not faithful and not layout_of(parts.cls).extension:
@@ -111,6 +111,10 @@ def _honour_reducer(exc: BaseException, parts: Parts) -> Parts | None:
         disarm(probe)
 
 
+def _chosen_state(exc: Any) -> State:
+    return exc.__getstate__(), None, None, None
+
+
 def _singleton(parts: Parts, reduction: object) -> Singleton:
     singleton = Singleton(parts.cls, parts.group, None, parts.args, parts.fields, parts.attributes)
     singleton.reduction = reduction
@@ -122,7 +126,7 @@ def _honour_state_methods(exc: BaseException, parts: Parts) -> None:
         if parts.attributes and _defines(parts.cls, "__setstate__"):
             parts.state = dict(parts.attributes), None, None, None
         return
-    state = exc.__getstate__(), None, None, None
+    state = _chosen_state(exc)
     probe = blank(parts.cls, parts.group, members_of(exc))
     slots = layout_of(parts.cls).slots
     builtin = {name: value for name, value in (parts.fields or {}).items() if name not in slots}
