@@ -140,7 +140,13 @@ def _stand_in(name: ClassName, bases: list[type], root: type) -> type[BaseExcept
     leaves = [b for b in bases if not any(b in other.__mro__[1:] for other in bases)]
     if not any(root in base.__mro__ for base in leaves):
         leaves.append(root)
-    return subclass(tuple(leaves), name, **{STANDS_IN: True})
+    namespace: dict[str, object] = {STANDS_IN: True}
+    for base in leaves:
+        if issubclass(base, BaseException) and layout_of(base).extension:
+            from ._hollow import hollow_namespace  # Rarely needed.
+
+            namespace.update(hollow_namespace(base))
+    return subclass(tuple(leaves), name, **namespace)
 
 
 def is_stand_in(cls: type) -> bool:

@@ -24,10 +24,12 @@ _INTERCEPTORS = frozenset(
     | {"__getattribute__", "__setattr__"}
 )
 MADE_FOR = "__safe_exc_made_for__"
+EMPTY_ARGUMENTS = "__safe_exc_empty_arguments__"
 
 
 class Layout:
     __slots__ = (
+        "empty_arguments",
         "extension",
         "fields",
         "group",
@@ -49,6 +51,8 @@ class Layout:
             native = native.__base__
         self.new: Callable[..., BaseException] = (self.group or native).__new__
         self.extension = native.__module__ != "builtins"
+        hollow = self.made and hasattr(cls, EMPTY_ARGUMENTS)
+        self.empty_arguments: tuple[object, ...] = getattr(cls, EMPTY_ARGUMENTS) if hollow else ()
         self.fields: dict[str, Any] = {}
         self.slots: set[str] = set()
         for base in reversed(cls.__mro__):

@@ -139,7 +139,7 @@ def blank(
     """An instance that none of the class's Python code has seen."""
     layout = layout_of(cls)
     if group is None:
-        return layout.new(cls)
+        return layout.new(cls, *layout.empty_arguments)
     if layout.group is None:
         raise TypeError(f"{cls.__name__} is not an exception group")
     return layout.new(cls, group[0], list(members))

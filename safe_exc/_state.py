@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ._attempt import message_of, or_else
-from ._classes import change_class, disarm, pinned, stand_in
+from ._classes import Made, change_class, disarm, pinned, stand_in
 from ._layout import group_class, layout_of, members_of
 from ._meta import attach_meta
 from ._parts import apply_state, blank, set_args
@@ -50,6 +50,12 @@ def shell(parts: Parts, members: Sequence[BaseException]) -> BaseException:
 
 def _stand_in_shell(parts: Parts, members: Sequence[BaseException]) -> BaseException:
     name = layout_of(parts.cls).name
+    is_error = issubclass(parts.cls, Exception) and all(isinstance(m, Exception) for m in members)
+    if layout_of(parts.cls).extension:
+        real = [base for base in parts.cls.__mro__ if not issubclass(base, Made)]
+        exc = or_else(None, blank, stand_in(name, real, is_error=is_error), parts.group, members)
+        if exc is not None:
+            return exc
     usable = []
     for base in parts.cls.__mro__[1:]:
         if issubclass(base, BaseException) and not layout_of(base).made:
@@ -57,7 +63,6 @@ def _stand_in_shell(parts: Parts, members: Sequence[BaseException]) -> BaseExcep
             if sample is not None:
                 disarm(sample)
                 usable.append(base)
-    is_error = issubclass(parts.cls, Exception) and all(isinstance(m, Exception) for m in members)
     exc = or_else(None, blank, stand_in(name, usable, is_error=is_error), parts.group, members)
     if exc is not None:
         return exc

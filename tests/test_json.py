@@ -415,3 +415,17 @@ def test_reading_leaves_the_data_unchanged():
     before = copy.deepcopy(data)
     from_dict(data)
     assert data == before
+
+
+@pytest.mark.full
+def test_extension_type_that_needs_its_constructor_is_caught_as_itself():
+    from library_failures import pydantic_invalid
+
+    exc = caught(pydantic_invalid)
+    first = through_json(exc)
+    for got in (first, through_json(first), safe_exc.loads(safe_exc.dumps(first))):
+        assert isinstance(got, type(exc))
+        assert printed(got) == printed(exc)
+        # An empty list would be a wrong answer.
+        with pytest.raises(TypeError, match=r"ValidationError\.errors did not travel"):
+            got.errors()
