@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import abc
-import importlib
 import sys
-import weakref
 
 from ._attempt import Failure, or_else
 from ._errors import RemoteError
-from ._layout import GROUP_NAMES, MADE_FOR, group_class, layout_of
-from ._lock import LOCK
+from ._layout import GROUP_NAMES, MADE_FOR, group_class, import_module, layout_of
 from ._meta import meta_of
+from ._shared import WeakTable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +27,7 @@ def find_global(module: str, qualname: str) -> object | Failure:
             return group_class(qualname)
         if "<locals>" in qualname:
             raise LookupError(f"{qualname} is defined inside a function")
-        found = importlib.import_module(module)
+        found: object = import_module(module)
         for part in qualname.split("."):
             found = getattr(found, part)
     except (Exception, SystemExit) as error:  # Scripts exit when they are imported.
@@ -110,12 +108,11 @@ def _do_nothing(_self: object) -> None:
 
 
 # Weak, so that a class lives as long as its instances, and is the same class for all of them.
-_made: weakref.WeakValueDictionary[object, type[Any]] = weakref.WeakValueDictionary()
+_made = WeakTable()
 
 
 def _remember(key: object, cls: type[Any]) -> type[Any]:
-    with LOCK:
-        return _made.setdefault(key, cls)
+    return _made.setdefault(key, cls)  # type: ignore[no-any-return]
 
 
 def stand_in(name: ClassName, ancestors: Iterable[type], *, is_error: bool) -> type[BaseException]:
@@ -145,7 +142,7 @@ def _stand_in(name: ClassName, bases: list[type], root: type) -> type[BaseExcept
         if issubclass(base, BaseException) and layout_of(base).extension:
             from ._hollow import hollow_namespace  # Rarely needed.
 
-            namespace.update(hollow_namespace(base))
+            namespace.update(hollow_namespace(base))  # type: ignore[arg-type]
     return subclass(tuple(leaves), name, **namespace)
 
 

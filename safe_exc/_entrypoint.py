@@ -11,8 +11,7 @@ from ._classes import is_exception_class
 from ._engines import engine_of, task_body
 from ._frames import REBUILT, walk
 from ._graph import context_of, set_context, set_traceback, traceback_of
-from ._hooks import listen
-from ._install import install_for_life
+from ._install import engine_hooks, install_for_life
 from ._layout import members_of
 from ._locals import capture_locals
 from ._meta import NO_META, meta_of
@@ -63,7 +62,7 @@ def _decorate(target: Any, options: Options) -> Any:
     if is_exception_class(target):
         name = target.__name__
         raise TypeError(f"entrypoint() got an exception class: did you mean skip={name}?")
-    listen()
+    engine_hooks().listen()
     if isinstance(target, type):
         return _decorate_class(target, options)
     if isinstance(target, (staticmethod, classmethod)):
@@ -89,7 +88,7 @@ def _decorate_class(cls: type, options: Options) -> type:
 
 
 def _is_wrapper(code: types.CodeType) -> bool:
-    return code.co_name == "guarded" and "_replacement" in code.co_names
+    return code.co_name == "guarded" and "_Replacement" in code.co_names
 
 
 def _wrap(func: Any, options: Options) -> Any:
@@ -110,42 +109,44 @@ def _wrap(func: Any, options: Options) -> Any:
     return functools.update_wrapper(wrapper, func)
 
 
-def _replacement(options: Options) -> _Replacement | None:
-    """What to raise for the exception being handled. None lets it pass untouched."""
-    exc = sys.exc_info()[1]
-    if exc is None or isinstance(exc, (KeyboardInterrupt, SystemExit, GeneratorExit)):
-        return None
+def _to_raise(exc: BaseException, options: Options) -> BaseException:
+    if isinstance(exc, (KeyboardInterrupt, SystemExit, GeneratorExit)):
+        return exc
     if any(cls.__name__ == "CancelledError" for cls in type(exc).__mro__):
-        return None
+        return exc
     or_else(None, install_for_life)
     is_failure = isinstance(exc, Exception) or members_of(exc)
     # Engines and async libraries steer by exceptions of their own, and check their identity.
     if engine_of(type(exc)) or not is_failure:
-        or_else(None, functools.partial(register, lasting=True), type(exc))
-        return None
-    return or_else(None, _Replacement, exc, options)
+        register(type(exc), lasting=True)
+        return exc
+    copies = copy_graph(exc, options[0])
+    tb = traceback_of(copies[0])
+    if tb is not None and _is_wrapper(tb.tb_frame.f_code):
+        set_traceback(copies[0], tb.tb_next)
+    for copy in copies if options[1] else ():
+        frames = (entry.tb_frame for entry in walk(traceback_of(copy)))
+        ours = (f for f in frames if REBUILT not in f.f_globals and not _is_wrapper(f.f_code))
+        if (meta := meta_of(copy)) is not NO_META:
+            meta.locals = {frame: capture_locals(frame) for frame in ours}
+    return copies[0]
 
 
 class _Replacement:
-    """Raising sets the context and adds a frame. Leaving this ``with`` block undoes both."""
+    """What to raise for the exception being handled, which may be that very exception.
+
+    Raising sets the context and adds a frame. Leaving this ``with`` block undoes both.
+    """
 
     __slots__ = ("context", "exc", "tb")
 
-    def __init__(self, original: BaseException, options: Options) -> None:
-        copies = copy_graph(original, options[0])
-        self.exc = copies[0]
+    def __init__(self, options: Options) -> None:
+        handled: Any = sys.exc_info()[1]
+        self.exc: BaseException = or_else(handled, _to_raise, handled, options)
         self.context, self.tb = context_of(self.exc), traceback_of(self.exc)
-        if self.tb is not None and _is_wrapper(self.tb.tb_frame.f_code):
-            self.tb = self.tb.tb_next
-            set_traceback(self.exc, self.tb)
-        for copy in copies if options[1] else ():
-            frames = (entry.tb_frame for entry in walk(traceback_of(copy)))
-            ours = (f for f in frames if REBUILT not in f.f_globals and not _is_wrapper(f.f_code))
-            if (meta := meta_of(copy)) is not NO_META:
-                meta.locals = {frame: capture_locals(frame) for frame in ours}
 
-    def __enter__(self) -> None:
-        pass
+    def __enter__(self) -> _Replacement:
+        return self
 
     def __exit__(self, *_: object) -> None:
         set_context(self.exc, self.context)
@@ -158,9 +159,7 @@ def _guard_function(func: Any, options: Options) -> Any:
         try:
             return func(*args, **kwargs)
         except BaseException:
-            if (replacement := _replacement(options)) is None:
-                raise
-            with replacement:
+            with _Replacement(options) as replacement:
                 raise replacement.exc
 
     return guarded
@@ -171,9 +170,7 @@ def _guard_coroutine(func: Any, options: Options) -> Any:
         try:
             return await func(*args, **kwargs)
         except BaseException:
-            if (replacement := _replacement(options)) is None:
-                raise
-            with replacement:
+            with _Replacement(options) as replacement:
                 raise replacement.exc
 
     return guarded
@@ -184,9 +181,7 @@ def _guard_generator(func: Any, options: Options) -> Any:
         try:
             return (yield from func(*args, **kwargs))
         except BaseException:
-            if (replacement := _replacement(options)) is None:
-                raise
-            with replacement:
+            with _Replacement(options) as replacement:
                 raise replacement.exc
 
     return guarded
@@ -212,9 +207,7 @@ def _guard_async_generator(func: Any, options: Options) -> Any:
                 except BaseException as thrown:
                     resumed = inner.athrow(thrown)
         except BaseException:
-            if (replacement := _replacement(options)) is None:
-                raise
-            with replacement:
+            with _Replacement(options) as replacement:
                 raise replacement.exc
 
     return guarded

@@ -136,9 +136,10 @@ def annotations_of(site: Site) -> Site:
     return site[SHARED_LENGTH:] or (None, None)
 
 
-def unpack_traceback(packed: list[bytes]) -> TracebackType | None:
+def unpack_traceback(packed: list[bytes], load: object = None) -> TracebackType | None:
+    """`load` is any object that one pickle's tracebacks share, such as their origin."""
     halves = reversed(packed)
-    return _chain(zip(halves, halves), _frame_from_packed)  # noqa: B905  # strict= is slower.
+    return _chain(zip(halves, halves), _frame_from_packed, load)  # noqa: B905  # strict= is slow.
 
 
 def _frame_from_packed(key: tuple[bytes, bytes]) -> tuple[Site, Rebuilt]:
@@ -154,14 +155,14 @@ def rebuild_traceback(sites: Sequence[Site], unread: Container[str]) -> Tracebac
 
 
 def _chain(
-    keys: Iterable[Any], make: Callable[[Any], tuple[Site, Rebuilt]]
+    keys: Iterable[Any], make: Callable[[Any], tuple[Site, Rebuilt]], load: object = None
 ) -> TracebackType | None:
     """Innermost first. This loop is the receiver's hot path."""
     tb = current = None
     for key in keys:
         try:
             frame, lineno, file = _frames[key]
-            if file is not current and file is not None and not file.refresh():
+            if file is not current and file is not None and not file.refresh(load):
                 raise KeyError(key)
         except KeyError:
             site, rebuilt = make(key)

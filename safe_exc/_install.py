@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from types import TracebackType
 
-from . import _hooks, _registry
-from ._lock import LOCK
+from . import _registry
 from ._pickling import register, register_every_exception
+from ._shared import LOCK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,6 +14,12 @@ if TYPE_CHECKING:
 
 _active: set[object] = set()
 _FOR_LIFE = object()
+
+
+def engine_hooks() -> Any:
+    from . import _hooks  # Only a process that installs or decorates pays for them.
+
+    return _hooks
 
 
 class Installation:
@@ -34,7 +40,7 @@ class Installation:
         with LOCK:
             if self._token not in _active:
                 return dict(self._last_report)
-            return {"exceptions": "hooked", "tracebacks": "hooked", **_hooks.report()}
+            return {"exceptions": "hooked", "tracebacks": "hooked", **engine_hooks().report()}
 
     def uninstall(self) -> None:
         """Undo this installation. What others have patched since is left alone."""
@@ -42,7 +48,7 @@ class Installation:
             if self._token in _active:
                 _active.remove(self._token)
                 if not _active:
-                    _hooks.set_installed(False)
+                    engine_hooks().set_installed(False)
                     _registry.release_installed()
 
     def __enter__(self) -> Installation:
@@ -75,7 +81,7 @@ def _activate(token: object) -> None:
         _active.add(token)
         register_every_exception()
         register(TracebackType, lasting=False)
-        _hooks.set_installed(True)
+        engine_hooks().set_installed(True)
 
 
 def install_for_life() -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import importlib
 import types
 
 TYPE_CHECKING = False
@@ -114,9 +113,14 @@ def _name(cls: type) -> ClassName:
     return module_name(cls), cls.__qualname__, cls.__name__, tuple(ancestors)
 
 
+def import_module(name: str) -> Any:
+    # Importing ``importlib`` is slow. With a `fromlist`, this returns the module, not its package.
+    return __import__(name, fromlist=("__name__",))
+
+
 def group_class(name: str) -> type[BaseException]:
     # Importing the backport patches ``traceback``, so it waits until a group arrives.
-    home = builtins if hasattr(builtins, name) else importlib.import_module("exceptiongroup")
+    home = builtins if hasattr(builtins, name) else import_module("exceptiongroup")
     cls: type[BaseException] = getattr(home, name)
     return cls
 

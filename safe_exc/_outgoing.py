@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 
 from ._attempt import name_of, or_else
 from ._frames import REBUILT, annotated, annotations_of, pack_sites, pack_traceback, sites_of, walk
 from ._graph import traceback_of
+from ._layout import import_module
 from ._locals import capture_locals, peek_locals
 from ._meta import meta_of
 from ._placeholder import Placeholder, placeholder_with_names
@@ -70,7 +70,7 @@ def _suggestion(exc: NameError) -> str | None:
         printer, args = "exceptiongroup._formatting", [exc, tb]
         if sys.version_info >= (3, 11) or printer not in sys.modules:
             return None
-    found: str | None = importlib.import_module(printer)._compute_suggestion_error(*args)
+    found: str | None = import_module(printer)._compute_suggestion_error(*args)
     *_, last = walk(tb)
     peek_locals(last.tb_frame)  # Drops the snapshot that the search left on the frame.
     return found

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copyreg
 
 from ._engines import engine_of
-from ._lock import LOCK
+from ._shared import LOCK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,10 +7,9 @@ import linecache
 import os
 import stat
 import sys
-import weakref
 
 from ._attempt import or_else
-from ._lock import LOCK
+from ._shared import LOCK, WeakTable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -100,17 +99,20 @@ class SparseLines:
 class LocalFile:
     """Shows remote frames from this process's own copy of the file."""
 
-    __slots__ = ("__weakref__", "name", "path", "stamp")
+    __slots__ = ("__weakref__", "checked_in", "name", "path", "stamp")
 
     def __init__(self, name: str, path: str | None) -> None:
         self.name = name
         # None for text that is only in ``linecache``, such as a notebook cell.
         self.path = None if path is None else os.fsencode(path)
         self.stamp: object = None
+        self.checked_in: object = None
         self.refresh()
 
-    def refresh(self) -> bool:
-        """Whether the copy is still the one that we compared."""
+    def refresh(self, load: object = None) -> bool:
+        """Whether the copy is still the one that we compared. Looks once for each `load`."""
+        if load is not None and load is self.checked_in:
+            return True
         stamp: object
         try:
             if self.path is None:
@@ -122,7 +124,10 @@ class LocalFile:
             return False
         if self.stamp is None:
             self.stamp = stamp
-        return stamp == self.stamp
+        if stamp != self.stamp:
+            return False
+        self.checked_in = load
+        return True
 
 
 class RemoteFile:
@@ -146,7 +151,7 @@ class RemoteFile:
         self.lines.length = max(self.lines.length, first - 1 + len(lines))
         return self.refresh()
 
-    def refresh(self) -> bool:
+    def refresh(self, _load: object = None) -> bool:
         """Register again, since anyone may clear ``linecache``. False if the name is now taken."""
         if _cache.get(self.name) is self.entry:
             return True
@@ -159,8 +164,7 @@ class RemoteFile:
             cache.pop(self.name, None)
 
 
-_local_files: weakref.WeakValueDictionary[str, LocalFile] = weakref.WeakValueDictionary()
-_remote_files: weakref.WeakValueDictionary[str, RemoteFile] = weakref.WeakValueDictionary()
+_local_files, _remote_files = WeakTable(), WeakTable()
 
 
 def locate(filename: str) -> tuple[str | None, int | None]:
@@ -192,7 +196,8 @@ def place(
     if text is None or first <= 0:
         return None
     last = first + max(text.count("\n"), 1) - 1
-    local, known = _local_files.get(filename), _files.get(filename)
+    local: LocalFile | None = _local_files.get(filename)
+    known = _files.get(filename)
     if local and known and local.refresh() and _excerpt(known[0], first, last) == text:
         return local
     entry = _cache.get(filename)
@@ -205,7 +210,8 @@ def place(
         lines, _ = _lines_of(filename, None)
         if _excerpt(lines, first, last) == text:
             # One for all the frames of a file, so that each load checks it once.
-            local = _local_files[filename] = LocalFile(filename, path if size is not None else None)
+            local = LocalFile(filename, path if size is not None else None)
+            _local_files.put(filename, local)
             return local
     tags = [version] if version else []
     tags.append(digest(f"{first}:{text}"))
@@ -214,7 +220,7 @@ def place(
         names.insert(0, filename)
     for name in names:
         with LOCK:
-            file = _remote_files.setdefault(name, RemoteFile(name))
+            file: RemoteFile = _remote_files.setdefault(name, RemoteFile(name))
             if file.accept(first, text):
                 break
     return file

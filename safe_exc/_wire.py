@@ -115,7 +115,7 @@ def _simple(
     exc.args = args
     set_dict(exc, meta := Meta(attributes) if attributes else Meta())
     meta.origin = origin
-    exc.__traceback__ = meta.frames = unpack_traceback(sites)
+    exc.__traceback__ = meta.frames = unpack_traceback(sites, origin)
     exc.__cause__, exc.__context__, exc.__suppress_context__ = cause, context, suppress
     return exc
 
@@ -124,7 +124,7 @@ def _arrive(
     exc: BaseException, meta: Meta, sites: list[bytes], origin: tuple[str, int] | None
 ) -> None:
     meta.origin = origin
-    meta.frames = tb = unpack_traceback(sites)
+    meta.frames = tb = unpack_traceback(sites, origin)
     set_traceback(exc, tb)
 
 

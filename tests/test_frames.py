@@ -5,6 +5,7 @@ import io
 import linecache
 import logging
 import pdb
+import pickle
 import sys
 import traceback
 import zipfile
@@ -248,3 +249,16 @@ class TestTools:
         assert (frame["function"], frame["module"], frame["lineno"]) == ("work", "job", 3)
         assert frame["context_line"].strip() == "return total + rows['price']"
         assert frame["vars"]["total"] == "0"
+
+
+def test_each_load_looks_at_the_file_again(tmp_path):
+    exc = failure_from(tmp_path, "price")
+    exc.__cause__ = caught(throw_again, exc.__traceback__)
+    data = pickle.dumps(safe_exc.sanitize(exc))
+    assert "[remote" not in printed(pickle.loads(data))
+    (tmp_path / "job.py").write_text("# Rewritten.\n" * 5)
+    assert printed(pickle.loads(data)).count("return total + rows['price']") == 2
+
+
+def throw_again(tb):
+    raise ValueError().with_traceback(tb)

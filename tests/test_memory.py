@@ -13,7 +13,7 @@ from failures import QuotaError, Reducing, classic
 from helpers import ExceptionGroup, caught, isolated, printed, raised, through_dumps
 
 import safe_exc
-from safe_exc import _frames, _layout, _lock, _registry
+from safe_exc import _frames, _layout, _registry, _shared
 
 
 class Payload:
@@ -130,7 +130,7 @@ def test_child_of_a_fork_is_not_stuck_behind_another_threads_lock():
     held, release = threading.Event(), threading.Event()
 
     def hold():
-        with _lock.LOCK:
+        with _shared.LOCK:
             held.set()
             release.wait()
 

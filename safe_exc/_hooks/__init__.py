@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 
 from .._attempt import Failure, attempt, or_else
-from .._lock import LOCK
+from .._layout import import_module
+from .._shared import LOCK
 from ._patch import Patch
 from ._watch import Watcher
 
@@ -124,7 +124,7 @@ def _run(hook: Hook, module: object, patch: Patch) -> None:
 
 
 def _file(name: str) -> Any:
-    return importlib.import_module(f"{__name__}.{name}")
+    return import_module(f"{__name__}.{name}")
 
 
 def _warn(name: str, reason: str) -> None:
