@@ -1,5 +1,3 @@
-"""Uses the filesystem under SAFE_EXC_FOLDER, or the Redis at SAFE_EXC_TEST_REDIS."""
-
 import os
 from pathlib import Path
 
@@ -9,19 +7,9 @@ from celery.exceptions import Ignore
 from failures import QuotaError, awkward_constructor
 
 FOLDER = Path(os.environ["SAFE_EXC_FOLDER"])
-REDIS = os.environ.get("SAFE_EXC_TEST_REDIS")
 
-app = celery.Celery(broker=REDIS or "filesystem://", backend=REDIS or f"file://{FOLDER}")
-app.conf.result_serializer = os.environ["SAFE_EXC_SERIALIZER"]
-app.conf.accept_content = ["json", app.conf.result_serializer]
-app.conf.task_default_queue = FOLDER.name
-app.conf.worker_enable_remote_control = False
-if not REDIS:
-    (FOLDER / "queue").mkdir(exist_ok=True)
-    folders = dict.fromkeys(["data_folder_in", "data_folder_out"], str(FOLDER / "queue"))
-    options = {"control_folder": str(FOLDER / "control"), "polling_interval": 0.02}
-    app.conf.broker_transport_options = {**folders, **options}
-    app.conf.worker_prefetch_multiplier = 100
+app = celery.Celery()
+app.config_from_object("celeryconfig")
 
 fail = app.task(name="fail")(work.fail)
 

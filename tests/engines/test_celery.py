@@ -1,32 +1,22 @@
-import contextlib
 import importlib
 import os
-import subprocess
 import sys
 import time
 
 import pytest
+from celery_worker import running_worker
 from helpers import caught, isolated, python, succeeds
 from modes import MODES, load_work
 
 pytestmark = pytest.mark.full
 
 
-@contextlib.contextmanager
 def worker(folder, mode, serializer):
     folder.mkdir(exist_ok=True)
     os.environ.update(
         SAFE_EXC_FOLDER=str(folder), SAFE_EXC_SERIALIZER=serializer, SAFE_EXC_MODE=mode
     )
-    command = ["-m", "celery", "-A", "celery_app", "worker", "-c", "1", "--without-mingle"]
-    with subprocess.Popen(
-        [sys.executable, *command], env={**os.environ, "C_FORCE_ROOT": "1"}
-    ) as process:
-        try:
-            yield
-        finally:
-            process.terminate()
-            process.wait(30)
+    return running_worker("celery_app")
 
 
 def get(result):

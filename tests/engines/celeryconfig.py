@@ -1,0 +1,23 @@
+"""Uses the filesystem under SAFE_EXC_FOLDER, or the Redis at SAFE_EXC_TEST_REDIS."""
+
+import os
+from pathlib import Path
+
+_folder = Path(os.environ["SAFE_EXC_FOLDER"])
+_redis = os.environ.get("SAFE_EXC_TEST_REDIS")
+
+broker_url = _redis or "filesystem://"
+result_backend = _redis or f"file://{_folder}"
+result_serializer = os.environ["SAFE_EXC_SERIALIZER"]
+accept_content = ["json", result_serializer]
+task_default_queue = _folder.name
+worker_enable_remote_control = False
+if not _redis:
+    (_folder / "queue").mkdir(exist_ok=True)
+    broker_transport_options = {
+        "data_folder_in": str(_folder / "queue"),
+        "data_folder_out": str(_folder / "queue"),
+        "control_folder": str(_folder / "control"),
+        "polling_interval": 0.02,
+    }
+    worker_prefetch_multiplier = 100

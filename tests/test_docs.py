@@ -1,0 +1,111 @@
+"""The examples in the docs run, and print what the docs say that they print."""
+
+import doctest
+import inspect
+import itertools
+import os
+import re
+
+import docutils.core
+import pytest
+from celery_worker import running_worker
+from docutils import nodes
+from helpers import ROOT, isolated, python, succeeds
+
+import safe_exc
+import safe_exc.testing
+
+PAGES = [ROOT / "README.rst", *sorted((ROOT / "docs").glob("*.rst"))]
+EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+
+
+def parse(page):
+    settings = {"halt_level": 2, "syntax_highlight": "none"}
+    return docutils.core.publish_doctree(page.read_text("utf-8"), settings_overrides=settings)
+
+
+def blocks(page):
+    found = parse(page).findall(nodes.literal_block)
+    return [(block["classes"][-1], block.astext() + "\n", block.parent) for block in found]
+
+
+def scripts(page):
+    """Each Python block that is followed by its output, with the title of its section."""
+    listed = blocks(page)
+    for (language, source, section), (after, output, _) in itertools.pairwise(listed):
+        if (language, after) == ("python", "text"):
+            yield section[0].astext(), source, output
+
+
+def assert_prints(result, expected):
+    output = succeeds(result)
+    assert doctest.OutputChecker().check_output(expected, output, doctest.ELLIPSIS), output
+
+
+def script_cases():
+    for page in PAGES:
+        for title, source, output in scripts(page):
+            if title != "Celery":  # It needs a worker, and has a test of its own.
+                marks = [pytest.mark.full] if title in ("joblib", "Ray", "Dask") else []
+                yield pytest.param(source, output, id=f"{page.stem}: {title}", marks=marks)
+
+
+@pytest.mark.parametrize(("source", "output"), list(script_cases()))
+def test_script_prints_what_follows_it(source, output, tmp_path):
+    (tmp_path / "example.py").write_text(source)
+    assert_prints(python(tmp_path / "example.py", engine=True), output)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if ">>>" in page.read_text("utf-8")], ids=lambda page: page.stem
+)
+def test_interactive_examples(page):
+    assert "Test passed" in succeeds(python("-m", "doctest", "-v", "-o", "ELLIPSIS", page))
+
+
+@pytest.mark.full
+@isolated(engine=True)
+def test_celery_recipe(tmp_path):
+    page = ROOT / "docs" / "engines.rst"
+    (tasks,) = [source for _, source, _ in blocks(page) if source.startswith("# tasks.py")]
+    ((_, client, output),) = [script for script in scripts(page) if script[0] == "Celery"]
+    (tmp_path / "tasks.py").write_text(tasks)
+    (tmp_path / "client.py").write_text(client)
+    os.environ.update(SAFE_EXC_FOLDER=str(tmp_path), SAFE_EXC_SERIALIZER="json")
+    with running_worker("tasks", cwd=tmp_path):
+        assert_prints(python(tmp_path / "client.py"), output)
+
+
+@EACH_PAGE
+def test_links_lead_somewhere(page):
+    for reference in parse(page).findall(nodes.reference):
+        name, _, anchor = reference["refuri"].partition("#")
+        target = page.parent / name
+        assert target.is_file(), name
+        assert not anchor or anchor in parse(target).ids, reference["refuri"]
+
+
+def test_readme_lists_every_page():
+    listed = {reference["refuri"] for reference in parse(PAGES[0]).findall(nodes.reference)}
+    assert listed >= {f"docs/{page.name}" for page in PAGES[1:]}
+
+
+@pytest.mark.parametrize("module", [safe_exc, safe_exc.testing], ids=lambda module: module.__name__)
+def test_every_public_name_has_a_docstring_and_its_arguments_in_the_reference(module):
+    terms = [term.astext() for term in parse(ROOT / "docs" / "reference.rst").findall(nodes.term)]
+    entries = {term.partition("(")[0]: re.findall(r"(?<=[( ])\w+", term) for term in terms}
+    for name in module.__all__:
+        obj = getattr(module, name)
+        assert obj.__doc__, name
+        parameters = list(inspect.signature(obj).parameters) if inspect.isfunction(obj) else []
+        assert entries[name] == parameters
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("command", "last"),
+    [(["run.py", "--quick"], "Kept after"), (["fidelity.py"], "safe_exc"), (["diagnose.py"], "- ")],
+)
+def test_benchmark_runs(command, last):
+    output = succeeds(python(ROOT / "benchmarks" / command[0], *command[1:], engine=True))
+    assert output.splitlines()[-1].strip().startswith(last)
