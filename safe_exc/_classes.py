@@ -7,6 +7,7 @@ import sys
 
 from ._attempt import Failure, or_else
 from ._errors import RemoteError
+from ._hollow import hollow_namespace
 from ._layout import GROUP_NAMES, MADE_FOR, group_class, import_module, layout_of
 from ._meta import meta_of
 from ._shared import WeakTable
@@ -140,8 +141,6 @@ def _stand_in(name: ClassName, bases: list[type], root: type) -> type[BaseExcept
     namespace: dict[str, object] = {STANDS_IN: True}
     for base in leaves:
         if issubclass(base, BaseException) and layout_of(base).extension:
-            from ._hollow import hollow_namespace  # Rarely needed.
-
             namespace.update(hollow_namespace(base))  # type: ignore[arg-type]
     return subclass(tuple(leaves), name, **namespace)
 

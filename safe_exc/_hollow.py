@@ -9,20 +9,23 @@ from __future__ import annotations
 import functools
 import itertools
 import types
-from typing import Any
 
 from ._attempt import name_of, or_else
 from ._layout import EMPTY_ARGUMENTS, layout_of
 from ._placeholder import Placeholder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _EMPTY = ("", (), 0)
 MAX_ARGUMENTS = 3
 
 
 @functools.lru_cache(maxsize=128)
-def hollow_namespace(cls: Any) -> dict[str, object]:
+def hollow_namespace(cls: type[BaseException]) -> dict[str, object]:
     """What a stand-in that inherits `cls` must define. Empty if nothing is needed, or helps."""
-    native = getattr(layout_of(cls).new, "__self__", cls)
+    native: Any = getattr(layout_of(cls).new, "__self__", cls)
     if hasattr(native, "__del__"):
         return {}
     guesses = (itertools.product(_EMPTY, repeat=count) for count in range(MAX_ARGUMENTS + 1))

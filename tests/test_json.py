@@ -429,3 +429,10 @@ def test_extension_type_that_needs_its_constructor_is_caught_as_itself():
         # An empty list would be a wrong answer.
         with pytest.raises(TypeError, match=r"ValidationError\.errors did not travel"):
             got.errors()
+
+
+def test_document_whose_numbers_all_became_doubles():
+    exc = raised(ExceptionGroup("g", [caught(FAILURES["classic"][0])]))
+    got = from_dict(json.loads(json.dumps(to_dict(exc)), parse_int=float))
+    assert printed(got) == printed(through_json(exc))
+    assert type(safe_exc.origin(got).pid) is int

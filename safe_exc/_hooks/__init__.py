@@ -99,6 +99,9 @@ def _bring_up_to_date() -> None:
 def _apply(module_name: str) -> None:
     module = sys.modules.get(module_name)
     with LOCK:
+        for hook in _hooks_for(module_name) if _listening and module is not None else ():
+            # An entrypoint installs as it fails, when it may have no descriptor left to import.
+            or_else(None, _file, hook[1])
         for hook in _wanted(module_name) if module is not None else ():
             if (module_name, hook) in _outcomes:
                 continue
@@ -158,4 +161,4 @@ def deliver(file: str | None, *payload: object) -> object:
     return payload[0] if file is None else _file(file).deliver(*payload)
 
 
-_watcher = Watcher(lambda module: bool(_wanted(module)), _reapply)
+_watcher = Watcher(lambda module: bool(_hooks_for(module)), _reapply)

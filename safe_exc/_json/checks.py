@@ -41,6 +41,8 @@ class InvalidError(Exception):
 def expect(value: Any, kind: type, *place: str | int) -> Any:
     if type(value) is kind or (kind in (dict, list) and isinstance(value, kind)):
         return value
+    if kind is int and type(value) is float and value.is_integer():
+        return int(value)  # Some languages and stores keep every number as a double.
     found = "null" if value is None else _KINDS.get(type(value), type(value).__name__)
     raise InvalidError(f"expected {_KINDS[kind]}, found {found}", *place)
 
@@ -60,15 +62,16 @@ def position(value: Any, *place: str | int) -> int | None:
     """A line or a column."""
     if value is None or (type(value) is int and 0 <= value <= MAX_POSITION):
         return value
-    expect(value, int, *place)
-    raise InvalidError(f"a line or column must be from 0 to {MAX_POSITION:,}", *place)
+    if not 0 <= expect(value, int, *place) <= MAX_POSITION:
+        raise InvalidError(f"a line or column must be from 0 to {MAX_POSITION:,}", *place)
+    return int(value)
 
 
 def index(value: Any, count: int, *place: str | int) -> int:
     if not 0 <= expect(value, int, *place) < count:
         shown = value if abs(value) < 10**20 else "this"
         raise InvalidError(f"index {shown} is out of range for {count} exceptions", *place)
-    return value  # type: ignore[no-any-return]
+    return int(value)
 
 
 def write_text(text: str) -> Any:

@@ -1,4 +1,5 @@
 import concurrent.futures
+import errno
 import multiprocessing
 
 import pytest
@@ -110,3 +111,11 @@ def test_joblib_threads_raise_the_very_exception():
     assert caught(Parallel(2, "threading"), [delayed(throw)(exc)]) is exc
     assert (type(exc.__cause__), frame_names(exc)[-1]) == (ValueError, "classic")
     assert type(caught(Parallel(2, "threading"), [delayed(frozen)()])) is Frozen
+
+
+@isolated(engine=True)
+def test_worker_that_has_run_out_of_descriptors():
+    work = load_work("entrypoint")
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        got = caught(pool.apply_async(work.exhaust_descriptors).get, 60)
+    assert got.__cause__.errno == errno.EMFILE

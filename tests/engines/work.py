@@ -1,6 +1,7 @@
 """The module that workers import. SAFE_EXC_MODE says which one line it uses."""
 
 import os
+import resource
 import traceback
 from pathlib import Path
 
@@ -89,3 +90,13 @@ def count_call(path):
     with Path(path).open("a") as file:
         file.write("x")
         return file.tell()
+
+
+@guard
+def exhaust_descriptors():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    try:
+        while True:
+            os.open(os.devnull, os.O_RDONLY)
+    except OSError as error:
+        raise RuntimeError("cannot open the shard") from error
