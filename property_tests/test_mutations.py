@@ -86,7 +86,9 @@ def test_mutated_document(text, mutations):
         problem = str(error)
     else:
         assert isinstance(exc, Exception)
-        assert printed(exc)
+        # This class's own ``__getattr__`` would run on the damaged attributes.
+        runs_code = "Delegating" in json.dumps(data)
+        assert printed(safe_exc.from_dict(data, allow=()) if runs_code else exc)
         assert isinstance(safe_exc.from_dict(safe_exc.to_dict(exc)), Exception)
         return
     assert ": " in problem

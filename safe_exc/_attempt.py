@@ -50,6 +50,11 @@ def message_of(exc: object) -> str | None:
     return text if text is None else str.__str__(text)
 
 
+def is_printable(exc: object) -> bool:
+    """``traceback`` survives a broken ``__str__``, but not a broken ``__getattr__``."""
+    return type(attempt(getattr, exc, "__notes__", None)) is not Failure
+
+
 def repr_of(value: object) -> str:
     text = attempt(repr, value)
     if isinstance(text, Failure):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from ._attempt import attempt, message_of, or_else
+from ._attempt import attempt, is_printable, message_of, or_else
 from ._classes import Made, disarm
 from ._graph import cause_of, context_of, link, set_traceback, suppresses, traceback_of
 from ._layout import layout_of, members_of
@@ -146,7 +146,8 @@ def _shows_the_same(probe: BaseException, exc: BaseException) -> bool:
     link(probe, cause_of(exc), context_of(exc), suppresses(exc))
     set_traceback(probe, traceback_of(exc))
     try:
-        return same_message(message_of(probe), message_of(exc))
+        printable = is_printable(probe) or not is_printable(exc)
+        return printable and same_message(message_of(probe), message_of(exc))
     finally:
         link(probe, None, None, False)
         set_traceback(probe, None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ._attempt import message_of, or_else
+from ._attempt import is_printable, message_of, or_else
 from ._classes import Made, change_class, disarm, pinned, stand_in
 from ._layout import group_class, layout_of, members_of
 from ._meta import attach_meta
@@ -120,7 +120,7 @@ def needs_pin(exc: BaseException, parts: Parts) -> bool:
     """For an exception that lost a part: whether its own class would now misbehave."""
     if layout_of(type(exc)).made:
         return False
-    if hasattr(type(exc), "__del__"):
+    if hasattr(type(exc), "__del__") or not is_printable(exc):
         return True
     return parts.message is not None and not same_message(message_of(exc), parts.message)
 

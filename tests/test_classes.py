@@ -2,17 +2,20 @@
 
 import abc
 import copy
+import io
 import pickle
 import sys
 import threading
+import urllib.error
 
 import pytest
-from failures import FAILURES, Reducing
+from failures import FAILURES, Delegating, Reducing
 from helpers import (
     caught,
     elsewhere,
     frame_names,
     import_source,
+    printed,
     raised,
     through_dumps,
     through_pickle,
@@ -218,6 +221,49 @@ def test_constructor_is_given_a_complete_exception(send):
     exc.__cause__ = exc.inner
     got = send(exc)
     assert (got.code, got.inner) == ([5], got.__cause__)
+
+
+class Withholding(Delegating):
+    def __getstate__(self):
+        return {}
+
+
+class Indexing(Exception):
+    def __getattr__(self, name):
+        try:
+            return self.row[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+class Row:
+    def __getitem__(self, name):
+        raise KeyError(name)
+
+    def __reduce__(self):
+        raise TypeError("stays here")
+
+
+def through_json(exc, **options):
+    return safe_exc.from_dict(safe_exc.to_dict(exc, **options))
+
+
+@pytest.mark.parametrize("send", [*TRANSPORTS, through_json])
+@pytest.mark.parametrize("make", [lambda: Withholding("abc"), lambda: Indexing("no row")])
+def test_getattr_that_needs_a_lost_part_still_prints(make, send):
+    exc = raised(make(), row=Row())
+    got = send(exc)
+    assert isinstance(got, type(exc))
+    assert printed(got) == printed(exc)
+
+
+def test_getattr_still_prints_when_json_leaves_attributes_out():
+    with urllib.error.HTTPError("http://a/", 404, "Not Found", {}, io.BytesIO()) as http:
+        for exc in raised(Delegating("abc")), raised(http):
+            got = through_json(exc, attributes=False)
+            assert isinstance(got, type(exc)) or hasattr(type(exc), "__del__")
+            assert printed(got) == printed(exc)
+    assert type(through_json(Delegating("abc"))) is Delegating
 
 
 class ByName(Exception):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._attempt import message_of, repr_of
+from .._attempt import is_printable, message_of, repr_of
 from .._classes import is_stand_in, real_class
 from .._graph import Graph, suppresses
 from .._layout import has_builtin_str, layout_of
@@ -137,9 +137,10 @@ def _limit_repeats(graph: Graph, records: list[dict[str, Any]]) -> None:
 
 
 def _mark_pins(graph: Graph, records: list[dict[str, Any]]) -> None:
-    """A reader may not run a class's ``__str__`` to see if it still works, so we try it here."""
+    """A reader may not run a class's code to see if it still prints, so we try it here."""
     real = {layout_of(type(node.exc)).name: real_class(type(node.exc)) for node in graph.nodes}
-    if all(map(has_builtin_str, real.values())) and not graph.has_adopted():
+    has_code = (not has_builtin_str(cls) or hasattr(cls, "__getattr__") for cls in real.values())
+    if not any(has_code) and not graph.has_adopted():
         return
     trust = Trust([cls for cls in real.values() if not is_stand_in(cls)])
     bare = [{**record, "frames": []} for record in records]
@@ -149,5 +150,6 @@ def _mark_pins(graph: Graph, records: list[dict[str, Any]]) -> None:
         message = None if record["message"] is None else read_text(record["message"])
         # A stand-in cannot tell how its real class would print.
         unknown = is_stand_in(type(node.exc)) and meta_of(node.exc).lost
-        if message is not None and (unknown or not same_message(message_of(exc), message)):
+        changed = message is not None and (unknown or not same_message(message_of(exc), message))
+        if changed or (not is_printable(exc) and is_printable(node.exc)):
             record["pin_message"] = True
