@@ -25,6 +25,7 @@ CONSTRUCT = 9
 FINISH = 10
 DELIVERY = 11
 SIMPLE = 12
+EXISTING = 13
 
 
 def step(kind: int, *payload: object) -> Reduction:

@@ -33,6 +33,10 @@ class Singleton(Parts):
     __slots__ = ("reduction",)
     reduction: Any
 
+    def as_copy(self) -> Parts:
+        values = self.args, self.fields, self.attributes
+        return Parts(self.cls, self.group, None, *values, lost=("identity",))
+
 
 def take_apart(exc: BaseException) -> Parts:
     parts = read_parts(exc)

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import operator
 
-from ._attempt import or_else
+from ._attempt import message_of, or_else
 from ._classes import is_importable, real_class
-from ._format import EXCEPTION, FILL, GRAPH, SHELL, Call, step
+from ._format import EXCEPTION, EXISTING, FILL, GLOBAL, GRAPH, SHELL, Call, step
 from ._graph import cause_of, context_of, post_order, suppresses, traceback_of
 from ._layout import has_builtin_str, layout_of
 from ._meta import NO_META, first_sender, here, meta_of
 from ._outgoing import outgoing_parts, packed_frames
+from ._parts import ATOMS
 from ._reducing import Singleton, pickles_faithfully
 
 TYPE_CHECKING = False
@@ -84,7 +85,7 @@ class Shipment:
         place[None] = None
         links = [
             None
-            if isinstance(survey.parts[i], Singleton)
+            if isinstance(survey.parts[i], Singleton) and not survey.sealed
             else (place[nodes[i].cause], place[nodes[i].context], suppresses(nodes[i].exc))
             for i in order
         ]
@@ -105,7 +106,9 @@ class Shipment:
         parts = survey.parts[position]
         handle = result = survey.handle(position)
         if isinstance(parts, Singleton):
-            reduction = parts.reduction if handle is node.exc else _same_as(node.exc)
+            reduction = _found_or_built(node.exc, parts) if survey.sealed else parts.reduction
+            if handle is not node.exc:
+                reduction = _same_as(node.exc)
         else:
             real = real_class(parts.cls)
             head = (
@@ -136,6 +139,16 @@ class Shipment:
         else:
             survey.proxies[position].reduction = reduction
         return result
+
+
+def _found_or_built(exc: BaseException, parts: Singleton) -> tuple[Any, ...]:
+    """A reference, with enough beside it for a receiver that finds nothing there."""
+    reference = parts.reduction
+    if isinstance(reference, str):
+        reference = step(GLOBAL, exc.__module__, reference)
+    args = tuple(arg for arg in parts.args if type(arg) in ATOMS)
+    likeness = layout_of(parts.cls).name, args, message_of(exc), packed_frames(exc, False), here()
+    return step(EXISTING, Call(reference), *likeness)
 
 
 def _same_as(obj: object) -> tuple[Any, ...]:

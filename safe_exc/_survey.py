@@ -12,7 +12,7 @@ from ._classes import is_importable, is_stand_in, real_class
 from ._format import CLASS, GLOBAL, Call, step
 from ._frames import reduce_traceback
 from ._graph import Graph
-from ._layout import has_builtin_str, layout_of
+from ._layout import has_builtin_str, import_module, layout_of
 from ._outgoing import outgoing_parts
 from ._parts import ATOMS
 from ._picklers import PLAIN
@@ -102,9 +102,12 @@ class Survey:
         return self.handle(position)
 
     def _survey(self, position: int) -> None:
-        parts = self.parts[position] = outgoing_parts(self.graph.nodes[position].exc)
+        exc = self.graph.nodes[position].exc
+        parts = self.parts[position] = outgoing_parts(exc)
         if isinstance(parts, Singleton):
-            return
+            if or_else(False, self._leads_back, exc, parts.reduction):
+                return
+            parts = self.parts[position] = parts.as_copy()
         if self._dialect is not PLAIN and not is_stand_in(parts.cls):
             self._goes_by_value(real_class(parts.cls))
         fragile = False
@@ -117,6 +120,15 @@ class Survey:
             self.keep_message(position)
             if len(parts.message or "") > MAX_SPARE_MESSAGE:
                 parts.message = None
+
+    def _leads_back(self, exc: BaseException, reduction: Any) -> bool:
+        """Whether a reference to `exc` still finds it once the reference has been pickled."""
+        if isinstance(reduction, str):
+            return is_importable(exc, exc.__module__, reduction)
+        if self._distrust is not None:
+            return False
+        found = reduction[0](*import_module("copy").deepcopy(reduction[1]))
+        return found is exc and self._salvage.visit(reduction).status == WHOLE
 
     def _carry_values(self, position: int, parts: Parts) -> bool:
         """Return whether a value that the builtin message shows might fail to load."""

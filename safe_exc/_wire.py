@@ -10,6 +10,7 @@ from ._format import (
     CONSTRUCT,
     DELIVERY,
     EXCEPTION,
+    EXISTING,
     FILL,
     FINISH,
     GLOBAL,
@@ -120,6 +121,23 @@ def _simple(
     return exc
 
 
+def _existing(
+    found: object,
+    name: ClassName,
+    args: tuple[Any, ...],
+    message: str | None,
+    sites: list[bytes],
+    origin: tuple[str, int],
+) -> BaseException:
+    """The receiver's own instance of an exception that pickles by reference, or else a likeness."""
+    if isinstance(found, BaseException):
+        return found
+    parts = Parts(resolve(name), args=args, message=message, lost=("identity",))
+    exc, meta = put_together(parts, ())
+    _arrive(exc, meta, sites, origin)
+    return exc
+
+
 def _arrive(
     exc: BaseException, meta: Meta, sites: list[bytes], origin: tuple[str, int] | None
 ) -> None:
@@ -204,6 +222,7 @@ def _sealed(payload: bytes, labels: dict[int, Any], has_finalisers: bool) -> obj
 _STEPS: dict[int, Callable[..., object]] = {
     EXCEPTION: _exception,
     SIMPLE: _simple,
+    EXISTING: _existing,
     SHELL: _shell,
     FILL: _fill,
     GRAPH: _graph,

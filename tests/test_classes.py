@@ -2,6 +2,7 @@
 
 import abc
 import copy
+import enum
 import io
 import pickle
 import sys
@@ -290,6 +291,52 @@ def test_singleton_is_left_as_it_is(singleton, send):
     exc.__cause__ = singleton
     assert send(singleton) is send(exc).__cause__ is singleton
     assert safe_exc.origin(singleton) is None
+
+
+class Refusal(Exception, enum.Enum):
+    BUSY = "try later"
+
+
+class Misnamed(Exception):
+    def __reduce__(self):
+        return "NO_SUCH_GLOBAL"
+
+
+def found_by_a_local_function():
+    class Local(KeyError):
+        def __reduce__(self):
+            return (lambda: only), ()
+
+    only = Local("only one")
+    return only
+
+
+@pytest.mark.parametrize("send", TRANSPORTS)
+@pytest.mark.parametrize(
+    "make", [lambda: Refusal.BUSY, lambda: Misnamed("m"), found_by_a_local_function]
+)
+def test_reference_that_leads_nowhere_travels_as_a_copy(make, send):
+    exc = raised(make())
+    got = send(exc)
+    assert printed(got) == printed(exc)
+    # Python 3.10 gives such an enum the module "<unknown>".
+    importable = "<" not in type(exc).__module__ + type(exc).__qualname__
+    assert type(got) is type(exc) if importable else isinstance(got, safe_exc.RemoteError)
+
+
+@pytest.mark.parametrize("reduction", ["'ONLY'", "find, ()"])
+def test_singleton_that_the_receiver_lacks_stands_in(tmp_path, reduction):
+    source = f"class Only(KeyError):\n    def __reduce__(self): return {reduction}\n"
+    source += "def find(): return ONLY\nONLY = Only('k')\n"
+    exc = raised(import_source(tmp_path, "only_here", source).ONLY)
+    exc.__cause__ = raised(OSError(5, "why"))
+    data = safe_exc.dumps(exc)
+    assert safe_exc.loads(data) is exc
+    del sys.modules["only_here"]
+    got = safe_exc.loads(data)
+    assert isinstance(got, KeyError)
+    assert isinstance(got, safe_exc.RemoteError)
+    assert printed(got) == printed(exc)
 
 
 def test_origin_is_the_first_sender_and_is_invisible():
