@@ -51,8 +51,9 @@ def message_of(exc: object) -> str | None:
 
 
 def is_printable(exc: object) -> bool:
-    """``traceback`` survives a broken ``__str__``, but not a broken ``__getattr__``."""
-    return type(attempt(getattr, exc, "__notes__", None)) is not Failure
+    """``traceback`` survives a broken ``__str__``, but not a failing lookup or truth test."""
+    outcomes = attempt(getattr, exc, "__notes__", None), attempt(bool, exc)
+    return Failure not in map(type, outcomes)
 
 
 def repr_of(value: object) -> str:

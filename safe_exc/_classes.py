@@ -7,6 +7,7 @@ import sys
 
 from ._attempt import Failure, or_else
 from ._errors import RemoteError
+from ._guards import guards_for
 from ._hollow import hollow_namespace
 from ._layout import GROUP_NAMES, MADE_FOR, group_class, import_module, layout_of
 from ._meta import meta_of
@@ -14,7 +15,7 @@ from ._shared import WeakTable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Iterable
     from typing import Any, TypeGuard
 
     from ._layout import ClassName
@@ -98,8 +99,7 @@ def subclass(bases: tuple[type, ...], name: ClassName, **namespace: object) -> t
     namespace.update({"__module__": module, "__qualname__": name[1], MADE_FOR: name})
     if any(hasattr(base, "__del__") for base in bases):
         namespace["__del__"] = _do_nothing  # The finaliser expects state that did not arrive.
-    if (lookup := _own_getattr(bases)) is not None:
-        namespace["__getattr__"] = _forgiving(lookup)
+    namespace.update(guards_for(bases))
     cls = type.__new__(metaclass, name[2], (Made, *bases), namespace)
     if isinstance(cls, abc.ABCMeta):
         abc._abc_init(cls)  # type: ignore[attr-defined]  # Or it would share its parent's caches.
@@ -108,25 +108,6 @@ def subclass(bases: tuple[type, ...], name: ClassName, **namespace: object) -> t
 
 def _do_nothing(_self: object) -> None:
     pass
-
-
-def _own_getattr(bases: tuple[type, ...]) -> Any:
-    holders = (vars(ancestor) for base in bases for ancestor in base.__mro__)
-    return next((holder["__getattr__"] for holder in holders if "__getattr__" in holder), None)
-
-
-def _forgiving(lookup: Any) -> Callable[[object, str], object]:
-    """A ``__getattr__`` that needs state which did not arrive must still let Python print."""
-
-    def __getattr__(self: object, name: str) -> object:
-        try:
-            return lookup.__get__(self, type(self))(name)
-        except Exception as error:
-            if isinstance(error, RecursionError) or name.startswith("__"):
-                raise AttributeError(name) from None
-            raise
-
-    return __getattr__
 
 
 # Weak, so that a class lives as long as its instances, and is the same class for all of them.

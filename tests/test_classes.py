@@ -237,7 +237,15 @@ class Indexing(Exception):
             raise AttributeError(name) from None
 
 
+class Counting(Exception):
+    def __len__(self):
+        return self.row.count()
+
+
 class Row:
+    def count(self):
+        return 2
+
     def __getitem__(self, name):
         raise KeyError(name)
 
@@ -250,17 +258,17 @@ def through_json(exc, **options):
 
 
 @pytest.mark.parametrize("send", [*TRANSPORTS, through_json])
-@pytest.mark.parametrize("make", [lambda: Withholding("abc"), lambda: Indexing("no row")])
-def test_getattr_that_needs_a_lost_part_still_prints(make, send):
-    exc = raised(make(), row=Row())
+@pytest.mark.parametrize("cls", [Withholding, Indexing, Counting])
+def test_class_whose_methods_need_a_lost_part_still_prints(cls, send):
+    exc = raised(cls("abc"), row=Row())
     got = send(exc)
     assert isinstance(got, type(exc))
     assert printed(got) == printed(exc)
 
 
-def test_getattr_still_prints_when_json_leaves_attributes_out():
+def test_still_prints_when_json_leaves_attributes_out():
     with urllib.error.HTTPError("http://a/", 404, "Not Found", {}, io.BytesIO()) as http:
-        for exc in raised(Delegating("abc")), raised(http):
+        for exc in raised(Delegating("abc")), raised(Counting(), row=Row()), raised(http):
             got = through_json(exc, attributes=False)
             assert isinstance(got, type(exc)) or hasattr(type(exc), "__del__")
             assert printed(got) == printed(exc)

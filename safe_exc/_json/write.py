@@ -7,6 +7,7 @@ from typing import Any
 from .._attempt import is_printable, message_of, repr_of
 from .._classes import is_stand_in, real_class
 from .._graph import Graph, suppresses
+from .._guards import guards_for
 from .._layout import has_builtin_str, layout_of
 from .._meta import first_sender, here, meta_of, require_exception
 from .._outgoing import outgoing_parts, outgoing_sites
@@ -139,7 +140,7 @@ def _limit_repeats(graph: Graph, records: list[dict[str, Any]]) -> None:
 def _mark_pins(graph: Graph, records: list[dict[str, Any]]) -> None:
     """A reader may not run a class's code to see if it still prints, so we try it here."""
     real = {layout_of(type(node.exc)).name: real_class(type(node.exc)) for node in graph.nodes}
-    has_code = (not has_builtin_str(cls) or hasattr(cls, "__getattr__") for cls in real.values())
+    has_code = (not has_builtin_str(cls) or guards_for((cls,)) for cls in real.values())
     if not any(has_code) and not graph.has_adopted():
         return
     trust = Trust([cls for cls in real.values() if not is_stand_in(cls)])
