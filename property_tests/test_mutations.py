@@ -14,6 +14,8 @@ import safe_exc
 
 EXAMPLES = [caught(func) for func, _ in FAILURES.values()] + [KeyError(value) for value in VALUES]
 DOCUMENTS = [json.dumps(safe_exc.to_dict(exc, locals=True)) for exc in EXAMPLES]
+# Printing these would run their own code on damaged attributes, so they print as stand-ins.
+HAVE_GETATTR = {type(exc).__name__ for exc in EXAMPLES if hasattr(type(exc), "__getattr__")}
 
 
 def places(value):
@@ -86,8 +88,7 @@ def test_mutated_document(text, mutations):
         problem = str(error)
     else:
         assert isinstance(exc, Exception)
-        # This class's own ``__getattr__`` would run on the damaged attributes.
-        runs_code = "Delegating" in json.dumps(data)
+        runs_code = any(name in json.dumps(data) for name in HAVE_GETATTR)
         assert printed(safe_exc.from_dict(data, allow=()) if runs_code else exc)
         assert isinstance(safe_exc.from_dict(safe_exc.to_dict(exc)), Exception)
         return

@@ -436,3 +436,28 @@ def test_document_whose_numbers_all_became_doubles():
     got = from_dict(json.loads(json.dumps(to_dict(exc)), parse_int=float))
     assert printed(got) == printed(through_json(exc))
     assert type(safe_exc.origin(got).pid) is int
+
+
+def lacking(name, obj):
+    return {"class": "AttributeError", "fields": {"name": name, "obj": obj}}
+
+
+HAS_BAD_NAME = {"$type": "placeholder", "of": "T", "reason": "r", "names": ["size", "s\ud800"]}
+MISSPELT = {"class": "NameError", "fields": {"name": "siz"}}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"frames": [frame(source="a = '\ud800' + 1", span=[1, 1, 4, 9])]},
+        {**MISSPELT, "frames": [frame(locals=[["s\ud800", "1"]])]},
+        {**MISSPELT, "frames": [frame(suggestion="s\ud800")]},
+        {"class": "NameError", "fields": {"name": "s\ud800"}, "frames": [frame()]},
+        {"class": "ImportError", "fields": {"msg": "m", "name": "os", "name_from": "s\ud800"}},
+        lacking("s\ud800", "text"),
+        lacking("siz", HAS_BAD_NAME),
+        {**lacking("siz", {"$type": "exception", "value": 0}), "attributes": {"s\ud800": 1}},
+    ],
+)
+def test_lone_surrogate_where_python_would_encode_it(changes):
+    assert f"{changes.get('class', 'ValueError')}: m" in printed(from_dict(document(**changes)))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .._frames import annotated, annotations_of
 from .._source import locate
 from .checks import (
+    SURROGATE,
     InvalidError,
     expect,
     optional,
@@ -59,6 +60,8 @@ def read_frame(frame: Any) -> Site:
         text += "\n"
     if line is None:
         line, column, end_column = lineno, None, None
+    if not text.isascii() and SURROGATE.search(text):
+        column = end_column = None  # To place carets, Python encodes the line.
     if line is not None:
         # Printing visits every line of the span, so the data must have paid for each.
         end_line = min(max(end_line or line, line), line + max(text.count("\n"), 1) - 1)
@@ -79,13 +82,17 @@ def _read_locals(frame: dict[str, Any]) -> tuple[tuple[str, str], ...]:
         if len(expect(pair, list, "locals", n)) != 2:
             raise InvalidError("expected a name and a repr", "locals", n)
         values.append((read_text(pair[0], "locals", n, 0), read_text(pair[1], "locals", n, 1)))
-    # Tools obey dunders such as ``__tracebackhide__``.
-    return tuple(pair for pair in values if not pair[0].startswith("__"))
+    return tuple(pair for pair in values if _is_harmless(pair[0]))
 
 
 def _read_suggestion(frame: dict[str, Any]) -> str | None:
     suggestion = optional_text(frame, "suggestion") or ""
-    return None if suggestion.removeprefix("self.").startswith("__") else suggestion
+    return suggestion if _is_harmless(suggestion.removeprefix("self.")) else None
+
+
+def _is_harmless(name: str) -> bool:
+    """Tools obey dunders such as ``__tracebackhide__``, and "Did you mean" encodes each name."""
+    return not name.startswith("__") and not SURROGATE.search(name)
 
 
 def too_costly_to_read(sites: Iterable[Site]) -> set[str]:

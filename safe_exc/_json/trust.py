@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._classes import is_exception_class, stand_in
 from .._layout import BACKPORT_PRIVATE, GROUP_NAMES, group_class, layout_of, module_name
+from .checks import SURROGATE
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -84,8 +85,8 @@ def class_attribute(cls: type, name: str) -> object:
 
 
 def may_set(cls: type[BaseException], name: str) -> bool:
-    """Not a dunder, and not a name under which the class has code."""
-    if name.startswith("__") and name.endswith("__"):
+    """Not a dunder, not a name under which the class has code, and one that UTF-8 can hold."""
+    if (name.startswith("__") and name.endswith("__")) or SURROGATE.search(name):
         return False
     layout = layout_of(cls)
     if name in layout.slots:
@@ -132,6 +133,9 @@ def safe_fields(cls: type[BaseException], fields: dict[str, Any]) -> dict[str, A
             fields.pop("_metadata", None)  # With no source in it, the file would be opened.
     if issubclass(cls, (ImportError, NameError, AttributeError)):
         _keep_typed(fields, name=str, name_from=str)
+        misspelt = "name_from" if issubclass(cls, ImportError) else "name"
+        if SURROGATE.search(fields.get(misspelt, "")):
+            del fields[misspelt]  # "Did you mean" would fail to encode it.
     if issubclass(cls, ImportError):
         name = fields.get("name", "")
         if name not in sys.modules:

@@ -16,6 +16,7 @@ from .._attempt import Failure, attempt, name_of, or_else
 from .._placeholder import Placeholder, placeholder_with_names
 from .._secrets import MASK, is_secret, is_secret_pair
 from .checks import (
+    SURROGATE,
     TAG,
     InvalidError,
     expect,
@@ -279,6 +280,7 @@ def _hashable(keys: list[Any]) -> list[Any]:
 
 def _read_placeholder(value: dict[str, Any]) -> Placeholder:
     listed = optional(value, "names", list)
-    names = listed and tuple(read_text(name, "names", n) for n, name in enumerate(listed))
+    texts = (read_text(name, "names", n) for n, name in enumerate(listed or ()))
+    names = tuple(name for name in texts if not SURROGATE.search(name))  # For "Did you mean".
     of, reason = required_text(value, "of"), required_text(value, "reason")
-    return placeholder_with_names(of, None, reason, None if listed is None else tuple(names))
+    return placeholder_with_names(of, None, reason, None if listed is None else names)
