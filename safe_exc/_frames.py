@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     Site = tuple[Any, ...]
     # A site in a pickle: its file, and the rest. Two strings cost far less than twelve values.
     Packed = tuple[bytes, bytes]
+    Known = tuple[Site, Packed, int, CodeType]
     Rebuilt = tuple[FrameType, int, LocalFile | RemoteFile | None]
 
 SHARED_LENGTH = 10
@@ -35,10 +36,26 @@ MAX_SOURCE_LINES = 1000
 # In a rebuilt frame's globals: its site, to send onward, and the file that shows its source.
 REBUILT = "__safe_exc__"
 
-# Keyed by id(code), because code objects compare equal across files. The value keeps it alive.
-_sites: dict[tuple[int, int, int], tuple[Site, Packed, CodeType]] = {}
+
+class _Cache:
+    """Bounded. In two levels, because two lookups cost less than one by a tuple."""
+
+    def __init__(self) -> None:
+        self.groups: dict[Any, dict[Any, Any]] = {}
+        self.size = 0
+
+    def put(self, group: object, key: object, value: object) -> None:
+        if self.size >= MAX_SITES:
+            self.groups.clear()
+            self.size = 0
+        self.size += 1
+        self.groups.setdefault(group, {})[key] = value
+
+
+# By id(code), because code objects compare equal across files. Each entry keeps its code alive.
+_sites = _Cache()
+_frames = _Cache()  # By file and site.
 _files: dict[bytes, bytes] = {}
-_frames: dict[Site | Packed, Rebuilt] = {}
 
 
 def walk(tb: TracebackType | None) -> Iterator[TracebackType]:
@@ -54,11 +71,13 @@ def sites_of(tb: TracebackType | None) -> list[Site]:
 def pack_traceback(tb: TracebackType | None) -> list[bytes]:
     """The same as ``pack_sites(sites_of(tb))``. This loop is the sender's hot path."""
     packed: list[bytes] = []
+    cached = _sites.groups
     while tb is not None:
         try:
-            packed += _sites[id(tb.tb_frame.f_code), tb.tb_lasti, tb.tb_lineno][1]
+            _, halves, lineno, _ = cached[id(tb.tb_frame.f_code)][tb.tb_lasti]
         except KeyError:
-            packed += _look_up(tb)[1]
+            _, halves, lineno, _ = _look_up(tb)
+        packed += halves if lineno == tb.tb_lineno else _look_up(tb)[1]
         tb = tb.tb_next
     return packed
 
@@ -79,17 +98,14 @@ def _pack(site: Site) -> Packed:
     return _files.setdefault(file, file), pickle.dumps(site[1:], 4)
 
 
-def _look_up(tb: TracebackType) -> tuple[Site, Packed, CodeType]:
+def _look_up(tb: TracebackType) -> Known:
     code = tb.tb_frame.f_code
-    key = id(code), tb.tb_lasti, tb.tb_lineno
-    known = _sites.get(key)
-    if known is None:
+    known: Known | None = _sites.groups.get(id(code), {}).get(tb.tb_lasti)
+    if known is None or known[2] != tb.tb_lineno:  # A traceback made by hand can claim any line.
         site = _new_site(tb)
-        known = site, _pack(site), code
+        known = site, _pack(site), tb.tb_lineno, code
         if _is_cacheable(site):
-            if len(_sites) >= MAX_SITES:
-                _sites.clear()
-            _sites[key] = known
+            _sites.put(id(code), tb.tb_lasti, known)
     return known
 
 
@@ -142,36 +158,39 @@ def unpack_traceback(packed: list[bytes], load: object = None) -> TracebackType 
     return _chain(zip(halves, halves), _frame_from_packed, load)  # noqa: B905  # strict= is slow.
 
 
-def _frame_from_packed(key: tuple[bytes, bytes]) -> tuple[Site, Rebuilt]:
-    site = pickle.loads(key[1]), *pickle.loads(key[0])
+def _frame_from_packed(rest: bytes, file: bytes) -> tuple[Site, Rebuilt]:
+    site = pickle.loads(file), *pickle.loads(rest)
     return site, _new_frame(site, may_read=True)
 
 
 def rebuild_traceback(sites: Sequence[Site], unread: Container[str]) -> TracebackType | None:
     """Files named in `unread` are not opened, and count as another version."""
     return _chain(
-        reversed(sites), lambda site: (site, _new_frame(site, may_read=site[0][0] not in unread))
+        ((site, site[0]) for site in reversed(sites)),
+        lambda site, file: (site, _new_frame(site, may_read=file[0] not in unread)),
     )
 
 
 def _chain(
-    keys: Iterable[Any], make: Callable[[Any], tuple[Site, Rebuilt]], load: object = None
+    keys: Iterable[tuple[Any, Any]],
+    make: Callable[[Any, Any], tuple[Site, Rebuilt]],
+    load: object = None,
 ) -> TracebackType | None:
-    """Innermost first. This loop is the receiver's hot path."""
-    tb = current = None
-    for key in keys:
+    """Each key is a site and its file, innermost first. This loop is the receiver's hot path."""
+    tb = checked = None
+    cached = _frames.groups
+    for key, file_key in keys:
         try:
-            frame, lineno, file = _frames[key]
-            if file is not current and file is not None and not file.refresh(load):
-                raise KeyError(key)
+            frame, lineno, file = cached[file_key][key]
+            if file is not checked:
+                checked = file
+                if file is not None and not file.refresh(load):
+                    raise KeyError(key)
         except KeyError:
-            site, rebuilt = make(key)
-            frame, lineno, file = rebuilt
+            site, rebuilt = make(key, file_key)
+            frame, lineno, checked = rebuilt
             if _is_cacheable(site):
-                if len(_frames) >= MAX_SITES:
-                    _frames.clear()
-                _frames[key] = rebuilt
-        current = file
+                _frames.put(file_key, key, rebuilt)
         tb = TracebackType(tb, frame, 0, lineno)
     return tb
 

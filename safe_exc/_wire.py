@@ -117,7 +117,8 @@ def _simple(
     set_dict(exc, meta := Meta(attributes) if attributes else Meta())
     meta.origin = origin
     exc.__traceback__ = meta.frames = unpack_traceback(sites, origin)
-    exc.__cause__, exc.__context__, exc.__suppress_context__ = cause, context, suppress
+    if cause is not None or context is not None or suppress:
+        exc.__cause__, exc.__context__, exc.__suppress_context__ = cause, context, suppress
     return exc
 
 

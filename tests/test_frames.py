@@ -262,3 +262,11 @@ def test_each_load_looks_at_the_file_again(tmp_path):
 
 def throw_again(tb):
     raise ValueError().with_traceback(tb)
+
+
+def test_one_instruction_that_claims_two_lines():
+    real, tb = raised(KeyError()).__traceback__, None
+    for line in 7, 9, 7:
+        tb = TracebackType(tb, real.tb_frame, real.tb_lasti, line)
+    got = through_dumps(KeyError().with_traceback(tb))
+    assert [line for _, line in traceback.walk_tb(got.__traceback__)] == [7, 9, 7]

@@ -120,7 +120,8 @@ def test_caches_are_bounded():
         classes += weakref.ref(cls), weakref.ref(type(pickle.loads(data)))
     gc.collect(), gc.collect()
     assert len(copyreg.dispatch_table) <= before + 50
-    assert max(len(_frames._sites), len(_frames._frames), len(linecache.cache)) <= 60
+    cached = [sum(map(len, cache.groups.values())) for cache in (_frames._sites, _frames._frames)]
+    assert max(*cached, len(linecache.cache)) <= 60
     assert sum(reference() is not None for reference in classes) <= 150
 
 
