@@ -12,6 +12,7 @@ import importlib.util
 import itertools
 import pickle
 import platform
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -158,21 +159,29 @@ def scaling(folder: Path, tables: dict[str, Any], large: int) -> Iterator[Row]:
         gc.collect()
         return round_trips(tables["safe_exc"], [exc])
 
+    def mean_time(exc: Exception, runs: int) -> float:
+        return statistics.mean(timed(exc) for _ in range(runs))
+
+    def growth(make: Callable[[int], Exception]) -> tuple[float, float, float]:
+        """Small runs surround the large one, so that both see the machine at the same speed."""
+        # One at a time, so that the collector does not charge the small one for the large one.
+        plan = (large // 10, 5), (large, 1), (large // 10, 5)
+        before, big, after = (mean_time(make(count), runs) for count, runs in plan)
+        small = (before + after) / 2
+        return big / small, small, big
+
     shapes = {"Chain": lambda n: chain(fail, n), "Frames": frames, "Group members": members}
     for name, make in shapes.items():
-        # One at a time, so that the collector does not charge the small one for the large one.
-        times, peaks = [], []
-        for count in (large // 10, large):
-            exc = make(count)
-            times.append(min(timed(exc) for _ in range(3)))
-            peaks.append(peak(exc))
-            del exc
-        ratios = times[1] / times[0], peaks[1] / peaks[0]
+        ratio, small, big = statistics.median_low(growth(make) for _ in range(3))
+        gc.disable()
+        uncollected = growth(make)[0]
+        gc.enable()
+        memory = peak(make(large)) / peak(make(large // 10))
         yield (
             f"{name}, {large // 10:,} to {large:,}",
-            f"{times[0] * 1e3:,.0f} to {times[1] * 1e3:,.0f} ms",
-            f"time {ratios[0]:.1f}, memory {ratios[1]:.1f} times (at most 15)",
-            max(ratios) <= 15,
+            f"{small * 1e3:,.0f} to {big * 1e3:,.0f} ms",
+            f"time {ratio:.1f} ({uncollected:.1f} with gc off), memory {memory:.1f} (at most 15)",
+            max(ratio, memory) <= 15,
         )
 
 
