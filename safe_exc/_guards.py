@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ._attempt import or_else
+from ._layout import class_attribute
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,5 +35,6 @@ def guards_for(bases: tuple[type, ...]) -> dict[str, object]:
 
 
 def _inherited(bases: tuple[type, ...], name: str) -> Any:
-    namespaces = (vars(ancestor) for base in bases for ancestor in base.__mro__)
-    return next((namespace[name] for namespace in namespaces if name in namespace), None)
+    return next(
+        (found for base in bases if (found := class_attribute(base, name)) is not None), None
+    )

@@ -24,6 +24,9 @@ _INTERCEPTORS = frozenset(
 )
 MADE_FOR = "__safe_exc_made_for__"
 EMPTY_ARGUMENTS = "__safe_exc_empty_arguments__"
+# These run none of a metaclass's code.
+class_dict = vars(type)["__dict__"].__get__
+mro_of = vars(type)["__mro__"].__get__
 
 
 class Layout:
@@ -128,6 +131,10 @@ def group_class(name: str) -> type[BaseException]:
 def members_of(exc: BaseException) -> tuple[BaseException, ...]:
     group = layout_of(type(exc)).group
     return () if group is None else group.exceptions.__get__(exc)
+
+
+def class_attribute(cls: type, name: str) -> Any:
+    return next((class_dict(base)[name] for base in mro_of(cls) if name in class_dict(base)), None)
 
 
 def has_builtin_str(cls: type) -> bool:

@@ -74,6 +74,11 @@ def index(value: Any, count: int, *place: str | int) -> int:
     return int(value)
 
 
+def is_plain_name(name: str) -> bool:
+    """Whether an attribute may travel under it: not a dunder, and text that UTF-8 can hold."""
+    return not (name.startswith("__") and name.endswith("__")) and not SURROGATE.search(name)
+
+
 def write_text(text: str) -> Any:
     """UTF-8 cannot hold a lone surrogate, and JSON readers merge two that are side by side."""
     if text.isascii() or not SURROGATE.search(text):

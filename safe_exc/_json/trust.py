@@ -7,8 +7,17 @@ import types
 from typing import TYPE_CHECKING, Any
 
 from .._classes import is_exception_class, stand_in
-from .._layout import BACKPORT_PRIVATE, GROUP_NAMES, group_class, layout_of, module_name
-from .checks import SURROGATE
+from .._layout import (
+    BACKPORT_PRIVATE,
+    GROUP_NAMES,
+    class_attribute,
+    class_dict,
+    group_class,
+    layout_of,
+    module_name,
+    mro_of,
+)
+from .checks import SURROGATE, is_plain_name
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -16,8 +25,6 @@ if TYPE_CHECKING:
     from .._layout import ClassName
 
 _module_dict = vars(types.ModuleType)["__dict__"].__get__
-_class_dict = vars(type)["__dict__"].__get__
-_mro = vars(type)["__mro__"].__get__
 _EXITS = (SystemExit, KeyboardInterrupt, GeneratorExit)
 
 
@@ -57,7 +64,7 @@ class Trust:
             cls: Any = self._allowed.get((module, qualname))
         else:
             cls = _already_imported(module, qualname)
-            if not issubclass(type(cls), type) or Exception not in _mro(cls):
+            if not issubclass(type(cls), type) or Exception not in mro_of(cls):
                 return None
             if issubclass(cls, _EXITS):
                 return None
@@ -72,7 +79,7 @@ def _already_imported(module: str, qualname: str) -> object:
     found: Any = sys.modules.get(module)
     for part in qualname.split("."):
         if issubclass(type(found), type):
-            found = _class_dict(found).get(part)
+            found = class_dict(found).get(part)
         elif issubclass(type(found), types.ModuleType) and found is sys.modules.get(module):
             found = _module_dict(found).get(part)
         else:
@@ -80,13 +87,9 @@ def _already_imported(module: str, qualname: str) -> object:
     return found
 
 
-def class_attribute(cls: type, name: str) -> object:
-    return next((_class_dict(base)[name] for base in _mro(cls) if name in _class_dict(base)), None)
-
-
 def may_set(cls: type[BaseException], name: str) -> bool:
-    """Not a dunder, not a name under which the class has code, and one that UTF-8 can hold."""
-    if (name.startswith("__") and name.endswith("__")) or SURROGATE.search(name):
+    """A plain name, and not one under which the class has code."""
+    if not is_plain_name(name):
         return False
     layout = layout_of(cls)
     if name in layout.slots:
@@ -113,7 +116,7 @@ def safe_fields(cls: type[BaseException], fields: dict[str, Any]) -> dict[str, A
     """Leave out what would make Python crash, import, read a file or fill memory as it prints."""
     layout = layout_of(cls)
     fields = {k: v for k, v in fields.items() if k in layout.fields or may_set(cls, k)}
-    fields = {k: v for k, v in fields.items() if not (k.startswith("__") and k.endswith("__"))}
+    fields = {k: v for k, v in fields.items() if is_plain_name(k)}
     if issubclass(cls, (UnicodeDecodeError, UnicodeEncodeError, UnicodeTranslateError)):
         subject = bytes if issubclass(cls, UnicodeDecodeError) else str
         _keep_typed(fields, object=subject, start=int, end=int, encoding=str, reason=str)

@@ -14,7 +14,7 @@ from .._outgoing import outgoing_parts, outgoing_sites
 from .._secrets import MASK, is_secret
 from .._state import same_message
 from . import limits
-from .checks import SURROGATE, TAG, read_text, write_text
+from .checks import TAG, is_plain_name, read_text, write_text
 from .frames import write_frame
 from .read import read_document
 from .trust import Trust
@@ -99,7 +99,7 @@ def _describe(exc: BaseException, values: ValueWriter, *, attributes: bool) -> d
         written = {
             name: values.write(MASK if is_secret(name, value) else value)
             for name, value in entries.items()
-            if type(name) is str and not SURROGATE.search(name) and not _is_dunder(name)
+            if type(name) is str and is_plain_name(name)
         }
         if written:
             record[key] = written
@@ -111,10 +111,6 @@ def _describe(exc: BaseException, values: ValueWriter, *, attributes: bool) -> d
     host, pid = first_sender(exc) or here()
     record["origin"] = {"host": write_text(host), "pid": pid}
     return record
-
-
-def _is_dunder(name: str) -> bool:
-    return name.startswith("__") and name.endswith("__")
 
 
 def _notes_as_printed(notes: Any) -> list[str]:
