@@ -67,9 +67,9 @@ def copy_graph(root: BaseException, skip: tuple[type[BaseException], ...]) -> li
             _point_at_copies(copy, copy_of)
             if copy_of.get(id(node.exc)) is not copy:
                 meta_of(copy).original = None  # A value means the first copy, never its twin.
-    for cls in {id(type(copy)): type(copy) for copy in reversed(copies)}.values():
+    classes = {id(type(copy)): type(copy) for copy in copies}
+    for cls in reversed(classes.values()):  # The root's last, so that it stays longest.
         register(cls, lasting=True)
-    register(type(copies[0]), lasting=True)  # Last, so that it stays longest.
     return copies
 
 
