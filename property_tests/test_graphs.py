@@ -1,20 +1,12 @@
 """Generated graphs, judged by recursive code that shares nothing with the library's walker."""
 
-import json
-
 import pytest
-from helpers import BaseExceptionGroup, printed, through_dumps, through_pickle
+from helpers import BaseExceptionGroup, printed, through_dumps, through_json, through_pickle
 from hypothesis import find, given
 from hypothesis import strategies as st
 
-import safe_exc
 from safe_exc import sanitize
 from safe_exc.testing import exception_graphs
-
-
-def through_json(exc):
-    return safe_exc.from_dict(json.loads(json.dumps(safe_exc.to_dict(exc), allow_nan=False)))
-
 
 TRANSPORTS = pytest.mark.parametrize(
     "send", [sanitize, through_dumps, through_pickle, through_json]

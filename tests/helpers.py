@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import os
 import pickle
 import re
@@ -57,6 +58,11 @@ def through_dumps(exc, **options):
 
 def through_pickle(exc, protocol=None):
     return pickle.loads(pickle.dumps(safe_exc.sanitize(exc), protocol))
+
+
+def through_json(exc, allow=None, **options):
+    text = json.dumps(safe_exc.to_dict(exc, **options), allow_nan=False, ensure_ascii=False)
+    return safe_exc.from_dict(json.loads(text.encode()), allow=allow)
 
 
 def environment(*paths):

@@ -19,6 +19,7 @@ from helpers import (
     printed,
     raised,
     through_dumps,
+    through_json,
     through_pickle,
 )
 
@@ -251,10 +252,6 @@ class Row:
 
     def __reduce__(self):
         raise TypeError("stays here")
-
-
-def through_json(exc, **options):
-    return safe_exc.from_dict(safe_exc.to_dict(exc, **options))
 
 
 @pytest.mark.parametrize("send", [*TRANSPORTS, through_json])

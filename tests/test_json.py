@@ -15,7 +15,16 @@ import uuid
 import jsonschema
 import pytest
 from failures import FAILURES, QuotaError
-from helpers import ROOT, BaseExceptionGroup, ExceptionGroup, caught, isolated, printed, raised
+from helpers import (
+    ROOT,
+    BaseExceptionGroup,
+    ExceptionGroup,
+    caught,
+    isolated,
+    printed,
+    raised,
+    through_json,
+)
 
 import safe_exc
 from safe_exc import DecodeError, Placeholder, RemoteError, from_dict, to_dict
@@ -36,11 +45,6 @@ VALUES = [
     [decimal.Decimal("1.10"), decimal.Decimal("NaN"), uuid.UUID(int=7)],
     [pathlib.Path("a/b\udc80"), pathlib.PureWindowsPath("C:/x"), pathlib.PurePosixPath("/y")],
 ]
-
-
-def through_json(exc, allow=None, **options):
-    text = json.dumps(to_dict(exc, **options), allow_nan=False, ensure_ascii=False)
-    return from_dict(json.loads(text.encode()), allow=allow)
 
 
 def document(**changes):

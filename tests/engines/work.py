@@ -37,13 +37,13 @@ def chain_of(exc):
     return chain
 
 
-def assert_whole(name, got, *, values=True):
+def assert_whole(name, got):
     func, expressions = FAILURES.get(name, (fails_to_load, ["e.step"]))
     local = caught(func)
     assert isinstance(got, Exception), (name, got)
     assert chain_of(got) == chain_of(local), (name, chain_of(got), chain_of(local))
     assert isinstance(got, type(local).__base__ if name == "local_class" else type(local)), name
-    for text in expressions if values else ():
+    for text in expressions:
         assert repr(eval(text, {"e": got})) == repr(eval(text, {"e": local})), (name, text)
     assert safe_exc.origin(got).pid != os.getpid()
 
