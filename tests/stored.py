@@ -6,6 +6,8 @@ python tests/stored.py check FOLDER...
 
 import datetime
 import json
+import linecache
+import os
 import pickle
 import sys
 import threading
@@ -34,16 +36,20 @@ def catch(name, arg, functions):
     return exc.with_traceback(exc.__traceback__.tb_next)
 
 
-def write(folder):
-    import linecache
-
-    class Local(PermissionError):
-        pass
-
+def become_worker_1():
+    """Give this process a made-up host name, and return the functions of a made-up file."""
+    os.uname = lambda real=os.uname(): os.uname_result((real[0], "worker-1", *real[2:]))  # noqa: B008
     linecache.cache[NAME] = 0, None, SOURCE.splitlines(keepends=True), NAME
     functions = {"__name__": "batch"}
     exec(compile(SOURCE, NAME, "exec"), functions)
-    safe_exc._meta._here = "worker-1", safe_exc._meta.here()[1]
+    return functions
+
+
+def write(folder):
+    class Local(PermissionError):
+        pass
+
+    functions = become_worker_1()
     simple = catch("load", {}, functions)
     quota = catch("fail", QuotaError("ann", limit=5), functions)
     quota.__cause__, quota.__notes__ = simple, ["row 12"]

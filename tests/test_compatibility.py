@@ -2,15 +2,49 @@
 
 import pytest
 import stored
-from helpers import TESTS, python, succeeds
+import stored_engines
+import stored_references
+from helpers import TESTS, isolated, python, succeeds
+
+SAMPLES = TESTS / "samples"
 
 
-@pytest.mark.parametrize("name", ["v1-python3.10", "v1-python3.15"])
-def test_stored_sample_opens_whole(name):
-    stored.check(TESTS / "samples" / name)
+@pytest.mark.parametrize("folder", sorted(SAMPLES.glob("*-python*")), ids=lambda path: path.name)
+def test_stored_sample_opens_whole(folder):
+    stored.check(folder)
+
+
+@pytest.mark.parametrize("folder", sorted(SAMPLES.glob("*-references")), ids=lambda path: path.name)
+def test_stored_references_lead_where_they_did(folder):
+    stored_references.check(folder)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("folder", sorted(SAMPLES.glob("*-engines")), ids=lambda path: path.name)
+@isolated(engine=True)
+def test_what_each_engine_sent_opens_whole(folder):
+    for engine in stored_engines.ENGINES:
+        stored_engines.check(folder, engine)
 
 
 def test_what_this_release_stores_opens_whole(tmp_path):
     folder = tmp_path / "python{}.{}".format(*stored.sys.version_info)
     succeeds(python(stored.__file__, "write", folder))
     stored.check(folder)
+    succeeds(python(stored_references.__file__, tmp_path))
+    stored_references.check(tmp_path)
+
+
+@pytest.mark.full
+@isolated
+def test_samples_use_every_step_of_version_1():
+    from safe_exc import _wire
+
+    used = set()
+    for step, run in list(_wire._STEPS.items()):
+        _wire._STEPS[step] = lambda *args, step=step, run=run: (used.add(step), run(*args))[1]
+    stored.check(SAMPLES / "v1-python3.15")
+    stored_references.check(SAMPLES / "v1-references")
+    stored_engines.check(SAMPLES / "v1-engines", "pool")
+    stored_engines.check(SAMPLES / "v1-engines", "ray")
+    assert used == set(range(14))
