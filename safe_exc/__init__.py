@@ -1,15 +1,21 @@
 """Get a worker's failure to its caller whole."""
 
-from . import _wire as _wire  # Every pickle that we write names it.
-from ._entrypoint import entrypoint
-from ._errors import DecodeError, RemoteError
-from ._install import Installation, install
-from ._meta import Origin, origin
-from ._placeholder import Placeholder
-from ._sanitize import sanitize
-from ._sealed import dumps, loads
+import importlib as _importlib
 
-__version__ = "0.1.0"
+from . import _wire as _wire  # Every pickle that we write names it.
+from . import integrations as integrations
+from ._diagnose.report import Culprit, Diagnosis, diagnose
+from ._json.read import from_dict
+from ._json.write import to_dict
+from ._model.origin import Origin, origin
+from ._model.placeholder import Placeholder
+from ._pickle.sealed import dumps, loads
+from ._runtime.entrypoint import entrypoint
+from ._runtime.install import Installation, install
+from ._runtime.sanitize import sanitize
+from ._util.errors import DecodeError, RemoteError
+
+__version__ = "0.2.0"
 __all__ = [
     "Culprit",
     "DecodeError",
@@ -29,31 +35,12 @@ __all__ = [
     "to_dict",
 ]
 
-for _function in (dumps, entrypoint, install, loads, origin, sanitize):
-    _function.__module__ = __name__
+# So that they pickle by their public names. A class keeps its module, where its source is found.
+for _name in __all__:
+    if not isinstance(globals()[_name], type):
+        globals()[_name].__module__ = __name__
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ._diagnose import Culprit, Diagnosis, diagnose
-    from ._json.read import from_dict
-    from ._json.write import to_dict
-else:
-    # These need slow parts of the standard library, so they load when first named.
-    _LAZY = {
-        "Culprit": "_diagnose",
-        "Diagnosis": "_diagnose",
-        "diagnose": "_diagnose",
-        "from_dict": "_json.read",
-        "to_dict": "_json.write",
-    }
-
-    def __getattr__(name: str) -> object:
-        if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = getattr(__import__(f"{__name__}.{_LAZY[name]}", fromlist=[name]), name)
-        value.__module__ = __name__
-        globals()[name] = value
-        return value
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *_LAZY})
+# Everything loads now: a failing process may be unable to import, and so may a forked child.
+# The integrations only register their hooks, and import none of their libraries.
+for _name in ("_entrypoint", "_integrations"):
+    _importlib.import_module(f"{__name__}.{_name}")

@@ -1,24 +1,23 @@
 """Helpers for a project's own tests."""
 
-from __future__ import annotations
-
 import traceback
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from ._attempt import message_of, name_of
-from ._classes import is_stand_in, real_class
-from ._compare import lost_values
-from ._graph import Graph, link, set_traceback, suppresses, traceback_of
-from ._layout import group_class
-from ._meta import require_exception
-from ._sanitize import copy_one
-from ._sealed import dumps, loads
-from ._state import same_message
+from ._diagnose.compare import lost_values
+from ._model.capture import capture
+from ._model.copying import copy_one
+from ._model.layout import group_class
+from ._model.native import link, set_traceback, traceback_of
+from ._model.synthetic import is_stand_in, real_class
+from ._pickle.sealed import dumps, loads
+from ._util.errors import require_exception
+from ._util.text import message_of, name_of, same_message
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
-
     from hypothesis.strategies import SearchStrategy
+else:
+    from collections.abc import Container as SearchStrategy  # Hypothesis is optional.
 
 __all__ = ["assert_survives", "exception_graphs"]
 
@@ -37,7 +36,7 @@ def assert_survives(exc: BaseException) -> None:
 
 
 def _differences(exc: BaseException, copy: BaseException) -> Iterator[str]:
-    sent, got = Graph(exc).nodes, Graph(copy).nodes
+    sent, got = capture(exc).records, capture(copy).records
     paths = {0: "exc"}
     for position, (one, other) in enumerate(zip(sent, got, strict=False)):
         path = paths[position]
@@ -46,8 +45,8 @@ def _differences(exc: BaseException, copy: BaseException) -> Iterator[str]:
         for step, target in steps.items():
             if target is not None:
                 paths.setdefault(target, path + step if len(path) < 200 else f"exception {target}")
-        yield from (f"{path}{text}" for text in _own_differences(one.exc, other.exc))
-        links = [(n.cause, n.context, list(n.members), suppresses(n.exc)) for n in (one, other)]
+        yield from (f"{path}{text}" for text in _own_differences(one.source, other.source))
+        links = [(n.cause, n.context, list(n.members), n.suppress) for n in (one, other)]
         if links[0] != links[1]:
             yield f"{path}: its cause, context or members changed"
             return  # The rest no longer line up.

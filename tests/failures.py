@@ -319,4 +319,4 @@ class LoadsBadly:
 
 
 def fails_to_load():
-    raise raised(RuntimeError("compile failed", LoadsBadly()), step="link")
+    raise raised(RuntimeError("compile failed"), step="link", graph=LoadsBadly())

@@ -24,6 +24,7 @@ __all__ = ["BaseExceptionGroup", "ExceptionGroup"]
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
+TEST_FOLDERS = sorted({path.parent for path in TESTS.glob("*/test_*.py")})
 MEMORY_CAP = 4 << 30
 
 
@@ -66,7 +67,7 @@ def through_json(exc, allow=None, **options):
 
 
 def environment(*paths):
-    search = [*paths, TESTS, TESTS / "engines", Path(safe_exc.__file__).parent.parent]
+    search = [*paths, TESTS, *TEST_FOLDERS, Path(safe_exc.__file__).parent.parent]
     return {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, search))}
 
 

@@ -82,7 +82,8 @@ def check(folder):
         assert (type(reducing), reducing.job) == (Reducing, "export")
         assert str(pinned).startswith("<unlocked _thread.lock")
         check_frames(quota.__cause__.__traceback__, folder)
-    assert sealed.bad.value_repr == "LoadsBadly()"
+    assert sealed.bad.type_name == "failures.LoadsBadly"
+    assert sealed.bad.value_repr == ("LoadsBadly()" if folder.name.startswith("v1") else None)
     assert plain.exceptions[0].lost.held.type_name == "generator"
     simple, tb = pickle.loads((folder / "exc_info.pickle").read_bytes())
     assert (type(simple), simple.args) == (KeyError, ("größe",))

@@ -13,7 +13,9 @@ from failures import QuotaError, Reducing, classic
 from helpers import ExceptionGroup, caught, isolated, printed, raised, through_dumps
 
 import safe_exc
-from safe_exc import _frames, _layout, _registry, _shared
+from safe_exc._model import layout, reducers
+from safe_exc._traceback import frames, sites, stack
+from safe_exc._util.lock import LOCK
 
 
 class Payload:
@@ -108,7 +110,9 @@ def test_cached_frames_do_not_hold_the_receivers_frames():
 
 @isolated
 def test_caches_are_bounded():
-    _frames.MAX_SITES = _layout.MAX_CLASSES = _registry.MAX_LASTING = 50
+    caches = sites._sites, frames._frames, stack._sent, stack._received, layout._layouts
+    for cache in caches:
+        cache.capacity = reducers.MAX_LASTING = 50
     before, classes = len(copyreg.dispatch_table), []
     for n in range(500):
         name, cls = f"<cell {n}>", type(f"Error{n}", (Exception,), {})
@@ -120,8 +124,7 @@ def test_caches_are_bounded():
         classes += weakref.ref(cls), weakref.ref(type(pickle.loads(data)))
     gc.collect(), gc.collect()
     assert len(copyreg.dispatch_table) <= before + 50
-    cached = [sum(map(len, cache.groups.values())) for cache in (_frames._sites, _frames._frames)]
-    assert max(*cached, len(linecache.cache)) <= 60
+    assert max(*map(len, caches), len(linecache.cache)) <= 60
     assert sum(reference() is not None for reference in classes) <= 150
 
 
@@ -131,7 +134,7 @@ def test_child_of_a_fork_is_not_stuck_behind_another_threads_lock():
     held, release = threading.Event(), threading.Event()
 
     def hold():
-        with _shared.LOCK:
+        with LOCK:
             held.set()
             release.wait()
 

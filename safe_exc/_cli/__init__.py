@@ -1,12 +1,13 @@
 """The command line."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys
 
 from .. import __version__
+from .check import check
+from .demo import demo
+from .show import show
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -51,13 +52,7 @@ def main(argv: list[str] | None = None) -> int:
 
 def _run(options: argparse.Namespace) -> int:
     if options.command == "demo":
-        from .demo import demo
-
         return demo(on_ray=options.ray)
     if options.command == "check":
-        from .check import check
-
         return check(options.targets, options.pickler, as_json=options.json)
-    from .show import show
-
     return show(options.file)

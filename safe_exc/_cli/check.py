@@ -1,7 +1,5 @@
 """Try a project's functions and exception classes, for its CI."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import importlib
@@ -11,16 +9,15 @@ import pickle
 import pkgutil
 import sys
 import types
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from .._attempt import Failure, name_of, or_else
-from .._classes import is_exception_class
-from .._diagnose import Culprit, diagnose
-from .._engines import task_body
+from .._diagnose.report import Culprit, diagnose
+from .._model.classes import is_exception_class
+from .._model.engines import task_body
+from .._util.attempt import Caught, or_else
+from .._util.text import name_of
 from .samples import sample_instance
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
 
 
 class _Report:
@@ -35,7 +32,7 @@ class _Report:
         try:
             return find()
         except (Exception, SystemExit) as error:
-            self.errors[target] = Failure(error).reason
+            self.errors[target] = Caught(error).reason
             return None
 
     def as_json(self) -> str:
@@ -141,7 +138,7 @@ def _body(obj: Any) -> object | None:
 def _try(name: str, obj: Any, pickler: types.ModuleType | None, report: _Report) -> None:
     if is_exception_class(obj):
         obj = sample_instance(obj)
-        if isinstance(obj, Failure):
+        if isinstance(obj, Caught):
             report.not_tried[name] = f"no guess at its arguments worked ({obj.reason})"
             return
     elif isinstance(obj, (type, types.FunctionType)) and pickler is None:

@@ -1,7 +1,5 @@
 """The same failures in real workers, without and with safe_exc."""
 
-from __future__ import annotations
-
 import concurrent.futures
 import contextlib
 import importlib
@@ -12,14 +10,12 @@ import sys
 import tempfile
 import threading
 import traceback
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._attempt import shorten
-from .._entrypoint import entrypoint
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+from .._runtime.entrypoint import entrypoint
+from .._util.attempt import shorten
 
 TIMEOUT = 60
 

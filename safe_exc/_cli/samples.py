@@ -1,20 +1,16 @@
 """Guess arguments with which an exception class can be called."""
 
-from __future__ import annotations
-
 import inspect
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
-from .._attempt import Failure, attempt, or_else
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator
+from .._util.attempt import Caught, attempt, or_else
 
 _FILLERS: list[object] = [None, 1, [], {}, ValueError("inner"), [ValueError("inner")]]
 _BY_ANNOTATION = {"int": 1, "float": 1.5, "bool": True, "bytes": b"x", "list": [], "dict": {}}
 
 
-def sample_instance(cls: type[BaseException]) -> BaseException | Failure:
+def sample_instance(cls: type[BaseException]) -> BaseException | Caught:
     """An instance, or why the likeliest call failed."""
     failures = []
     for args, kwargs in _calls(cls):

@@ -1,21 +1,17 @@
 """Print stored JSON failures as tracebacks."""
 
-from __future__ import annotations
-
 import codecs
 import json
 import re
 import sys
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._attempt import Failure, attempt
-from .._errors import DecodeError
 from .._json.read import from_dict
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator
+from .._util.attempt import Caught, attempt
+from .._util.errors import DecodeError
 
 # All but newline and tab, and the marks that reorder text or break lines.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
@@ -49,7 +45,7 @@ def _documents(text: str) -> Iterator[tuple[int, Any]]:
             place = f"line {error.lineno}, column {error.colno}"
             raise DecodeError(f"{place}: not JSON: {error.msg.removesuffix(' at')}") from None
         except (RecursionError, ValueError) as error:
-            raise DecodeError(f"line {line}: cannot be read: {Failure(error).reason}") from None
+            raise DecodeError(f"line {line}: cannot be read: {Caught(error).reason}") from None
         for document in value if isinstance(value, list) and value else [value]:
             yield line, document
 
@@ -70,7 +66,7 @@ def _format(line: int, document: Any) -> str:
     except DecodeError as error:
         raise DecodeError(f"line {line}: {error}") from None
     lines = attempt(lambda: traceback.format_exception(exc))
-    if isinstance(lines, Failure):
+    if isinstance(lines, Caught):
         raise DecodeError(f"line {line}: Python cannot print this failure: {lines.reason}")
     return _escape("".join(lines))
 

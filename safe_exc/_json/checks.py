@@ -1,11 +1,9 @@
 """Check the shape of untrusted data, and say where it is wrong."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 
-from .._errors import DecodeError
+from .._util.errors import DecodeError
 from .limits import MAX_POSITION
 
 TAG = "$type"
@@ -26,7 +24,7 @@ class InvalidError(Exception):
     def __init__(self, cause: str, *place: str | int) -> None:
         self.cause, self.place = cause, list(place)
 
-    def within(self, *place: str | int) -> InvalidError:
+    def within(self, *place: str | int) -> "InvalidError":
         self.place[:0] = place
         return self
 

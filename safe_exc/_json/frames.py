@@ -1,11 +1,10 @@
 """Call sites as JSON, and back."""
 
-from __future__ import annotations
+from collections.abc import Iterable
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
-from .._frames import annotated, annotations_of
-from .._source import locate
+from .._traceback.display import locate
+from .._traceback.sites import CallSite
 from .checks import (
     SURROGATE,
     InvalidError,
@@ -20,26 +19,21 @@ from .checks import (
 )
 from .limits import MAX_POSITION
 
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    from .._frames import Site
-
 # How much of this process's source one document may have us read, to compare it.
 MAX_COMPARED_BYTES = 32 << 20
 
 
-def write_frame(site: Site, *, source: bool, with_locals: bool) -> dict[str, Any]:
-    (filename, module, version), name, qualname, first_line, lineno, *span, text = site[:10]
-    values, suggestion = annotations_of(site)
-    frame = {"file": write_text(filename), "line": _in_range(lineno), "function": write_text(name)}
-    texts = {"qualname": qualname, "module": module, "suggestion": suggestion}
-    if source and text:
-        texts.update(source=text, source_version=version)
+def write_frame(site: CallSite, *, source: bool, with_locals: bool) -> dict[str, Any]:
+    frame = {"file": write_text(site.filename), "line": _in_range(site.lineno)}
+    frame["function"] = write_text(site.name)
+    texts = {"qualname": site.qualname, "module": site.module, "suggestion": site.suggestion}
+    if source and site.text:
+        texts.update(source=site.text, source_version=site.version)
     frame.update((key, write_text(value)) for key, value in texts.items() if value)
-    frame.update(first_line=_in_range(first_line), span=[_in_range(number) for number in span])
-    if with_locals and values:
-        frame["locals"] = [[write_text(key), write_text(value)] for key, value in values]
+    span = site.line, site.end_line, site.column, site.end_column
+    frame.update(first_line=_in_range(site.first_line), span=list(map(_in_range, span)))
+    if with_locals and site.variables:
+        frame["locals"] = [[write_text(key), write_text(value)] for key, value in site.variables]
     return frame
 
 
@@ -47,7 +41,7 @@ def _in_range(number: int | None) -> int | None:
     return number if number is not None and 0 <= number <= MAX_POSITION else None
 
 
-def read_frame(frame: Any) -> Site:
+def read_frame(frame: Any) -> CallSite:
     expect(frame, dict)
     lineno = position(required(frame, "line"), "line")
     span = optional(frame, "span", list) or (lineno, lineno, None, None)
@@ -70,10 +64,10 @@ def read_frame(frame: Any) -> Site:
     version = optional_text(frame, "source_version") or ""
     file = required_text(frame, "file"), optional_text(frame, "module"), version[:16]
     names = required_text(frame, "function"), optional_text(frame, "qualname")
-    site = (file, *names, first_line or line or 0, lineno, line, end_line, column, end_column, text)
-    if "locals" not in frame and "suggestion" not in frame:
-        return site
-    return annotated(site, _read_locals(frame), _read_suggestion(frame))
+    lines = first_line or line or 0, lineno, line, end_line, column, end_column
+    return CallSite._make(
+        (*file, *names, *lines, text, _read_locals(frame), _read_suggestion(frame))
+    )
 
 
 def _read_locals(frame: dict[str, Any]) -> tuple[tuple[str, str], ...]:
@@ -87,7 +81,7 @@ def _read_locals(frame: dict[str, Any]) -> tuple[tuple[str, str], ...]:
 
 def _read_suggestion(frame: dict[str, Any]) -> str | None:
     suggestion = optional_text(frame, "suggestion") or ""
-    return suggestion if _is_harmless(suggestion.removeprefix("self.")) else None
+    return suggestion if suggestion and _is_harmless(suggestion.removeprefix("self.")) else None
 
 
 def _is_harmless(name: str) -> bool:
@@ -95,9 +89,9 @@ def _is_harmless(name: str) -> bool:
     return not name.startswith("__") and not SURROGATE.search(name)
 
 
-def too_costly_to_read(sites: Iterable[Site]) -> set[str]:
+def too_costly_to_read(sites: Iterable[CallSite]) -> set[str]:
     unread, room = set(), MAX_COMPARED_BYTES
-    for filename in dict.fromkeys(site[0][0] for site in sites):
+    for filename in dict.fromkeys(site.filename for site in sites):
         room -= (locate(filename)[1] or 0) if room >= 0 else 0
         if room < 0:
             unread.add(filename)

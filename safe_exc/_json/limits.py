@@ -1,11 +1,6 @@
 """What a document may hold. The writer stays within these, and the reader refuses more."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 FORMAT = "safe_exc"
 VERSION = 1

@@ -1,17 +1,17 @@
 """Build exceptions from data, running no code that the data chooses."""
 
-from __future__ import annotations
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
-from .._attempt import message_of, or_else
-from .._classes import pinned, stand_in
-from .._frames import rebuild_traceback
-from .._graph import link, post_order, set_traceback
-from .._layout import has_builtin_str, layout_of
-from .._meta import attach_meta
-from .._parts import Parts
-from .._state import fill, same_message, shell
+from .._model.layout import ClassName, layout_of
+from .._model.record import Record
+from .._model.restore import restore, restore_one
+from .._traceback.sites import CallSite
+from .._traceback.stack import Stack
+from .._util.attempt import or_else
+from .._util.order import post_order
+from .._util.text import message_of, same_message
 from . import limits
 from .checks import (
     SURROGATE,
@@ -28,12 +28,6 @@ from .frames import read_frame, too_costly_to_read
 from .trust import Trust, may_set, safe_fields
 from .values import ValueReader
 
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-
-    from .._frames import Site
-    from .._layout import ClassName
-
 
 def from_dict(data: object, *, allow: Iterable[type[BaseException]] | None = None) -> BaseException:
     """Return the exception that `to_dict` described, or raise `DecodeError`.
@@ -49,7 +43,7 @@ def from_dict(data: object, *, allow: Iterable[type[BaseException]] | None = Non
         raise invalid.public() from None
 
 
-class _Record:
+class _Entry:
     """One entry of ``exceptions``, checked but for its values."""
 
     def __init__(self, data: Any, count: int) -> None:
@@ -57,7 +51,7 @@ class _Record:
         self.name = _class_name(data)
         required(data, "message")
         self.message = optional_text(data, "message")
-        self.pin = bool(optional(data, "pin_message", bool))
+        self.freeze = bool(optional(data, "pin_message", bool))
         self.suppress = bool(optional(data, "suppress_context", bool))
         self.cause, self.context = (
             None if data.get(key) is None else index(data[key], count, key)
@@ -101,11 +95,11 @@ def _class_name(data: dict[str, Any]) -> ClassName:
     for n, base in enumerate(bases):
         if ":" not in base:
             raise InvalidError("expected module:class", "bases", n)
-    return module, qualname, name, bases
+    return ClassName(module, qualname, name, bases)
 
 
-def _read_records(data: Any) -> tuple[list[_Record], list[int]]:
-    """The records, and an order in which each follows those that it links to."""
+def _read_entries(data: Any) -> tuple[list[_Entry], list[int]]:
+    """The entries, and an order in which each follows those that it links to."""
     expect(data, dict)
     if required(data, "format", str) != limits.FORMAT:
         raise InvalidError(f"expected {limits.FORMAT!r}", "format")
@@ -120,34 +114,34 @@ def _read_records(data: Any) -> tuple[list[_Record], list[int]]:
     if not 0 < len(listed) <= limits.MAX_EXCEPTIONS:
         cause = f"expected from 1 to {limits.MAX_EXCEPTIONS:,} exceptions, found {len(listed):,}"
         raise InvalidError(cause, "exceptions")
-    records: list[_Record] = []
+    entries: list[_Entry] = []
     frames = 0
     try:
-        for entry in listed:
-            record = _Record(entry, len(listed))
-            frames += len(record.frames)
+        for item in listed:
+            entry = _Entry(item, len(listed))
+            frames += len(entry.frames)
             if frames > limits.MAX_FRAMES:
                 raise InvalidError(
                     f"the document has more than {limits.MAX_FRAMES:,} frames", "frames"
                 )
-            records.append(record)
+            entries.append(entry)
     except InvalidError as invalid:
-        raise invalid.within("exceptions", len(records)) from None
-    order, backward = post_order(range(len(records)), lambda i: records[i].links())
+        raise invalid.within("exceptions", len(entries)) from None
+    order, backward = post_order(range(len(entries)), lambda i: entries[i].links())
     if backward:
         source, target = backward[0]
         raise InvalidError(f"its link to exception {target} forms a cycle", "exceptions", source)
-    members, sizes = [r.members for r in records], [len(r.frames) for r in records]
+    members, sizes = [r.members for r in entries], [len(r.frames) for r in entries]
     if limits.repeats(order, members, sizes) > limits.MAX_REPEATS:
         raise InvalidError("its groups share members too often to be printed", "exceptions")
-    return records, order
+    return entries, order
 
 
-def _read_sites(record: _Record) -> list[Site]:
-    sites: list[Site] = []
+def _read_sites(entry: _Entry) -> list[CallSite]:
+    sites: list[CallSite] = []
     previous = None
     try:
-        for frame in record.frames:
+        for frame in entry.frames:
             sites.append(sites[-1] if frame is previous and sites else read_frame(frame))
             previous = frame
     except InvalidError as invalid:
@@ -155,102 +149,94 @@ def _read_sites(record: _Record) -> list[Site]:
     return sites
 
 
-def _read_parts(record: _Record, cls: type[BaseException], reader: ValueReader) -> Parts:
+def _read_values(
+    entry: _Entry, record: Record, cls: type[BaseException], reader: ValueReader
+) -> None:
+    """Give `record` the values that an instance of `cls` may be given."""
 
     def named(key: str) -> dict[str, Any]:
-        entries = optional(data, key, dict) or {}
+        values = optional(data, key, dict) or {}
         return {
             expect(name, str, key): _within(lambda v=value: reader.read(v), key, name)  # type: ignore[misc]
-            for name, value in entries.items()
+            for name, value in values.items()
         }
 
-    data = record.data
-    reader.references = record.quoted = []
+    data = entry.data
+    reader.references = entry.quoted = []
     listed = optional(data, "args", list) or ()
     args = tuple(_within(lambda a=arg: reader.read(a), "args", n) for n, arg in enumerate(listed))  # type: ignore[misc]
     fields = named("fields")
-    reader.references = record.held = []
+    reader.references = entry.held = []
     attributes = {k: v for k, v in named("attributes").items() if may_set(cls, k)}
     notes = optional(data, "notes", list)
     if notes is not None:
         attributes["__notes__"] = [read_text(note, "notes", n) for n, note in enumerate(notes)]
-    slot = record.group and record.group[1]
+    slot = entry.group and entry.group[1]
     if slot is not None and not (0 <= slot < len(args) and type(args[slot]) in (list, tuple)):
         raise InvalidError("this must be the index of an array or tuple in args", "members_arg")
-    fields = fields and safe_fields(cls, fields)
-    return Parts(cls, record.group, None, args, fields, attributes, None, record.message)
+    record.args, record.attributes = args, attributes
+    record.fields = fields and safe_fields(cls, fields)
 
 
 def read_document(data: Any, choose: Callable[..., type[BaseException]]) -> list[BaseException]:
-    records, order = _read_records(data)
-    sites = [_within(lambda r=r: _read_sites(r), "exceptions", n) for n, r in enumerate(records)]  # type: ignore[misc]
-    classes = [choose(record.name, group=record.group is not None) for record in records]
+    entries, order = _read_entries(data)
     # Values can refer to any exception, and a class cannot change once they do. So read them
-    # once with dummies in those places, to see which messages need pinning, and again if need be.
-    dummies: list[Any] = [None] * len(records)
-    reader = ValueReader(dummies)
-    read = [
-        _within(lambda n=n: _read_parts(records[n], classes[n], reader), "exceptions", n)  # type: ignore[misc]
-        for n in range(len(records))
+    # once with None in those places, to see which messages must be frozen, and again if need be.
+    reader = ValueReader([None] * len(entries))  # type: ignore[list-item]
+    records = [
+        _within(functools.partial(_decode, entry, choose, reader), "exceptions", position)
+        for position, entry in enumerate(entries)
     ]
-    too_heavy = _too_heavy(records)
-    exceptions = dummies.copy()
-    for n in order:
-        parts, quoted = read[n], records[n].quoted
-        members = [exceptions[member] for member in records[n].members]
-        if records[n].pin or n in too_heavy or (not quoted and _changes_message(parts, members)):
-            parts.cls = _pinned(parts.cls)
-            parts.lost = ("json",)
-            if n in too_heavy and parts.message is None:
-                parts.message = ""
-        exceptions[n] = shell(parts, members)
-    reader = ValueReader(exceptions)
-    unread = too_costly_to_read(site for listed in sites for site in listed)
-    for n, (record, exc) in enumerate(zip(records, exceptions, strict=True)):
-        parts = read[n]
-        if record.quoted or record.held or type(exc) is not parts.cls:
-            parts = _read_parts(record, type(exc), reader)
-            parts.lost, parts.message = read[n].lost, read[n].message
-        meta = attach_meta(exc)
-        fill(exc, meta, parts)
-        meta.origin, meta.frames = record.origin, rebuild_traceback(sites[n], unread)
-        set_traceback(exc, meta.frames)
-        cause, context = (
-            None if i is None else exceptions[i] for i in (record.cause, record.context)
-        )
-        link(exc, cause, context, record.suppress)
-    return exceptions
+    too_heavy = _too_heavy(entries)
+    for position, (entry, record) in enumerate(zip(entries, records, strict=True)):
+        if entry.freeze or position in too_heavy or (not entry.quoted and _changes_message(record)):
+            record.freeze, record.lost = True, ("json",)
+            if position in too_heavy and record.message is None:
+                record.message = ""
+
+    def relink(position: int, built: Sequence[BaseException]) -> None:
+        entry, record, cls = entries[position], records[position], type(built[position])
+        if entry.quoted or entry.held or cls is not record.cls:
+            _read_values(entry, record, cls, ValueReader(built))
+
+    sites = (site for record in records for site in record.frames.sites)
+    return restore(records, order, relink, too_costly_to_read(sites))
 
 
-def _pinned(cls: type[BaseException]) -> type[BaseException]:
-    """A final class cannot be pinned, and without its constructor has no message to show."""
-    return or_else(None, pinned, cls) or stand_in(
-        layout_of(cls).name, cls.__mro__[1:], is_error=issubclass(cls, Exception)
-    )
+def _decode(
+    entry: _Entry, choose: Callable[..., type[BaseException]], reader: ValueReader
+) -> Record:
+    record = Record(choose(entry.name, group=entry.group is not None), group=entry.group)
+    record.message, record.origin, record.freeze = entry.message, entry.origin, False
+    record.cause, record.context, record.suppress = entry.cause, entry.context, entry.suppress
+    record.members, record.frames = entry.members, Stack(_read_sites(entry))
+    _read_values(entry, record, record.cls, reader)
+    return record
 
 
-def _changes_message(parts: Parts, members: list[BaseException]) -> bool:
+def _changes_message(record: Record) -> bool:
     """A class's own ``__str__`` is code, so for those we take the writer's word."""
-    if parts.message is None or layout_of(parts.cls).made or not has_builtin_str(parts.cls):
+    if record.message is None or not layout_of(record.cls).builtin_str:
         return False
-    sample = shell(parts, members)
-    fill(sample, attach_meta(sample), parts)
-    return not same_message(message_of(sample), parts.message)
+    sample = record.copy()
+    sample.frames = None
+    shown = message_of(restore_one(sample, [Exception()] * len(record.members)))
+    return not same_message(shown, record.message)
 
 
-def _too_heavy(records: list[_Record]) -> set[int]:
+def _too_heavy(entries: list[_Entry]) -> set[int]:
     """Those whose ``str()`` would cost far more than their message, by quoting other exceptions."""
-    quoted = [record.quoted for record in records]
+    quoted = [entry.quoted for entry in entries]
     quoting = [n for n, targets in enumerate(quoted) if targets]
-    order, _ = post_order(quoting, lambda n: (*quoted[n], *records[n].members))
+    order, _ = post_order(quoting, lambda n: (*quoted[n], *entries[n].members))
     weights: dict[int, float] = {}
     heavy = set()
     for n in order:
-        inner = sum(weights.get(i, float("inf")) for i in (*quoted[n], *records[n].members))
-        data = records[n].data
+        inner = sum(weights.get(i, float("inf")) for i in (*quoted[n], *entries[n].members))
+        data = entries[n].data
         weights[n] = min(inner, 1e18) + len(
             or_else("", ascii, (data.get("args"), data.get("fields")))
         )
-        if quoted[n] and inner > 1000 + 10 * len(records[n].message or ""):
+        if quoted[n] and inner > 1000 + 10 * len(entries[n].message or ""):
             heavy.add(n)
     return heavy

@@ -1,28 +1,23 @@
 """What untrusted data may choose: which class, and which of its attributes."""
 
-from __future__ import annotations
-
 import sys
 import types
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any
 
-from .._classes import is_exception_class, stand_in
-from .._layout import (
+from .._model.classes import is_exception_class
+from .._model.layout import (
     BACKPORT_PRIVATE,
     GROUP_NAMES,
-    class_attribute,
-    class_dict,
+    ClassName,
+    Layout,
     group_class,
     layout_of,
     module_name,
-    mro_of,
 )
+from .._model.native import class_attribute, class_dict, mro_of
+from .._model.synthetic import stand_in
 from .checks import SURROGATE, is_plain_name
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    from .._layout import ClassName
 
 _module_dict = vars(types.ModuleType)["__dict__"].__get__
 _EXITS = (SystemExit, KeyboardInterrupt, GeneratorExit)
@@ -48,10 +43,10 @@ class Trust:
         return self._chosen[name, group]
 
     def _choose(self, name: ClassName, *, group: bool) -> type[BaseException]:
-        cls = self._find(name[0], name[1])
+        cls = self._find(name.module, name.qualname)
         if cls is not None and group == (layout_of(cls).group is not None):
             return cls
-        found = [cls, *(self._find(*ancestor.split(":", 1)) for ancestor in name[3])]
+        found = [cls, *(self._find(*ancestor.split(":", 1)) for ancestor in name.ancestors)]
         bases = [b for b in found if b is not None and (group or layout_of(b).group is None)]
         if group and not any(layout_of(base).group for base in bases):
             bases.insert(0, group_class("BaseExceptionGroup"))  # Members are part of the chain.
@@ -115,7 +110,7 @@ class _WholeName(str):
 def safe_fields(cls: type[BaseException], fields: dict[str, Any]) -> dict[str, Any]:
     """Leave out what would make Python crash, import, read a file or fill memory as it prints."""
     layout = layout_of(cls)
-    fields = {k: v for k, v in fields.items() if k in layout.fields or may_set(cls, k)}
+    fields = {k: v for k, v in fields.items() if _is_stored(layout, k) or may_set(cls, k)}
     fields = {k: v for k, v in fields.items() if is_plain_name(k)}
     if issubclass(cls, (UnicodeDecodeError, UnicodeEncodeError, UnicodeTranslateError)):
         subject = bytes if issubclass(cls, UnicodeDecodeError) else str
@@ -146,6 +141,12 @@ def safe_fields(cls: type[BaseException], fields: dict[str, Any]) -> dict[str, A
         if sys.version_info >= (3, 15) and "." in name:
             fields["name"] = _WholeName(name)
     return fields
+
+
+def _is_stored(layout: Layout, name: str) -> bool:
+    """Whether the name is a field that holds its value. An extension type's setter is code."""
+    is_setter = type(layout.fields.get(name)) is types.GetSetDescriptorType and name in layout.added
+    return name in layout.fields and not is_setter
 
 
 def _keep_typed(fields: dict[str, Any], **kinds: type) -> None:

@@ -1,7 +1,5 @@
 """Args and attributes as JSON, and back."""
 
-from __future__ import annotations
-
 import base64
 import datetime
 import decimal
@@ -10,11 +8,13 @@ import os
 import pathlib
 import uuid
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-from .._attempt import Failure, attempt, name_of, or_else
-from .._placeholder import Placeholder, placeholder_with_names
-from .._secrets import MASK, is_secret, is_secret_pair
+from .._model.placeholder import Placeholder, placeholder_with_names
+from .._util.attempt import Caught, attempt, or_else
+from .._util.secrets import MASK, is_secret, is_secret_pair
+from .._util.text import name_of
 from .checks import (
     SURROGATE,
     TAG,
@@ -28,9 +28,6 @@ from .checks import (
     write_text,
 )
 from .limits import MAX_DEPTH, MAX_VALUES
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
 
 # Other languages read numbers as doubles.
 MAX_EXACT_INTEGER = 2**53
@@ -126,7 +123,7 @@ class ValueWriter:
         if kind in _WRITERS:
             tag, write = _WRITERS[kind]
             text = attempt(write, value)
-            if isinstance(text, Failure):
+            if isinstance(text, Caught):
                 return placeholder(name_of(kind), f"writing it raised {text.kind.__name__}")
             return {TAG: tag, "value": write_text(text)}
         if issubclass(kind, BaseException) and not key:
@@ -193,7 +190,7 @@ class ValueWriter:
 
 
 class ValueReader:
-    def __init__(self, exceptions: list[BaseException]) -> None:
+    def __init__(self, exceptions: Sequence[BaseException]) -> None:
         self._exceptions = exceptions
         self._room = MAX_VALUES
         # The index of each exception that the values read so far refer to.
@@ -219,7 +216,7 @@ class ValueReader:
             return _read_placeholder(value)
         if tag in _READERS:
             scalar = attempt(_READERS[tag], required_text(value, "value"))
-            if isinstance(scalar, Failure):
+            if isinstance(scalar, Caught):
                 raise InvalidError(f"this is not a valid {tag}", "value")
             return scalar
         if tag == "exception" and not key:
@@ -271,7 +268,7 @@ def _collides(keys: Any) -> bool:
 
 def _hashable(keys: list[Any]) -> list[Any]:
     hashes = attempt(lambda: list(map(hash, keys)))
-    if isinstance(hashes, Failure):
+    if isinstance(hashes, Caught):
         raise InvalidError(f"a key cannot be hashed ({hashes.reason})")
     if _collides(keys):
         raise InvalidError(f"more than {MAX_COLLISIONS} keys share one hash")

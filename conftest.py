@@ -1,0 +1,19 @@
+"""Every test starts with no hook in place, whatever ran before it."""
+
+import pytest
+
+from safe_exc._model import reducers
+from safe_exc._pickle import reducer
+from safe_exc._runtime import install, registry
+
+
+@pytest.fixture(autouse=True)
+def _no_hooks_left_behind():
+    """Some hooks last for the life of a process, so there is no public way to remove them."""
+    yield
+    install._active.clear()
+    registry._listening = False
+    registry.set_installed(False)
+    reducers._installed.update(reducers._lasting)
+    reducers._lasting.clear()
+    reducer.set_installed(False)

@@ -1,0 +1,1 @@
+"""Say why an object will not travel, and how a copy differs from its original."""

@@ -1,0 +1,126 @@
+"""joblib overwrites ``__cause__`` in the worker, and clears the traceback in the caller."""
+
+import contextlib
+import operator
+import sys
+import traceback
+from typing import Any
+
+from .._model.metadata import NO_METADATA, attach_metadata, metadata_of
+from .._pickle.caller import BARE_CALLERS
+from .._pickle.version1 import DELIVERIES
+from .._runtime.registry import is_hooked
+from ..integrations import Patch, hook, own_exceptions, restore_frames, wrap
+from .pools import traceback_of
+
+own_exceptions("joblib", "loky")
+BARE_CALLERS.add("joblib.hashing")
+
+
+class _Holder:
+    """Item 0 is the exception. With threads, joblib runs the wrapper's reduction unpickled."""
+
+    def __init__(self, exc: BaseException, bare: Any, pickler: type) -> None:
+        self.exc, self.bare, self.pickler = exc, bare, pickler
+
+    def __getitem__(self, _index: int) -> BaseException:
+        metadata = metadata_of(self.exc)
+        metadata = attach_metadata(self.exc) if metadata is NO_METADATA else metadata
+        metadata.frames = traceback_of(self.exc)
+        return keep_frames(self.exc)
+
+    def __reduce__(self) -> Any:
+        rebuild, (_, text) = self.bare
+        try:
+            sent: Any = wrap(
+                self.exc, self.pickler, otherwise=(rebuild, text), on_arrival=keep_frames
+            )
+        except Exception:  # Then joblib's own wrapper goes.
+            sent = _Bare(self.bare)
+        return list, ([sent],)
+
+
+class _Bare:
+    def __init__(self, reduction: Any) -> None:
+        self.reduction = reduction
+
+    def __reduce__(self) -> Any:
+        return self.reduction
+
+
+@hook("joblib", "joblib.externals.loky.process_executor")
+@hook("loky", "loky.process_executor")
+def send(module: Any, patch: Patch) -> None:
+    get_pickler = sys.modules[f"{module.__package__}.backend.reduction"].get_loky_pickler
+
+    def initialise(original: Any, self: Any, exc: BaseException) -> None:
+        self.exc, self.tb = exc, ""
+        with contextlib.suppress(Exception):  # Not every exception can be printed.
+            original(self, exc)
+
+    def reduce(original: Any, self: Any) -> Any:
+        return operator.getitem, (_Holder(self.exc, original(self), get_pickler()), 0)
+
+    patch.around(module._ExceptionWithTraceback, "__init__", initialise, "self", "exc")
+    patch.around(module._ExceptionWithTraceback, "__reduce__", reduce)
+
+
+def keep_frames(exc: BaseException) -> BaseException:
+    if "joblib.parallel" in sys.modules and not is_hooked("joblib.parallel"):
+        # The frames are about to be cleared, and bare joblib would at least show them as text.
+        text = "Worker's traceback:\n" + "".join(traceback.format_tb(traceback_of(exc)))
+        vars(exc)["__notes__"] = [*vars(exc).get("__notes__", ()), text.rstrip()]
+    return exc
+
+
+DELIVERIES["joblib"] = keep_frames
+
+
+@hook("joblib", "joblib.parallel", side="caller")
+def receive_frames(module: Any, patch: Patch) -> None:
+    def register_outcome(original: Any, self: Any, outcome: Any) -> Any:
+        exc = outcome.get("result")
+        if outcome.get("status") == module.TASK_ERROR and _is_ours(exc) and not traceback_of(exc):
+            restore_frames(exc)
+        return original(self, outcome)
+
+    callback = module.BatchCompletionCallBack
+    patch.around(callback, "_register_outcome", register_outcome, "self", "outcome")
+
+
+@hook("joblib", "joblib.parallel", side="caller")
+def receive_frozen(module: Any, patch: Patch) -> None:
+    """A frozen exception refuses to have its traceback cleared, and joblib then hangs."""
+
+    def retrieve_result(original: Any, self: Any, out: Any) -> Any:
+        try:
+            return original(self, out)
+        except Exception as error:
+            if not _is_ours(exc := error.__context__):
+                raise
+        self._register_outcome({"result": exc, "status": module.TASK_ERROR})
+        return False
+
+    def retrieval_context(original: Any, self: Any) -> Any:
+        return _PassOurs(original(self))
+
+    backend = sys.modules["joblib._parallel_backends"].ParallelBackendBase
+    patch.around(backend, "retrieval_context", retrieval_context, "self")
+    patch.around(module.BatchCompletionCallBack, "_retrieve_result", retrieve_result, "self", "out")
+
+
+class _PassOurs:
+    """``contextmanager`` sets the traceback of what passes through, which a frozen one refuses."""
+
+    def __init__(self, manager: Any) -> None:
+        self.manager = manager
+
+    def __enter__(self) -> Any:
+        return self.manager.__enter__()
+
+    def __exit__(self, *info: Any) -> Any:
+        return self.manager.__exit__(*((None, None, None) if _is_ours(info[1]) else info))
+
+
+def _is_ours(exc: object) -> bool:
+    return isinstance(exc, BaseException) and metadata_of(exc).frames is not None

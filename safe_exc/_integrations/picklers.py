@@ -1,0 +1,34 @@
+"""Picklers that can ask us about every exception, even of a class defined after ``install()``."""
+
+from typing import Any
+
+from .._pickle.caller import PASS_THROUGH
+from .._pickle.reducer import reducer_override
+from .._pickle.traits import CONSTRUCTIBLE_PACKAGES, DISPLACED
+from ..integrations import Patch, hook
+
+CONSTRUCTIBLE_PACKAGES.update(["dill", "multiprocess"])
+PASS_THROUGH.add("cloudpickle.cloudpickle")
+
+
+def _ask_us(pickler: type, patch: Patch) -> None:
+    displaced = getattr(pickler, "reducer_override", None)
+    if not hasattr(displaced, DISPLACED):
+        patch.attribute(pickler, "reducer_override", reducer_override(displaced))
+
+
+@hook("multiprocessing queues", "multiprocessing.reduction")
+@hook("billiard", "billiard.reduction")
+def forking_pickler(module: Any, patch: Patch) -> None:
+    _ask_us(module.ForkingPickler, patch)
+
+
+@hook("classes in {module}", "*cloudpickle")  # Ray and joblib each have a copy.
+def cloudpickle(module: Any, patch: Patch) -> None:
+    if not module.__name__.endswith("cloudpickle.cloudpickle"):  # Its package is hooked.
+        _ask_us(module.CloudPickler, patch)
+
+
+@hook("dill", "dill")
+def dill(module: Any, patch: Patch) -> None:
+    _ask_us(module.Pickler, patch)

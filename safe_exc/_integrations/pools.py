@@ -1,0 +1,87 @@
+"""A pool's wrapper overwrites ``__cause__`` with text, and a bad pickle breaks the pool."""
+
+import contextlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from .. import origin
+from ..integrations import Patch, hook, wrap
+
+_set_traceback = BaseException.with_traceback
+
+
+def cover_wrapper(
+    wrapper: type, patch: Patch, get_pickler: Callable[[], type | None], *parameters: str
+) -> None:
+    """For a class that is given the exception, and reduces to ``rebuild(exception, text)``."""
+    bare_reduce: Any = wrapper.__reduce__
+
+    def initialise(original: Any, self: Any, exc: BaseException, *args: Any) -> None:
+        frames, otherwise = traceback_of(exc), None
+        with contextlib.suppress(Exception):  # Not every exception can be printed.
+            original(self, exc, *args)
+            rebuild, (_, *text) = bare_reduce(self)
+            otherwise = rebuild, *text
+        left = traceback_of(exc)  # An executor clears it, as its worker holds its last failure.
+        try:
+            self.parcel = wrap(_set_traceback(exc, frames), get_pickler(), otherwise=otherwise)
+        finally:
+            _set_traceback(exc, left)
+
+    def reduce(original: Any, self: Any) -> Any:
+        return self.parcel.__reduce__() if hasattr(self, "parcel") else original(self)
+
+    patch.around(wrapper, "__init__", initialise, "self", *parameters)
+    patch.around(wrapper, "__reduce__", reduce)
+
+
+def traceback_of(exc: BaseException) -> Any:
+    return vars(BaseException)["__traceback__"].__get__(exc)
+
+
+def forking_pickler() -> type:
+    return sys.modules["multiprocessing.reduction"].ForkingPickler  # type: ignore[no-any-return]
+
+
+@hook("multiprocessing", "multiprocessing.pool")
+def send_from_pool(module: Any, patch: Patch) -> None:
+    cover_wrapper(module.ExceptionWithTraceback, patch, forking_pickler, "exc", "tb")
+
+
+@hook("concurrent.futures", "concurrent.futures.process")
+def send_from_executor(module: Any, patch: Patch) -> None:
+    cover_wrapper(module._ExceptionWithTraceback, patch, forking_pickler, "exc", "tb")
+
+
+@hook("concurrent.futures", "concurrent.futures.process", side="caller")
+@hook("joblib", "joblib.externals.loky.process_executor", side="caller")
+@hook("loky", "loky.process_executor", side="caller")
+def receive_falsy(module: Any, patch: Patch) -> None:
+    """Older executors ask ``if exception:``, and so call a falsy failure a success."""
+
+    def process_result_item(original: Any, self: Any, result_item: Any) -> Any:
+        exc = getattr(result_item, "exception", None)
+        if isinstance(exc, BaseException) and origin(exc) is not None and _is_falsy(exc):
+            work = self.pending_work_items.get(result_item.work_id)
+            if work is not None:
+                result_item.exception = None
+                _fail_instead(work.future, exc)
+        return original(self, result_item)
+
+    manager = module._ExecutorManagerThread
+    patch.around(manager, "process_result_item", process_result_item, "self", "result_item")
+
+
+def _is_falsy(exc: BaseException) -> bool:
+    with contextlib.suppress(Exception):  # A truth test that raises would kill the executor too.
+        return not exc
+    return True
+
+
+def _fail_instead(future: Any, exc: BaseException) -> None:
+    def get_result() -> None:
+        raise exc
+
+    future.set_result = lambda _: future.set_exception(exc)
+    future._Future__get_result = get_result

@@ -1,0 +1,1 @@
+"""Exceptions as records: `capture` takes a live exception apart, and `restore` builds one."""

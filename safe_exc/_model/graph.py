@@ -1,0 +1,135 @@
+"""Walk causes, contexts and group members, and cut the links that close a cycle."""
+
+from collections.abc import Callable, Iterator
+
+from .._util.order import post_order
+from .layout import members_of
+from .metadata import metadata_of
+from .native import cause_of, context_of, suppresses
+from .record import Record
+
+ExceptionClasses = tuple[type[BaseException], ...]
+
+
+class Graph:
+    """Records whose links form no cycle. `read` makes the record for one exception.
+
+    A wrapper of a class in `skip` is dropped in favour of its cause.
+    """
+
+    __slots__ = ("_copies", "_looked", "_read", "_skip", "_twins", "index", "order", "records")
+
+    def __init__(
+        self, read: Callable[[BaseException], Record], skip: ExceptionClasses = ()
+    ) -> None:
+        # In the order found, so the first root is first.
+        self.records: list[Record] = []
+        # Indexes, each after all that it links to.
+        self.order: list[int] = []
+        # By id(), since exceptions can be unhashable, or equal without being the same.
+        self.index: dict[int, int] = {}
+        self._read, self._skip = read, skip
+        self._twins: dict[int, int] = {}
+        self._copies: dict[int, int] = {}
+        self._looked = 0
+
+    def add(self, exc: BaseException) -> int:
+        """The index of `exc`. If it is new, it is read first, with all that it links to."""
+        if self._skip:
+            exc = self._unwrapped(exc)
+        position = self.index.get(id(exc))
+        if position is not None:
+            return position
+        position = self.index[id(exc)] = self._append(exc)
+        if cause_of(exc) is None and context_of(exc) is None and not self.records[-1].group:
+            self.order.append(position)
+            return position
+        walking: set[int] = set()
+        path = [self._follow(position, walking)]
+        while path:
+            new = next(path[-1], None)
+            if new is None:
+                path.pop()
+            else:
+                path.append(self._follow(new, walking))
+        return position
+
+    def adopt(self, exc: BaseException) -> int:
+        """Like `add`, for an exception inside a value.
+
+        A sanitized copy shares its containers with the original, so they still hold that. There
+        the original means its copy.
+        """
+        if id(exc) in self.index:
+            return self.index[id(exc)]
+        for position in range(self._looked, len(self.records)):
+            original = metadata_of(self.records[position].source).original
+            if original is not None:
+                self._copies.setdefault(id(original), position)
+        self._looked = len(self.records)
+        return self._copies[id(exc)] if id(exc) in self._copies else self.add(exc)
+
+    def _append(self, exc: BaseException) -> int:
+        record = self._read(exc)
+        record.suppress = suppresses(exc)
+        self.records.append(record)
+        return len(self.records) - 1
+
+    def _follow(self, position: int, walking: set[int]) -> Iterator[int]:
+        """Fill in one record's links, yielding each new record so that it is walked first."""
+        record = self.records[position]
+        exc = record.source
+        walking.add(position)
+        members: list[int] = []
+        targets = cause_of(exc), context_of(exc), *(members_of(exc) if record.group else ())
+        for kind, target in enumerate(targets):
+            if target is None:
+                continue
+            is_member = kind >= 2
+            if self._skip:
+                inner = self._unwrapped(target)
+                # An ExceptionGroup cannot hold a cause such as KeyboardInterrupt.
+                if not is_member or isinstance(inner, Exception) or not isinstance(exc, Exception):
+                    target = inner
+            found = self.index.get(id(target))
+            if found is None:
+                found = self.index[id(target)] = self._append(target)
+                yield found
+            elif found in walking:
+                if not is_member:
+                    continue
+                found = self._twin(target)  # A group never loses a member.
+            if is_member:
+                members.append(found)
+            elif kind == 0:
+                record.cause = found
+            else:
+                record.context = found
+        record.members = members
+        walking.remove(position)
+        self.order.append(position)
+
+    def _twin(self, exc: BaseException) -> int:
+        """Add a second record for `exc` with no cause or context. Its members are twins too."""
+
+        def new_members(position: int) -> Iterator[int]:
+            record = self.records[position]
+            members = members_of(record.source)
+            for member in members:
+                if id(member) not in self._twins:
+                    self._twins[id(member)] = self._append(member)
+                    yield self._twins[id(member)]
+            record.members = [self._twins[id(member)] for member in members]
+
+        first = self._append(exc)
+        self.order += post_order([first], new_members)[0]
+        return first
+
+    def _unwrapped(self, exc: BaseException) -> BaseException:
+        seen, inner = set(), exc
+        while issubclass(type(inner), self._skip) and (cause := cause_of(inner)) is not None:
+            if id(inner) in seen:
+                return exc  # A ring of wrappers wraps nothing.
+            seen.add(id(inner))
+            inner = cause
+        return inner

@@ -1,0 +1,93 @@
+"""What arrives in place of a value that stayed behind."""
+
+import gc
+from collections.abc import Iterable, Iterator
+from typing import NoReturn
+
+from .._util.text import BOUNDARIES
+
+
+class Placeholder:
+    """A value that could not be sent or loaded. Using it raises an error that says so.
+
+    ``type_name`` names the value's type, ``value_repr`` is its ``repr`` (None where that was
+    withheld), and ``reason`` says why it stayed behind.
+    """
+
+    __slots__ = ("_global", "_names", "reason", "type_name", "value_repr")
+
+    def __init__(self, type_name: str, value_repr: str | None, reason: str) -> None:
+        self.type_name = type_name
+        self.value_repr = value_repr
+        self.reason = reason
+        # What ``dir()`` gives, for "Did you mean".
+        self._names: tuple[str, ...] | None = None
+        # The name of a class or function that this process lacks. The next one may have it.
+        self._global: tuple[str, str] | None = None
+
+    def __repr__(self) -> str:
+        shown = "" if self.value_repr is None else f" {self.value_repr}"
+        return f"<Placeholder for {self.type_name}{shown}: {self.reason}>"
+
+    def __dir__(self) -> Iterable[str]:
+        return object.__dir__(self) if self._names is None else self._names
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in Placeholder.__slots__:
+            raise AttributeError(name)
+        raise AttributeError(self._complaint(f"read .{name} of"))
+
+    # The pickle codec gives this class its ``__reduce__``.
+
+    def __deepcopy__(self, memo: object = None) -> "Placeholder":
+        return self
+
+    __copy__ = __deepcopy__
+
+    def _complaint(self, verb: str) -> str:
+        return f"cannot {verb} a Placeholder: this {self.type_name} did not travel ({self.reason})"
+
+    def _refuse(self, *_args: object, **_kwargs: object) -> NoReturn:
+        raise TypeError(self._complaint("use"))
+
+    __call__ = __iter__ = __next__ = __len__ = __contains__ = __await__ = _refuse
+    __getitem__ = __setitem__ = __delitem__ = _refuse
+    __enter__ = __exit__ = __aenter__ = __aexit__ = __aiter__ = _refuse
+    __int__ = __float__ = __index__ = __fspath__ = __neg__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse
+    __truediv__ = __rtruediv__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+
+
+def placeholder_with_names(
+    type_name: str, value_repr: str | None, reason: str, names: tuple[str, ...] | None
+) -> Placeholder:
+    """A placeholder whose ``dir()`` is `names`."""
+    placeholder = Placeholder(type_name, value_repr, reason)
+    placeholder._names = names
+    return placeholder
+
+
+def missing_global(module: str, qualname: str, reason: str) -> Placeholder:
+    placeholder = Placeholder(f"{module}.{qualname}", None, reason)
+    placeholder._global = module, qualname
+    return placeholder
+
+
+def placeholders_in(value: object) -> Iterator[Placeholder]:
+    seen, pending = set(), [value]
+    while pending:
+        part = pending.pop()
+        if id(part) in seen:
+            continue
+        seen.add(id(part))
+        if type(part) is Placeholder:
+            yield part
+        elif not issubclass(type(part), (*BOUNDARIES, BaseException)):
+            pending += gc.get_referents(part)
+
+
+def holds_placeholder(value: object) -> bool:
+    return any(placeholders_in(value))

@@ -1,0 +1,66 @@
+"""One exception as data. Every way of sending or copying an exception passes through this."""
+
+import dataclasses
+import operator
+from collections.abc import Callable, Sequence
+from types import TracebackType
+from typing import Any
+
+from .._traceback.stack import Stack
+
+# A group's message, and which of ``args`` is the sequence of members. That one is left empty.
+Group = tuple[str, int | None]
+# What a class's own reducer calls, and with what.
+Recipe = tuple[Any, tuple[Any, ...]]
+# The rest of a reduction: state, list items, dict items and state setter.
+State = tuple[Any, Any, Any, Any]
+# The host and pid of the first sender.
+Sender = tuple[Any, ...]
+
+
+@dataclasses.dataclass(slots=True, eq=False)
+class Record:
+    cls: type[BaseException]
+    args: tuple[Any, ...] = ()
+    # What is kept outside ``__dict__``: C-level fields such as ``errno``, and slots.
+    fields: dict[str, Any] | None = None
+    attributes: dict[str, Any] | None = None
+    group: Group | None = None
+    recipe: Recipe | None = None
+    # Not None when the class chose what travels.
+    state: State | None = None
+    # ``str(exc)``, where the receiver may be unable to work it out.
+    message: str | None = None
+    # Names of the parts that were replaced or left out.
+    lost: tuple[str, ...] = ()
+    # A copy that stays in this process keeps the live traceback.
+    frames: Stack | TracebackType | None = None
+    origin: Sender | None = None
+
+    # Links are indexes into the list of records, so nothing recurses on the length of a chain.
+    cause: int | None = None
+    context: int | None = None
+    suppress: bool = False
+    members: Sequence[int] = ()
+
+    # The recipe finds an existing instance. The rest serves a receiver that finds nothing.
+    singleton: bool = False
+    # Whether to build a subclass that shows `message`. With None, `restore` tries the real class.
+    freeze: bool | None = None
+    # The live exception, on the side that captured it.
+    source: Any = None
+
+    def copy(self) -> "Record":
+        return Record(*_every_field(self))
+
+    def values(self) -> tuple[Any, ...]:
+        """The values of its args, fields and attributes."""
+        return (*self.args, *(self.fields or {}).values(), *(self.attributes or {}).values())
+
+    def replace_values(self, replace: Callable[[Any], Any]) -> None:
+        self.args = tuple(map(replace, self.args))
+        self.fields = self.fields and {k: replace(v) for k, v in self.fields.items()}
+        self.attributes = self.attributes and {k: replace(v) for k, v in self.attributes.items()}
+
+
+_every_field = operator.attrgetter(*(field.name for field in dataclasses.fields(Record)))

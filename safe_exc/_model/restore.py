@@ -1,0 +1,238 @@
+"""Build live exceptions from records.
+
+An instance comes from the native ``__new__``, and its state goes in through descriptors, so no
+``__init__`` or ``__setattr__`` can refuse it. Allocating and populating are separate steps, because
+a value may point back at the exception that holds it.
+"""
+
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import Any
+
+from .._traceback.stack import Stack
+from .._util.attempt import or_else
+from .._util.text import is_printable, message_of, same_message
+from .layout import Layout, group_class, layout_of, members_of
+from .metadata import NO_METADATA, Metadata, attach_metadata, metadata_of
+from .native import link, set_args, set_traceback
+from .placeholder import Placeholder
+from .record import Group, Record, State
+from .state import args_with_members
+from .synthetic import Synthetic, change_class, frozen_class, stand_in, suppress_finalizer
+
+# Builtin fields that only some versions and platforms have.
+_NOT_EVERYWHERE = ("name_from", "_metadata", "winerror")
+
+
+def restore(
+    records: Sequence[Record],
+    order: Iterable[int],
+    relink: Callable[[int, Sequence[BaseException]], None],
+    unread: Container[str] = (),
+) -> list[BaseException]:
+    """One exception for each record. In `order`, a group comes after its members.
+
+    Once every instance exists, ``relink(index, instances)`` may point a record's values at them.
+    Source files named in `unread` are not opened.
+    """
+    built: list[Any] = [None] * len(records)
+    for index in order:
+        record = records[index]
+        members = [built[member] for member in record.members] if record.members else ()
+        built[index] = record.source if record.singleton else allocate(record, members)
+    for index, record in enumerate(records):
+        if not record.singleton:
+            relink(index, built)
+            populate(built[index], record, records, unread)
+            cause = None if record.cause is None else built[record.cause]
+            context = None if record.context is None else built[record.context]
+            link(built[index], cause, context, record.suppress)
+    return built
+
+
+def restore_one(
+    record: Record,
+    members: Sequence[BaseException] = (),
+    exc: BaseException | None = None,
+    load: object = None,
+) -> BaseException:
+    """One exception with no links yet, for a codec that meets its records one at a time.
+
+    `exc` is its instance, if a value needed that earlier. `load` stands for the whole message.
+    """
+    if record.singleton:
+        found = None if exc is not None else or_else(None, _follow_recipe, record)
+        if isinstance(found, BaseException):
+            return found
+        record.recipe, record.lost = None, ("identity",)
+    is_held = exc is not None
+    if exc is None:
+        exc = allocate(record, members)
+    populate(exc, record, load)
+    if record.lost and record.freeze is None and _misbehaves(exc, record):
+        if change_class(exc, or_else(None, frozen_class, type(exc))):
+            _keep_for_synthetic(metadata_of(exc), record)
+        elif not is_held:  # An instance of a builtin class must be built again.
+            cls = or_else(None, frozen_class, type(exc))
+            frozen = None if cls is None else or_else(None, blank, cls, record.group, members)
+            if frozen is not None:
+                populate(exc := frozen, record, load)
+    return exc
+
+
+def link_restored(exc: object, cause: object, context: object, suppress: bool) -> None:
+    """Link what `restore_one` built. A singleton stays as it is, and so does what is missing."""
+    if isinstance(exc, BaseException) and metadata_of(exc) is not NO_METADATA:
+        link(
+            exc,
+            cause if isinstance(cause, BaseException) else None,
+            context if isinstance(context, BaseException) else None,
+            suppress,
+        )
+
+
+def _misbehaves(exc: BaseException, record: Record) -> bool:
+    """Whether the real class prints wrongly, or could do harm, without the part that was lost."""
+    if layout_of(type(exc)).synthetic:
+        return False
+    if hasattr(type(exc), "__del__") or not is_printable(exc):
+        return True
+    return record.message is not None and not same_message(message_of(exc), record.message)
+
+
+def _follow_recipe(record: Record) -> object:
+    assert record.recipe is not None
+    return record.recipe[0](*record.recipe[1])
+
+
+def allocate(record: Record, members: Sequence[BaseException]) -> BaseException:
+    """An instance for `populate` to complete: of the record's class if we can, or a stand-in."""
+    cls = record.cls
+    frozen = or_else(None, frozen_class, cls) if record.freeze else cls
+    # A group is made from the copies of its members, and its recipe may hold other objects.
+    if record.recipe is not None and record.group is None and not layout_of(cls).synthetic:
+        built = or_else(None, _follow_recipe, record)
+        if type(built) is cls and (frozen is cls or change_class(built, frozen)):
+            return built
+    try:
+        return blank(frozen, record.group, members)  # type: ignore[arg-type]
+    except Exception:  # A final class, an extension type that needs arguments, or a false group.
+        return _allocate_stand_in(record, members)
+
+
+def blank(
+    cls: type[BaseException], group: Group | None, members: Sequence[BaseException]
+) -> BaseException:
+    """An instance that none of the class's Python code has seen."""
+    layout = layout_of(cls)
+    if group is None:
+        return layout.new(cls, *layout.empty_arguments)
+    if layout.group is None:
+        raise TypeError(f"{cls.__name__} is not an exception group")
+    return layout.new(cls, group[0], list(members))
+
+
+def _allocate_stand_in(record: Record, members: Sequence[BaseException]) -> BaseException:
+    layout = layout_of(record.cls)
+    is_error = issubclass(record.cls, Exception) and all(isinstance(m, Exception) for m in members)
+
+    def inheriting(bases: Iterable[type]) -> BaseException:
+        return blank(stand_in(layout.name, bases, is_error=is_error), record.group, members)
+
+    def can_be_made(base: type) -> bool:
+        sample = or_else(None, blank, base, record.group, members)
+        suppress_finalizer(sample)
+        return sample is not None
+
+    real = [base for base in record.cls.__mro__ if not issubclass(base, Synthetic)]
+    ancestors = (b for b in real if b is not record.cls and issubclass(b, BaseException))
+    exc = or_else(None, inheriting, real) if layout.extension else None
+    if exc is None:
+        exc = or_else(None, inheriting, filter(can_be_made, ancestors))
+    if exc is None:
+        exc = inheriting([] if record.group is None else [group_class("BaseExceptionGroup")])
+    return exc
+
+
+def populate(
+    exc: BaseException, record: Record, load: object = None, unread: Container[str] = ()
+) -> None:
+    """Give `exc` the record's state, frames and origin."""
+    layout = layout_of(type(exc))
+    metadata = attach_metadata(exc)
+    args = record.args if record.group is None else args_with_members(record, members_of(exc))
+    set_args(exc, args)
+    if record.state is not None:
+        or_else(None, apply_state, exc, record.state)  # If it fails, the attributes below remain.
+        set_args(exc, args)
+    if record.fields:
+        for name, value in record.fields.items():
+            if name in layout.fields:
+                _set_field(exc, layout, name, value, record)
+            elif name not in _NOT_EVERYWHERE:
+                metadata[name] = value
+    if record.attributes:
+        if not metadata and not layout.added:
+            metadata.update(record.attributes)
+        else:
+            _merge_attributes(exc, layout, metadata, record)
+    if record.lost:
+        metadata.lost = record.lost
+    if layout.synthetic:
+        _keep_for_synthetic(metadata, record)
+    metadata.origin, frames = record.origin, record.frames
+    if isinstance(frames, Stack):
+        metadata.frames = frames = frames.to_traceback(load, unread)
+    set_traceback(exc, frames)
+
+
+def _keep_for_synthetic(metadata: Metadata, record: Record) -> None:
+    metadata.message, metadata.kept = record.message, (record.recipe, record.state)
+
+
+def _merge_attributes(
+    exc: BaseException, layout: Layout, metadata: Metadata, record: Record
+) -> None:
+    """The class's own reducer has made some attributes, or the class now has slots for some."""
+    for name, value in (record.attributes or {}).items():
+        if name in layout.added:
+            _set_field(exc, layout, name, value, record)
+        elif (
+            name not in metadata
+            or name == "__notes__"
+            or (record.state is None and _arrived(name, value, record))
+        ):
+            metadata[name] = value
+
+
+def _set_field(exc: object, layout: Layout, name: str, value: object, record: Record) -> None:
+    descriptor = layout.fields[name]
+    rebuilt = record.recipe is not None and or_else(None, descriptor.__get__, exc) is not None
+    if not rebuilt or _arrived(name, value, record):
+        or_else(None, descriptor.__set__, exc, value)  # Extension types have read-only fields.
+
+
+def _arrived(name: str, value: object, record: Record) -> bool:
+    """A value that lost a part never replaces one that the class's reducer has just made."""
+    return name not in record.lost and type(value) is not Placeholder
+
+
+def apply_state(obj: Any, state: State) -> None:
+    """Do what pickle does with the rest of a reduction, but never call ``__setattr__``."""
+    value, items, pairs, setter = state
+    for item in items or ():
+        obj.append(item)
+    for key, item in pairs or ():
+        obj[key] = item
+    if value is None:
+        return
+    setter = setter or getattr(type(obj), "__setstate__", None)
+    if setter is not None and setter is not BaseException.__setstate__:
+        setter(obj, value)
+        return
+    attributes, slots = value if isinstance(value, tuple) else (value, None)
+    for name, item in (attributes or {}).items():
+        # Only exceptions send their state through descriptors.
+        if setter is None or or_else(False, object.__setattr__, obj, name, item) is not None:
+            vars(obj)[name] = item
+    for name, item in (slots or {}).items():
+        object.__setattr__(obj, name, item)

@@ -1,0 +1,169 @@
+"""The classes that we make: stand-ins for missing classes, and subclasses that freeze a message."""
+
+import abc
+from collections.abc import Iterable
+from typing import Any
+from weakref import WeakValueDictionary
+
+from .._util.attempt import or_else
+from .._util.cpython import give_own_abc_caches
+from .._util.errors import RemoteError
+from .._util.lock import LOCK
+from .extensions import stand_in_namespace
+from .layout import GROUP_NAMES, MADE_FOR, ClassName, group_class, layout_of
+from .metadata import metadata_of
+from .native import class_attribute
+
+STANDS_IN = "__safe_exc_stands_in__"
+
+
+class Synthetic:
+    """First base of each class that we make.
+
+    Neither pickle nor ``copy`` can rebuild such a class's instances, so the modules that can add
+    ``__reduce_ex__``, ``__copy__`` and ``__deepcopy__`` here.
+    """
+
+    __slots__ = ()
+
+    def __init_subclass__(cls, **_: object) -> None:
+        """Stop the call here: the other bases' hooks register, validate or need arguments."""
+
+    def __str__(self) -> str:
+        message = metadata_of(self).message  # type: ignore[arg-type]
+        return super().__str__() if message is None else message
+
+
+def subclass(bases: tuple[type, ...], name: ClassName, **namespace: object) -> type[Any]:
+    """Make a class without running its metaclass or any ``__init_subclass__``."""
+    metaclass: type[type] = type
+    for base in bases:
+        if issubclass(type(base), metaclass):
+            metaclass = type(base)
+    if metaclass.mro is not type.mro or not all(issubclass(metaclass, type(b)) for b in bases):
+        raise TypeError("these bases need their own metaclass code")
+    module = name.module
+    if module == "builtins" and name.qualname in GROUP_NAMES:
+        module = group_class(name.qualname).__module__  # The backport prints under its own name.
+    namespace.update({"__module__": module, "__qualname__": name.qualname, MADE_FOR: name})
+    if any(hasattr(base, "__del__") for base in bases):
+        namespace["__del__"] = _do_nothing  # The finaliser expects state that may not be there.
+    namespace.update(printing_guards(bases))
+    cls = type.__new__(metaclass, name.name, (Synthetic, *bases), namespace)
+    if isinstance(cls, abc.ABCMeta):
+        give_own_abc_caches(cls)
+    return cls
+
+
+def _do_nothing(_self: object) -> None:
+    pass
+
+
+def printing_guards(bases: tuple[type, ...]) -> dict[str, object]:
+    """Methods that keep an exception printable when its bases' own need a part that was lost.
+
+    Python tests an exception's truth and looks up its ``__notes__`` as it prints.
+    """
+    lookup = _inherited(bases, "__getattr__")
+    truth = _inherited(bases, "__bool__") or _inherited(bases, "__len__")
+
+    def guarded_lookup(self: object, name: str) -> object:
+        try:
+            return lookup.__get__(self, type(self))(name)
+        except Exception as error:
+            if isinstance(error, RecursionError) or name.startswith("__"):
+                raise AttributeError(name) from None
+            raise
+
+    def guarded_truth(self: object) -> bool:
+        return or_else(True, lambda: bool(truth.__get__(self, type(self))()))
+
+    guards = ("__getattr__", lookup, guarded_lookup), ("__bool__", truth, guarded_truth)
+    return {name: guard for name, inherited, guard in guards if inherited is not None}
+
+
+def _inherited(bases: tuple[type, ...], name: str) -> Any:
+    found = (class_attribute(base, name) for base in bases)
+    return next((each for each in found if each is not None), None)
+
+
+# Weak, so that a class lives as long as its instances, and is the same class for all of them.
+_made: WeakValueDictionary[object, type[Any]] = WeakValueDictionary()
+
+
+def _remember(key: object, cls: type[Any]) -> type[Any]:
+    with LOCK:
+        return _made.setdefault(key, cls)
+
+
+def stand_in(name: ClassName, ancestors: Iterable[type], *, is_error: bool) -> type[BaseException]:
+    """A class called `name` that inherits as many of `ancestors` as can be combined."""
+    bases = [base for base in ancestors if base not in (Exception, BaseException, object)]
+    root = RemoteError if is_error else BaseException
+    key = (name, root, *bases)
+    cls = _made.get(key)
+    if cls is None:
+        cls = or_else(None, _stand_in, name, bases, root)
+    if cls is None:
+        usable: list[type] = []
+        for base in bases:
+            if or_else(None, _stand_in, name, [*usable, base], root) is not None:
+                usable.append(base)
+        cls = _stand_in(name, usable, root)
+    return _remember(key, cls)
+
+
+def _stand_in(name: ClassName, bases: list[type], root: type) -> type[BaseException]:
+    # An ancestor that another base brings along keeps the place which that base gives it.
+    implied = {id(ancestor) for base in bases for ancestor in base.__mro__[1:]}
+    leaves = [base for base in bases if id(base) not in implied]
+    if not any(root in base.__mro__ for base in leaves):
+        leaves.append(root)
+    namespace: dict[str, object] = {STANDS_IN: True}
+    for base in leaves:
+        if issubclass(base, BaseException) and layout_of(base).extension:
+            namespace.update(stand_in_namespace(base))  # type: ignore[arg-type]
+    return subclass(tuple(leaves), name, **namespace)
+
+
+def is_stand_in(cls: type) -> bool:
+    return STANDS_IN in vars(cls)
+
+
+def frozen_class(cls: type[BaseException]) -> type[BaseException]:
+    """A subclass of the same name that shows the sender's message, and has no finaliser."""
+    if layout_of(cls).synthetic:
+        return cls
+    known = _made.get(cls)
+    if known is not None:
+        return known
+    return _remember(cls, subclass((cls,), layout_of(cls).name, __slots__=()))
+
+
+def real_class(cls: type[BaseException]) -> type[BaseException]:
+    """Undo `frozen_class`."""
+    return cls.__bases__[1] if layout_of(cls).synthetic and not is_stand_in(cls) else cls
+
+
+_set_class = vars(object)["__class__"].__set__
+
+
+def change_class(obj: object, cls: type | None) -> bool:
+    """Whether it worked. An instance of a builtin class refuses."""
+    return or_else(False, _set_class, obj, cls) is None
+
+
+def suppress_finalizer(obj: object) -> None:
+    """Keep the ``__del__`` of an incomplete or throwaway copy from running."""
+    cls = type(obj)
+    if hasattr(cls, "__del__") and MADE_FOR not in vars(cls):
+        change_class(obj, or_else(None, _without_finalizer, cls))
+
+
+def _without_finalizer(cls: type) -> type:
+    if issubclass(cls, BaseException):
+        return frozen_class(cls)
+    key = (suppress_finalizer, cls)
+    # `Synthetic` as first base would change the layout of any other class.
+    namespace = {"__slots__": (), "__del__": _do_nothing, "__module__": cls.__module__}
+    return _made.get(key) or _remember(key, type(cls.__name__, (cls,), namespace))

@@ -1,0 +1,1 @@
+"""Records in a pickle: inside someone else's (`reducer`), or as a whole message (`sealed`)."""

@@ -1,0 +1,83 @@
+"""Leave an exception that is mere data to plain pickle.
+
+People hash and compare such pickles, so their bytes must not change.
+"""
+
+import contextlib
+from types import TracebackType
+from typing import Any
+
+from .._model.classes import is_importable
+from .._model.layout import layout_of, members_of
+from .._model.metadata import NO_METADATA, metadata_of
+from .._model.native import cause_of, context_of, suppresses, traceback_of
+from .._model.own_pickling import honour_own_pickling, pickles_faithfully
+from .._model.state import read_state
+from .caller import traits_of_caller
+from .traits import PicklerTraits
+from .values import is_plain
+
+# Plain pickle recurses, and the verdict is not kept, so only a small exception is left to it.
+MAX_EXCEPTIONS = 20
+MAX_OBJECTS = 32
+MAX_BYTES = 1 << 16
+
+
+def is_untouched(exc: BaseException) -> bool:
+    """Never raised, never chained, and not built by us."""
+    return (
+        traceback_of(exc) is None
+        and cause_of(exc) is None
+        and context_of(exc) is None
+        and not suppresses(exc)
+        and metadata_of(exc) is NO_METADATA
+    )
+
+
+class _SmallTrial:
+    """Raises for a value that is large or will not pickle. Collects the exceptions inside it."""
+
+    def __init__(self, traits: PicklerTraits, found: list[BaseException]) -> None:
+        self.traits, self.found = traits, found
+        self.objects = self.size = 0
+
+    def write(self, data: bytes) -> None:
+        self.size += len(data)
+        if self.size > MAX_BYTES:
+            raise OverflowError
+
+    def reduce(self, obj: Any) -> Any:
+        self.objects += 1
+        if self.objects > MAX_OBJECTS or type(obj) is TracebackType:
+            raise OverflowError
+        if issubclass(type(obj), BaseException):
+            self.found.append(obj)
+        is_stub = issubclass(type(obj), BaseException) or self.traits.hands_over(obj)
+        return (tuple, ()) if is_stub else self.traits.reduce(obj)
+
+
+def travels_as_data(root: BaseException, traits: PicklerTraits | None) -> bool:
+    """Whether plain pickle loses nothing of `root`, which is untouched."""
+    found = [root]
+    with contextlib.suppress(Exception):  # Whatever goes wrong here, our own format copes with.
+        for exc in found:
+            cls = type(exc)
+            if len(found) > MAX_EXCEPTIONS or not is_untouched(exc):
+                return False
+            record = read_state(exc)
+            honour_own_pickling(record)
+            values = [*record.values(), *(record.state or ())]
+            if not layout_of(cls).static and not is_importable(
+                cls, cls.__module__, cls.__qualname__
+            ):
+                values.append(cls)  # It passes only if the pickler sends it by value.
+            if not is_plain(values.copy()):
+                traits = traits or traits_of_caller()
+                if traits.known:
+                    trial = _SmallTrial(traits, found)
+                    traits.trial_pickler(trial.reduce, trial).dump(values)
+            if not pickles_faithfully(record) or "obj" in (record.fields or ()):
+                return False
+            found += members_of(exc)
+        return True
+    return False

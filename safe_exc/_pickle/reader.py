@@ -1,0 +1,230 @@
+"""Run the steps of a pickle: each decodes its row into a record, or into a value."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .._model.classes import find_global, is_exception_class, resolve
+from .._model.layout import ClassName, unpack_name
+from .._model.metadata import NO_METADATA, attach_metadata, metadata_of
+from .._model.placeholder import (
+    Placeholder,
+    holds_placeholder,
+    missing_global,
+    placeholder_with_names,
+)
+from .._model.record import Group, Recipe, Record, Sender, State
+from .._model.restore import allocate, apply_state, link_restored, restore_one
+from .._traceback.stack import unpack_stack
+from .._util.attempt import Caught, attempt, or_else
+from .._util.errors import DecodeError
+from . import steps
+from .tolerant import AFTER_LOSSES, Labels, TolerantUnpickler, unseal
+
+Table = dict[Any, Any]
+
+# Called when a failure arrives from an engine, since that makes this process a caller.
+ON_PARCEL: list[Callable[[], None]] = []
+
+
+def load(version: int, kind: int, *row: Any) -> Any:
+    try:
+        run = STEPS[version][kind]
+    except (KeyError, TypeError):
+        if version in STEPS:
+            raise DecodeError(
+                f"this pickle has an unknown step, {kind!r}: upgrade safe_exc here"
+            ) from None
+        raise DecodeError(
+            f"this failure was pickled in format version {version!r}, but this release of "
+            f"safe_exc reads up to version {max(STEPS)}: upgrade safe_exc here"
+        ) from None
+    return run(*row)
+
+
+def load_portable(options: dict[str, Any]) -> Any:
+    """Run a step that also carries programs for a receiver without us."""
+    row = options["buffers"][2]
+    return _STEPS[row[0]](*row[1:])
+
+
+# The path that stored pickles hold, wherever these functions live.
+load.__module__ = load_portable.__module__ = "safe_exc._wire"
+
+
+def class_for(name: ClassName, by_value: object) -> type[BaseException]:
+    if not is_exception_class(by_value):
+        return resolve(name)
+    if by_value.__qualname__ == name.name != name.qualname:
+        by_value.__qualname__ = name.qualname  # cloudpickle drops it.
+    return by_value
+
+
+def _class_in(table: Table, name: str, by_value: object) -> type[BaseException]:
+    """The table also remembers classes, because a missing one is slow to look for."""
+    if by_value is not None:
+        return class_for(unpack_name(name), by_value)
+    if name not in table:
+        table[name] = resolve(unpack_name(name))
+    return table[name]  # type: ignore[no-any-return]
+
+
+def _exception(
+    table: Table,
+    index: int,
+    name: str,
+    by_value: object,
+    group: Group | None,
+    members: Any,
+    recipe: Recipe | None,
+    args: tuple[Any, ...],
+    fields: dict[str, Any] | None,
+    attributes: dict[str, Any] | None,
+    state: State | None,
+    message: str | None,
+    lost: tuple[str, ...],
+    frames: bytes | None,
+    origin: Sender | None,
+    *_bare: object,
+    singleton: bool = False,
+) -> BaseException:
+    cls = _class_in(table, name, by_value)
+    if recipe is not None and recipe[0] is None:
+        recipe = cls, recipe[1]
+    stack = None if frames is None else unpack_stack(frames)
+    record = Record(
+        cls, args, fields, attributes, group, recipe, state, message, lost, stack, origin
+    )
+    record.singleton = singleton
+    # Any object of this one message will do for `load`.
+    exc = table[index] = restore_one(record, members[1] if members else (), table.get(index), name)
+    return exc
+
+
+def _singleton(table: Table, index: int, *row: Any) -> BaseException:
+    if index in table and metadata_of(table[index]) is NO_METADATA:
+        return table[index]  # type: ignore[no-any-return]  # Found already.
+    return _exception(table, index, *row, singleton=True)
+
+
+def _reference(
+    table: Table,
+    index: int,
+    name: str,
+    by_value: object,
+    group: Group | None,
+    members: Any,
+    recipe: Recipe | None,
+    freeze: bool,
+    *_bare: object,
+) -> object:
+    if index not in table:
+        cls = _class_in(table, name, by_value)
+        recipe = recipe and (cls if recipe[0] is None else recipe[0], recipe[1])
+        record = Record(cls, group=group, recipe=recipe, freeze=freeze)
+        table[index] = allocate(record, members[1] if members else ())
+        attach_metadata(table[index])
+    return table[index]
+
+
+def _link(table: Table, links: Iterable[tuple[Any, ...]]) -> None:
+    for index, cause, context, suppress in links:
+        link_restored(table.get(index), table.get(cause), table.get(context), suppress)
+
+
+def _chain(table: Table, rows: list[Any], links: list[Any], annex: Any, *_bare: object) -> None:
+    """The causes and contexts that the pickler did not meet: plain rows, or an inner pickle."""
+    for row in rows:
+        load(steps.VERSION, *row)
+    if annex is not None:
+        memo, outside, payload, count = annex
+        unpickler = TolerantUnpickler(payload, {})
+        unpickler.memo, unpickler.persistent_load = memo, outside.__getitem__
+        for _ in range(count):
+            unpickler.load()
+    _link(table, links)
+
+
+def _sealed(payload: bytes, notes: tuple[int, Labels, bool]) -> object:
+    """Each inner pickle holds some exceptions, their links, and the table."""
+    rounds = unseal(payload, *notes)
+    for _, links, table in rounds:
+        if links:
+            _link(table, links)
+    return rounds[0][0][0]
+
+
+def _parcel(
+    payload: bytes, notes: Any, on_arrival: tuple[str, str] | None, *_bare: object
+) -> object:
+    exc = _sealed(payload, notes)
+    for listener in ON_PARCEL:
+        or_else(None, listener)
+    if on_arrival is not None and callable(func := find_global(*on_arrival)):
+        or_else(None, func, exc)
+    return exc
+
+
+def _traceback(frames: bytes, *_bare: object) -> object:
+    return unpack_stack(frames).to_traceback()
+
+
+def _placeholder(
+    type_name: str, value_repr: str | None, reason: str, names: Any, *_bare: object
+) -> Placeholder:
+    return placeholder_with_names(type_name, value_repr, reason, names and tuple(names.split("\0")))
+
+
+def find_or_placeholder(module: str, qualname: str) -> object:
+    found = find_global(module, qualname)
+    return missing_global(module, qualname, found.reason) if isinstance(found, Caught) else found
+
+
+def construct(type_name: str, func: Any, args: tuple[object, ...], *_bare: object) -> object:
+    return _or_placeholder(type_name, attempt(func, *args))
+
+
+def finish(type_name: str, state: State, obj: object) -> object:
+    if type(obj) is Placeholder:
+        return obj
+    caught = attempt(apply_state, obj, state)
+    return obj if caught is None else _or_placeholder(type_name, caught)
+
+
+def _or_placeholder(type_name: str, outcome: object) -> object:
+    if type(outcome) is not Caught:
+        return outcome
+    reason = f"it does not load without its lost part ({outcome.reason})"
+    return Placeholder(type_name, None, reason)
+
+
+_STEPS: dict[int, Callable[..., object]] = {
+    steps.EXCEPTION: _exception,
+    steps.REFERENCE: _reference,
+    steps.SINGLETON: _singleton,
+    steps.CHAIN: _chain,
+    steps.TRACEBACK: _traceback,
+    steps.SEALED: _sealed,
+    steps.PLACEHOLDER: _placeholder,
+    steps.GLOBAL: find_or_placeholder,
+    steps.CLASS: lambda name: resolve(unpack_name(name)),
+    steps.CONSTRUCT: construct,
+    steps.FINISH: finish,
+    steps.PARCEL: _parcel,
+    steps.IGNORE: lambda *_: None,
+}
+# By format version. The reader of an older version adds itself.
+STEPS = {steps.VERSION: _STEPS}
+# By version and step: where a row has its values, and the names of the parts that were lost.
+LOSS_POSITIONS = {(steps.VERSION, steps.EXCEPTION): (slice(6, 11), 12)}
+
+
+def _load_after_losses(version: int, kind: int, *row: Any) -> Any:
+    """`load`, once some value has failed to load: an exception may hold what replaced it."""
+    values, lost = LOSS_POSITIONS.get((version, kind), (slice(0), 0))
+    if holds_placeholder(row[values]):
+        row = (*row[:lost], (*row[lost], "loading"), *row[lost + 1 :])
+    return load(version, kind, *row)
+
+
+AFTER_LOSSES[load] = _load_after_losses
+AFTER_LOSSES[load_portable] = lambda options: _load_after_losses(2, *options["buffers"][2])

@@ -1,0 +1,151 @@
+"""The reducers that other people's picklers call, by ``copyreg`` or by ``reducer_override``."""
+
+import io
+import operator
+import pickle
+from collections.abc import Callable
+from types import FrameType, TracebackType
+from typing import Any
+
+from .._model import reducers
+from .._model.capture import outgoing_graph
+from .._model.classes import every_exception_class
+from .._model.engines import is_engines_own
+from .._model.layout import layout_of
+from .._model.metadata import NO_METADATA, Metadata, metadata_of
+from .._model.own_pickling import own_reduction
+from .._model.synthetic import Synthetic
+from .._util.cpython import current_frame
+from .as_data import is_untouched, travels_as_data
+from .caller import wants_bare_pickle
+from .scope import DumpScope, current_token, new_token
+from .sealed import reduce_traceback
+from .steps import Later
+from .traits import DISPLACED, PicklerTraits
+
+_installed = False
+
+
+def set_installed(installed: bool) -> None:
+    """While we are installed we take every exception. Otherwise we take only our own copies."""
+    global _installed
+    _installed = installed
+    if not installed:
+        reducers.release_installed()
+        return
+    reducers.claim(TracebackType, reduce_traceback, lasting=False)
+    for cls in every_exception_class():
+        # Our own classes need no entry, which would keep them alive, unless tblib made one.
+        if Synthetic not in cls.__mro__ or cls in reducers.table:
+            reducers.claim(cls, reduce_exception, lasting=False)
+
+
+def register(exc: BaseException) -> None:
+    """Have plain pickle ask us about `exc`, a copy of ours, even when we are not installed."""
+    is_singleton = not _installed and metadata_of(exc) is NO_METADATA
+    reducers.claim(type(exc), _reduce_singleton if is_singleton else reduce_exception, lasting=True)
+
+
+def register_beneath(cls: type, reducer: reducers.Reducer) -> None:
+    ours = reduce_traceback if cls is TracebackType else reduce_exception
+    reducers.register_beneath(cls, reducer, ours)
+
+
+def _is_ours(exc: BaseException) -> bool:
+    if _installed or issubclass(type(exc), Synthetic):
+        return True
+    metadata = metadata_of(exc)
+    # Our ``__dict__`` can change what an extension type's reducer gives.
+    received = metadata is not NO_METADATA and layout_of(type(exc)).extension
+    return metadata.original is not None or received
+
+
+def _asks_about(obj: Any, traits: PicklerTraits) -> bool:
+    """Whether a pickler with these traits will have us write this exception or traceback."""
+    reducer = traits.table.get(type(obj))
+    if type(obj) is TracebackType:
+        return reducer is reduce_traceback
+    if reducer is not None:
+        return reducer is reduce_exception and _is_ours(obj)
+    return issubclass(type(obj), Synthetic) or (traits.asks_us and _is_late(obj))
+
+
+def reduce_exception(exc: BaseException) -> Any:
+    return _reduce(exc, current_frame().f_back, None) if _is_ours(exc) else _bare_reduction(exc)
+
+
+def _reduce_singleton(exc: BaseException) -> Any:
+    """A singleton is its own copy, so nothing about the instance says that it is ours."""
+    return _reduce(exc, current_frame().f_back, None)
+
+
+def _reduce_synthetic(exc: BaseException, protocol: object) -> Any:
+    """Pickle cannot find a synthetic class by name, so this works with or without ``install()``."""
+    return _reduce(exc, None, None)
+
+
+Synthetic.__reduce_ex__ = _reduce_synthetic  # type: ignore[method-assign,assignment]
+
+
+def _reduce(exc: BaseException, caller: FrameType | None, traits: PicklerTraits | None) -> Any:
+    if wants_bare_pickle(caller):
+        return _bare_reduction(exc)
+    token = current_token()
+    if is_untouched(exc):
+        is_planned = token is not None and token.scope.is_concerned_with(exc)
+        if not is_planned and travels_as_data(exc, traits):
+            return own_reduction(exc)
+    if token is None:
+        return _reduce_in_new_scope(exc, traits)
+    # That scope may be another pickler's. If so, this one has not seen the token, and pickles it.
+    decide = Later(_reduce_in_scope, exc, traits, token, token.times_pickled)
+    return operator.getitem, ((token, decide), 1)
+
+
+def _reduce_in_scope(exc: Any, traits: Any, token: Any, times_pickled: int) -> Any:
+    if token.times_pickled != times_pickled:
+        return _reduce_in_new_scope(exc, traits)
+    return token.scope.reduce(exc)
+
+
+def _reduce_in_new_scope(exc: BaseException, traits: PicklerTraits | None) -> Any:
+    try:
+        token = new_token(DumpScope(outgoing_graph(), _asks_about, traits))
+        return token.scope.reduce(exc)
+    except Exception:  # Even MemoryError: the pickler may yet manage by itself.
+        return _bare_reduction(exc)
+
+
+def _bare_reduction(exc: BaseException) -> Any:
+    reduction = (reducers.displaced_reducer(type(exc)) or own_reduction)(exc)
+    if type(reduction) is tuple and len(reduction) == 3 and type(reduction[2]) is Metadata:
+        return (*reduction[:2], dict(reduction[2])) if reduction[2] else reduction[:2]
+    return reduction
+
+
+def _is_late(obj: object) -> bool:
+    return _installed and issubclass(type(obj), BaseException) and not is_engines_own(type(obj))
+
+
+def reducer_override(displaced: Any) -> Callable[[Any, Any], Any]:
+    """A ``reducer_override``. Unlike ``copyreg``, it sees classes that are defined later."""
+
+    def override(self: Any, obj: Any) -> Any:
+        if issubclass(type(obj), BaseException) and _is_late(obj):
+            traits, cls = PicklerTraits(self), type(obj)
+            # The pickler may have a reducer of its own for this class.
+            if type(cls).__hash__ is None or traits.table.get(cls) is reducers.table.get(cls):
+                return _reduce(obj, current_frame().f_back, traits)
+        return NotImplemented if displaced is None else displaced(self, obj)
+
+    setattr(override, DISPLACED, displaced)
+    return override
+
+
+def bare_dumps(obj: object) -> bytes:
+    """``pickle.dumps`` as it works without us or tblib."""
+    file = io.BytesIO()
+    pickler = pickle.Pickler(file)
+    pickler.dispatch_table = reducers.BareTable()
+    pickler.dump(obj)
+    return file.getvalue()

@@ -1,0 +1,168 @@
+"""Go through a value as a pickler would, and find each part that it would refuse."""
+
+import itertools
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from .._model.native import ATOMS
+from .._model.own_pickling import split_reduction
+from .._model.record import Recipe, State
+from .._util.attempt import Caught, attempt
+from .traits import PicklerTraits
+
+CONTAINERS = frozenset({list, tuple, dict, set, frozenset})
+# A hostile reducer can offer items for ever.
+MAX_ITEMS = 10_000_000
+
+# How a part travels: as it is, as something equal, or with a loss. A holder is as bad as its worst.
+WHOLE, REWRITTEN, LOST = range(3)
+
+
+class Part:
+    """One object inside a value."""
+
+    __slots__ = ("depth", "fault", "holders", "obj", "objects", "opened", "reduction", "status")
+
+    def __init__(self, obj: Any, depth: int) -> None:
+        self.obj = obj  # Also keeps its id() from being reused.
+        self.depth = depth
+        # How many of the levels above it are objects, rather than builtin containers.
+        self.objects = 0
+        self.status = WHOLE
+        # Why this object itself is refused.
+        self.fault: str | None = None
+        # What pickle saves in its place, if it is not a builtin container.
+        self.reduction: tuple[Recipe, State] | None = None
+        self.opened = False
+        # Who holds it, and under which key. The first is the way by which it was found.
+        self.holders: list[tuple[Part, Any]] = []
+
+
+class Scan:
+    """Visits each object once, without recursion, in the pickler's own order."""
+
+    def __init__(self, traits: PicklerTraits) -> None:
+        self.traits = traits
+        self.parts: dict[int, Part] = {}
+        # Every part, each after those that it holds.
+        self.finished: list[Part] = []
+        self._trial_pickler: Any = None
+
+    def visit(self, value: object) -> Part:
+        root = self.parts.get(id(value))
+        if root is not None:
+            return root
+        root = self.parts[id(value)] = Part(value, 0)
+        path = [(root, self._enter(root))]
+        while path:
+            holder, children = path[-1]
+            for key, child in children:
+                if type(child) in ATOMS:
+                    continue
+                part = self.parts.get(id(child))
+                if part is None:
+                    part = self.parts[id(child)] = Part(child, len(path))
+                    part.objects = holder.objects + (holder.reduction is not None)
+                    part.holders.append((holder, key))
+                    path.append((part, self._enter(part)))
+                    break
+                part.holders.append((holder, key))
+                self.mark(holder, part.status)
+            else:
+                self.finished.append(path.pop()[0])
+        return root
+
+    def _enter(self, part: Part) -> Iterator[tuple[Any, Any]]:
+        children = attempt(self.inspect, part)
+        if isinstance(children, Caught):
+            self.refuse(part, children.reason)
+            return iter(())
+        return iter(children)
+
+    def inspect(self, part: Part) -> Iterable[tuple[Any, Any]]:
+        """The (key, object) pairs that pickling this part leads to. Raises if it is refused."""
+        obj = part.obj
+        if type(obj) in CONTAINERS:
+            return self.open_container(part, obj)
+        reduction = self._reduce(obj)
+        if reduction is None:
+            self.try_dump(obj)
+            return ()
+        return self.open_reduction(part, reduction)
+
+    def open_container(self, part: Part, container: Any) -> Iterable[tuple[Any, Any]]:
+        part.opened = True
+        if type(container) is dict:
+            return _entries(list(container.items()))
+        return () if ATOMS.issuperset(map(type, container)) else enumerate(list(container))
+
+    def open_reduction(self, part: Part, reduction: Any) -> Iterable[tuple[Any, Any]]:
+        bounded = [
+            itertools.islice(item, MAX_ITEMS) if position in (3, 4) and item is not None else item
+            for position, item in enumerate(reduction)
+        ]
+        part.reduction = (func, args), (state, items, pairs, setter) = split_reduction(bounded)
+        part.opened = True
+        own = [(INTERNAL, child) for child in (func, *args, state, setter)]
+        return [*own, *enumerate(items or ()), *_entries(pairs or ())]
+
+    def _reduce(self, obj: Any) -> Any:
+        """None for what the pickler saves by name, or in a way of its own."""
+        kind: Any = type(obj)
+        traits = self.traits
+        if traits.persistent_id is not None and traits.persistent_id(obj) is not None:
+            return None
+        reduction = traits.reduce(obj)
+        if reduction is NotImplemented:
+            if kind in getattr(traits.python_class, "dispatch", ()) or self.traits.hands_over(obj):
+                return None
+            if kind in traits.table:
+                reduction = traits.table[kind](obj)
+            elif issubclass(kind, (type, types.FunctionType)) or kind is bytearray:
+                return None
+            else:
+                reduction = obj.__reduce_ex__(4)
+        return None if isinstance(reduction, str) else reduction
+
+    def try_dump(self, obj: object) -> None:
+        """Raise what the pickler would. Its memo stays, so a shared value is tried once."""
+        trial, self._trial_pickler = (
+            self._trial_pickler,
+            None,
+        )  # A failed dump leaves the memo untrue.
+        if trial is None:
+            trial = self.traits.trial_pickler(self.reduce_in_trial)
+        trial.dump(obj)
+        self._trial_pickler = trial
+
+    def reduce_in_trial(self, obj: object) -> Any:
+        # Nobody would collect the duplicate that a trial made.
+        return (tuple, ()) if self.traits.hands_over(obj) else self.traits.reduce(obj)
+
+    def refuse(self, part: Part, reason: str) -> None:
+        part.fault = reason
+        self.mark(part, LOST)
+
+    @staticmethod
+    def mark(part: Part, status: int) -> None:
+        pending = [part]
+        while pending:
+            part = pending.pop()
+            if part.status < status:
+                part.status = status
+                pending += [holder for holder, _ in part.holders]
+
+    def close(self) -> None:
+        """Break our own cycles, so that the values are freed at once."""
+        self._trial_pickler = None
+        for part in self.finished:
+            part.holders.clear()
+
+
+# Keys under which a part holds a piece of its reduction, or a key of its own.
+INTERNAL, KEY = object(), object()
+
+
+def _entries(pairs: Iterable[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+    return [entry for key, value in pairs for entry in ((KEY, key), (key, value))]

@@ -1,0 +1,210 @@
+"""Write exceptions inside someone else's pickle.
+
+There is no second try here, so a value that is more than plain data gets a trial first. A
+`DumpScope` keeps the verdicts, and which exceptions were sent, for the rest of that dump.
+"""
+
+import io
+import operator
+import threading
+import weakref
+from types import TracebackType
+from typing import Any
+
+from .._model.graph import Graph
+from .._model.native import ATOMS
+from .._util.attempt import Caught, attempt
+from . import fallback, steps
+from .as_data import is_untouched
+from .caller import traits_of_caller
+from .fallback import Programs
+from .sealed import reduce_traceback
+from .steps import Call, Later, Reduction, Row
+from .styles import Loader, direct, portable, same_as
+from .traits import PLAIN, PicklerTraits
+from .values import Values
+from .writer import Link, Table, Writer, links_of
+
+
+class _Scopes(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[weakref.ref[_Token]] = []
+
+
+_scopes = _Scopes()
+
+
+class _Token(Loader):
+    """The loader of a scope's steps. The pickler's memo holds it until the dump is over."""
+
+    def __init__(self, scope: "DumpScope") -> None:
+        self.scope = scope
+        self.times_pickled = 0
+
+    def __reduce_ex__(self, protocol: object) -> Reduction:
+        self.times_pickled += 1
+        return fallback.FIND_LOADER
+
+    def __del__(self) -> None:
+        self.scope.close()
+
+
+def current_token() -> _Token | None:
+    """The token of this thread's newest scope that a pickler still holds."""
+    stack = _scopes.stack
+    while stack:
+        if (token := stack[-1]()) is not None:
+            return token
+        stack.pop()
+    return None
+
+
+def new_token(scope: "DumpScope") -> _Token:
+    token = _Token(scope)
+    scope.token = weakref.ref(token)
+    _scopes.stack.append(scope.token)
+    return token
+
+
+class DumpScope:
+    """`asks_about` says whether a pickler with these traits will ask us about some object."""
+
+    token: "weakref.ref[_Token]"
+
+    def __init__(self, graph: Graph, asks_about: Any, traits: PicklerTraits | None) -> None:
+        self.graph, self._asks_about, self._traits = graph, asks_about, traits
+        values = Values(graph, self.traits, self._style, self._stand_for)
+        self.writer = Writer(graph, {}, values, self._style)
+        self._annex: _Annex | None = None
+
+    def traits(self) -> PicklerTraits:
+        if self._traits is None:
+            self._traits = traits_of_caller()
+        return self._traits
+
+    def _style(self, row: Row, programs: Programs) -> Reduction:
+        return portable(row, programs, self.token())
+
+    def _stand_for(self, obj: Any) -> object:
+        """A proxy for an exception or traceback that the pickler would not ask us about."""
+        if self._asks_about(obj, self.traits()):
+            return obj
+        if type(obj) is TracebackType:
+            return Call(reduce_traceback(obj, self._style))
+        return Later(lambda: same_as(self.writer.handle(self.graph.adopt(obj))))
+
+    def is_concerned_with(self, exc: BaseException) -> bool:
+        return self.writer.nesting > 0 or id(exc) in self.graph.index
+
+    def reduce(self, exc: BaseException) -> Reduction:
+        writer, graph = self.writer, self.graph
+        if writer.nesting:
+            return writer.reduce(exc, graph.adopt(exc))
+        known, index = len(graph.records), graph.add(exc)
+        if is_untouched(exc):  # Mere data, whose pickle people hash, must not have our pid in it.
+            for record in graph.records[known:]:
+                record.origin = None if is_untouched(record.source) else record.origin
+        record = graph.records[index]
+        is_linked = record.suppress or record.cause is not None or record.context is not None
+        alone = not (is_linked or record.members or writer.values.prepare(index).holds_exceptions)
+        if alone or index in writer.visits:
+            return writer.reduce(exc, index)
+        writer.nesting = 1
+        turns = self.token(), writer.handle(index), Later(self._finish)
+        return operator.getitem, (turns, 1)
+
+    def _finish(self) -> Reduction:
+        """Runs when the pickler has written all that it would have written without us."""
+        if self.writer.has_postponed():
+            return operator.getitem, ((Later(self.writer.drain), Later(self._finish)), 1)
+        graph, writer = self.graph, self.writer
+        start, rows, annex = writer.covered, [], None
+        unsent = [index for index in graph.order[start:] if index not in writer.visits]
+        if all(writer.values.is_plain(index) for index in unsent):
+            rows = [writer.row(index, writer.values.prepare(index), None) for index in unsent]
+        else:
+            annex = self._write_annex(start)
+        writer.covered, writer.nesting = len(graph.order), 0
+        links: list[Link] = links_of(graph, graph.order[start:])
+        row = steps.CHAIN, writer.table, rows, links, annex, None
+        return self._style(row, fallback.GIVE_LAST_ITEM)
+
+    def _write_annex(self, start: int) -> object:
+        self._annex = self._annex or _Annex(self, None)
+        written = attempt(self._annex.write, start)
+        if isinstance(written, Caught):
+            self._annex.close()
+            self._annex = _Annex(
+                self, f"a value passed its trial and then failed ({written.reason})"
+            )
+            return self._annex.write(start)
+        return written
+
+    def close(self) -> None:
+        """Break our own cycles, so that the failure's frames are freed at once."""
+        self.writer.close()
+        if self._annex is not None:
+            self._annex.close()
+        vars(self).clear()
+
+
+class _Annex:
+    """An inner pickle for the causes that hold more than plain data.
+
+    Without us those values would not be in the pickle, so one that fails to load must not take the
+    rest with it. What the outer pickler has been given is passed by reference, to keep identity.
+    """
+
+    def __init__(self, scope: DumpScope, distrust: str | None) -> None:
+        graph, outer, traits = scope.graph, scope.writer, scope.traits()
+        self._outer, self._traits = outer, traits if traits.known else PLAIN
+        values = Values(graph, lambda: self._traits, direct, lambda obj: obj, distrust)
+        self._writer = Writer(graph, outer.table, values, direct, self._was_sent)
+        self._file = io.BytesIO()
+        self._pickler = self._traits.pickler(self._file, self._reduce, self._refer)
+        # The receiver's memo, which goes on from one piece of this pickle to the next.
+        self._memo: Table = {}
+        self._shared = {id(outer.table)}
+        self._outside: list[object] = []
+        self._start = 0
+
+    def _was_sent(self, index: int) -> bool:
+        return index < self._start or index in self._outer.visits
+
+    def _reduce(self, obj: Any) -> Any:
+        if issubclass(type(obj), BaseException):
+            return self._writer.reduce(obj, self._writer.graph.adopt(obj))
+        if type(obj) is TracebackType:
+            return reduce_traceback(obj, direct)
+        return self._traits.reduce(obj)
+
+    def _refer(self, obj: object) -> int | None:
+        salvage, persistent_id = self._outer.values.salvage, self._traits.persistent_id
+        is_shared = id(obj) in self._shared or (
+            salvage is not None
+            and salvage.is_whole(obj)
+            and not issubclass(type(obj), BaseException)
+        )
+        if is_shared or (persistent_id is not None and persistent_id(obj) is not None):
+            self._outside.append(obj)
+            return len(self._outside) - 1
+        return None
+
+    def write(self, start: int) -> tuple[Table, list[object], bytes, int]:
+        writer, records = self._writer, self._writer.graph.records
+        for index in range(self._start, len(records)):
+            if index in self._outer.visits:
+                values = self._outer.values.prepare(index).record.values()
+                self._shared.update(id(value) for value in values if type(value) not in ATOMS)
+        self._start = writer.covered = start
+        self._outside, count = [], 0
+        self._file.seek(0)
+        self._file.truncate()
+        while writer.has_more():
+            self._pickler.dump(writer.next_round()[0])
+            count += 1
+        return self._memo, self._outside, self._file.getvalue(), count
+
+    def close(self) -> None:
+        self._writer.close()
+        vars(self).clear()

@@ -1,0 +1,62 @@
+"""Two ways to write a step: for a receiver that has safe_exc, or for any receiver."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from .._model.layout import layout_of
+from .._model.placeholder import Placeholder
+from . import fallback, steps
+from .fallback import Programs
+from .reader import load, load_portable
+from .steps import Reduction, Row
+
+# The programs are for a receiver without us, so only a portable style writes them.
+Style = Callable[[Row, Programs], Reduction]
+
+
+class Loader:
+    """Pickles as the function that runs portable steps in the receiver."""
+
+    def __reduce_ex__(self, protocol: object) -> Reduction:
+        return fallback.FIND_LOADER
+
+    def __call__(self, options: dict[str, Any]) -> object:
+        return load_portable(options)
+
+
+_LOADER = Loader()
+
+
+def direct(row: Row, _programs: Programs) -> Reduction:
+    return load, (steps.VERSION, *row)
+
+
+def portable(row: Row, programs: Programs, loader: object = _LOADER) -> Reduction:
+    return loader, ({"buffers": (*programs, row)},)
+
+
+def same_as(obj: object) -> Reduction:
+    return operator.getitem, ((obj,), 0)
+
+
+def reduce_global(module: str, qualname: str, style: Style) -> Reduction:
+    """By name, so that a receiver which lacks it still loads the rest."""
+    return style((steps.GLOBAL, module, qualname), fallback.for_global(module, qualname))
+
+
+def reduce_class(cls: type[BaseException], style: Style) -> Reduction:
+    layout = layout_of(cls)
+    return style((steps.CLASS, layout.packed_name), fallback.for_global(*layout.name[:2]))
+
+
+def reduce_placeholder(placeholder: Placeholder, style: Style = portable) -> Reduction:
+    """Without us it arrives as text."""
+    if placeholder._global is not None:
+        return reduce_global(*placeholder._global, style)
+    names = placeholder._names and "\0".join(placeholder._names)  # One string is quicker to send.
+    parts = placeholder.type_name, placeholder.value_repr, placeholder.reason, names
+    return style((steps.PLACEHOLDER, *parts, repr(placeholder)), fallback.GIVE_LAST_ITEM)
+
+
+Placeholder.__reduce__ = reduce_placeholder  # type: ignore[method-assign,assignment]

@@ -1,0 +1,109 @@
+"""Read format version 1, which the first release wrote. Nothing writes it any more."""
+
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+from .._model.classes import resolve
+from .._model.layout import ClassName
+from .._model.metadata import NO_METADATA, metadata_of
+from .._model.placeholder import placeholder_with_names
+from .._model.record import Record
+from .._model.restore import allocate, link_restored, restore_one
+from .._traceback.sites import CallSite
+from .._traceback.stack import Stack
+from .reader import (
+    LOSS_POSITIONS,
+    ON_PARCEL,
+    STEPS,
+    class_for,
+    construct,
+    find_or_placeholder,
+    finish,
+)
+from .tolerant import Labels, unseal
+
+# By the name that a stored pickle holds: what an integration does as its failure arrives.
+DELIVERIES: dict[str, Callable[..., object]] = {}
+
+
+def _stack(packed: list[bytes]) -> Stack:
+    """Each site is two pickles: one for its file, and one for the rest."""
+    pairs = zip(map(pickle.loads, packed[::2]), map(pickle.loads, packed[1::2]), strict=True)
+    sites = (CallSite(*file, *rest) for file, rest in pairs)
+    return Stack(site._replace(variables=site.variables or ()) for site in sites)
+
+
+def _record(cls: type[BaseException], group: Any, recipe: Any, *body: Any) -> Record:
+    args, fields, attributes, state, message, lost, sites, origin = body
+    values = args, fields, attributes, group, recipe, state
+    return Record(cls, *values, message, lost, _stack(sites), origin)
+
+
+def _exception(name: Any, by_value: object, group: Any, members: Any, *rest: Any) -> object:
+    return restore_one(_record(class_for(ClassName(*name), by_value), group, *rest), members or ())
+
+
+def _shell(name: Any, by_value: object, group: Any, members: Any, recipe: Any, freeze: bool) -> Any:
+    cls = class_for(ClassName(*name), by_value)
+    return allocate(Record(cls, group=group, recipe=recipe, freeze=freeze), members or ())
+
+
+def _fill(exc: object, *rest: Any) -> object:
+    # An earlier graph in the same pickle may have brought it already.
+    if isinstance(exc, BaseException) and metadata_of(exc) is NO_METADATA:
+        restore_one(_record(type(exc), *rest), (), exc)
+    return exc
+
+
+def _graph(nodes: list[Any], links: list[Any], root: int, *_closing: object) -> object:
+    by_position: dict[int | None, object] = dict(enumerate(nodes))
+    for node, link in zip(nodes, links, strict=True):
+        if link is not None:
+            link_restored(node, by_position.get(link[0]), by_position.get(link[1]), link[2])
+    return nodes[root]
+
+
+def _sealed(payload: bytes, labels: Labels, has_finalizers: bool) -> object:
+    return unseal(payload, 1, labels, has_finalizers)[0]
+
+
+def _delivery(engine: str | None, *payload: object) -> object:
+    for listener in ON_PARCEL:
+        listener()
+    return payload[0] if engine is None else DELIVERIES[engine](*payload)
+
+
+def _simple(name: Any, args: Any, fields: Any, attributes: Any, message: Any, *rest: Any) -> object:
+    sites, origin, *links = rest
+    body = args, fields, attributes, None, message, (), sites, origin
+    exc = _exception(name, None, None, None, None, *body)
+    if links:
+        link_restored(exc, *links)
+    return exc
+
+
+def _existing(found: object, name: Any, args: Any, message: Any, sites: Any, origin: Any) -> object:
+    if isinstance(found, BaseException):
+        return found
+    body = args, None, None, None, message, ("identity",), sites, origin
+    return _exception(name, None, None, None, None, *body)
+
+
+STEPS[1] = {
+    0: _exception,
+    1: _shell,
+    2: _fill,
+    3: _graph,
+    4: lambda sites: _stack(sites).to_traceback(),
+    5: _sealed,
+    6: placeholder_with_names,
+    7: find_or_placeholder,
+    8: lambda name: resolve(ClassName(*name)),
+    9: construct,
+    10: lambda type_name, obj, state: finish(type_name, state, obj),
+    11: _delivery,
+    12: _simple,
+    13: _existing,
+}
+LOSS_POSITIONS.update({(1, 0): (slice(4, 9), 10), (1, 2): (slice(2, 7), 8)})

@@ -1,0 +1,1 @@
+"""What changes the process: ``sanitize``, ``install``, ``entrypoint``, and the hooks they apply."""

@@ -1,0 +1,69 @@
+"""The decorator for worker code."""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+from .._model.classes import is_exception_class
+from .._model.engines import is_engines_own, task_body
+from . import registry
+from .guards import Options, guard, is_guard
+from .sanitize import Skip, skip_classes
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@overload
+def entrypoint(target: F, /, *, skip: Skip = (), locals: bool = False) -> F: ...
+@overload
+def entrypoint(*, skip: Skip = (), locals: bool = False) -> Callable[[F], F]: ...
+def entrypoint(target: Any = ..., /, *, skip: Skip = (), locals: bool = False) -> Any:
+    """Decorate worker code, so that its failures reach the caller whole.
+
+    Takes a function, method, coroutine, generator, async generator, or a class, whose public
+    methods it decorates. It goes beneath the engine's decorator. On failure it installs the hooks
+    for the life of the process, and raises the copy that `sanitize` makes with `skip`. With
+    ``locals=True``, the frames carry short reprs of their locals, with secrets masked.
+    """
+    options = skip_classes(skip), locals
+    if target is ...:
+        return functools.partial(_decorate, options=options)
+    return _decorate(target, options)
+
+
+def _decorate(target: Any, options: Options) -> Any:
+    if task_body(target) is not None:
+        raise TypeError(
+            f"@safe_exc.entrypoint got the engine's {type(target).__name__} object. "
+            "It goes innermost, beneath the engine's decorator:\n\n"
+            "    @ray.remote  # or @app.task, or @dask.delayed\n"
+            "    @safe_exc.entrypoint\n"
+            "    def task(): ..."
+        )
+    if is_exception_class(target):
+        name = target.__name__
+        raise TypeError(f"entrypoint() got an exception class: did you mean skip={name}?")
+    registry.listen()
+    if isinstance(target, type):
+        return _decorate_class(target, options)
+    if isinstance(target, (staticmethod, classmethod)):
+        return type(target)(guard(target.__func__, options))
+    if not callable(target):
+        raise TypeError(
+            f"entrypoint() takes a function or a class, but got {type(target).__name__}"
+        )
+    return guard(target, options)
+
+
+def _decorate_class(cls: type, options: Options) -> type:
+    members: dict[str, Any] = {}
+    for base in reversed(cls.__mro__):
+        # An engine's own methods are not the user's work.
+        members.update(dict.fromkeys(vars(base)) if is_engines_own(base) else vars(base))
+    for name, member in members.items():
+        func = member.__func__ if isinstance(member, (staticmethod, classmethod)) else member
+        public = not name.startswith("_") or name in ("__init__", "__call__")
+        if public and type(func) is types.FunctionType and not is_guard(func.__code__):
+            setattr(cls, name, _decorate(member, options))
+    return cls

@@ -1,0 +1,160 @@
+"""The wrappers that ``entrypoint`` puts around each kind of function."""
+
+import functools
+import inspect
+import sys
+import types
+from typing import Any
+
+from .._model.engines import is_engines_own
+from .._model.graph import ExceptionClasses
+from .._model.layout import members_of
+from .._model.metadata import NO_METADATA, metadata_of
+from .._model.native import context_of, set_context, set_traceback, traceback_of
+from .._pickle.reducer import register
+from .._traceback.sites import is_rebuilt, walk
+from .._traceback.variables import read_variables
+from .._util.attempt import or_else
+from .install import install_for_life
+from .sanitize import sendable_copies
+
+# The classes to skip, and whether to read locals. A plain tuple, which every release can load.
+Options = tuple[ExceptionClasses, bool]
+
+
+def is_guard(code: types.CodeType) -> bool:
+    return code.co_name == "guarded" and "_Replacement" in code.co_names
+
+
+def guard(func: Any, options: Options) -> Any:
+    # An object is a coroutine or generator function if its ``__call__`` is.
+    kind = func if inspect.isroutine(func) or isinstance(func, functools.partial) else func.__call__
+    if inspect.isasyncgenfunction(kind):
+        wrapper = _guard_async_generator(func, options)
+    elif inspect.iscoroutinefunction(kind):
+        wrapper = _guard_coroutine(func, options)
+    elif inspect.isgeneratorfunction(kind):
+        wrapper = _guard_generator(func, options)
+        if getattr(kind, "__code__", wrapper.__code__).co_flags & inspect.CO_ITERABLE_COROUTINE:
+            wrapper = types.coroutine(wrapper)
+    else:
+        wrapper = _guard_function(func, options)
+    return functools.update_wrapper(wrapper, func)
+
+
+def _to_raise(exc: BaseException, options: Options) -> BaseException:
+    if isinstance(exc, (KeyboardInterrupt, SystemExit, GeneratorExit)):
+        return exc
+    if any(cls.__name__ == "CancelledError" for cls in type(exc).__mro__):
+        return exc
+    or_else(None, install_for_life)
+    is_failure = isinstance(exc, Exception) or members_of(exc)
+    # Engines and async libraries steer by exceptions of their own, and check their identity.
+    if is_engines_own(type(exc)) or not is_failure:
+        register(exc)
+        return exc
+    copies = sendable_copies(exc, options[0])
+    tb = traceback_of(copies[0])
+    if tb is not None and is_guard(tb.tb_frame.f_code):
+        set_traceback(copies[0], tb.tb_next)
+    for copy in copies if options[1] else ():
+        frames = (entry.tb_frame for entry in walk(traceback_of(copy)))
+        ours = (f for f in frames if not is_rebuilt(f) and not is_guard(f.f_code))
+        if (metadata := metadata_of(copy)) is not NO_METADATA:
+            metadata.variables = {frame: read_variables(frame) for frame in ours}
+    return copies[0]
+
+
+class _Replacement:
+    """What to raise for the exception being handled, which may be that very exception.
+
+    Raising sets the context and adds a frame. Leaving this ``with`` block undoes both.
+    """
+
+    __slots__ = ("context", "exc", "tb")
+
+    def __init__(self, options: Options) -> None:
+        handled: Any = sys.exc_info()[1]
+        self.exc: BaseException = or_else(handled, _to_raise, handled, options)
+        self.context, self.tb = context_of(self.exc), traceback_of(self.exc)
+
+    def __enter__(self) -> "_Replacement":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        set_context(self.exc, self.context)
+        set_traceback(self.exc, self.tb)
+        del self.exc, self.context, self.tb  # The wrapper's frame holds us, and they hold it.
+
+
+# A guard that cloudpickle sends by value names this class, perhaps to a worker on another release.
+_Replacement.__module__ = "safe_exc._entrypoint"
+
+
+def _guard_function(func: Any, options: Options) -> Any:
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return func(*args, **kwargs)
+        except BaseException:
+            with _Replacement(options) as replacement:
+                raise replacement.exc
+
+    return guarded
+
+
+def _guard_coroutine(func: Any, options: Options) -> Any:
+    async def guarded(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return await func(*args, **kwargs)
+        except BaseException:
+            with _Replacement(options) as replacement:
+                raise replacement.exc
+
+    return guarded
+
+
+def _guard_generator(func: Any, options: Options) -> Any:
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return (yield from func(*args, **kwargs))
+        except BaseException:
+            with _Replacement(options) as replacement:
+                raise replacement.exc
+
+    return guarded
+
+
+def _guard_async_generator(func: Any, options: Options) -> Any:
+    async def guarded(*args: Any, **kwargs: Any) -> Any:
+        try:
+            inner = func(*args, **kwargs)
+            resumed = _start_unwatched(inner)
+            while True:
+                try:
+                    value = await resumed
+                except StopAsyncIteration:
+                    return
+                finally:
+                    del resumed
+                try:
+                    resumed = inner.asend((yield value))
+                except GeneratorExit:
+                    await inner.aclose()
+                    raise
+                except BaseException as thrown:
+                    resumed = inner.athrow(thrown)
+        except BaseException:
+            with _Replacement(options) as replacement:
+                raise replacement.exc
+
+    return guarded
+
+
+def _start_unwatched(generator: Any) -> Any:
+    """The wrapper closes its generator, so the event loop must not race it to do the same."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, hooks.finalizer and (lambda _: None))
+    try:
+        return generator.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)

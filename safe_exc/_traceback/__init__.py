@@ -1,0 +1,1 @@
+"""Tracebacks as data, and back: call sites, their source lines and locals, and rebuilt frames."""

@@ -1,0 +1,50 @@
+"""Build a real frame for a call site that ran in another process."""
+
+from collections.abc import Container
+from types import FrameType, SimpleNamespace
+from typing import Any, NamedTuple
+
+from .._util.cache import Cache
+from .._util.cpython import make_frame
+from .display import ShownFile, file_that_shows
+from .sites import MAX_SITES, REBUILT, CallSite
+from .variables import Shown
+
+
+class Rebuilt(NamedTuple):
+    frame: FrameType
+    lineno: int
+    file: ShownFile | None
+
+
+_frames: Cache[CallSite, Rebuilt] = Cache(MAX_SITES)
+
+
+def frame_for(site: CallSite, load: object, unread: Container[str]) -> Rebuilt:
+    """Files named in `unread` are not opened, and count as another version."""
+    known = None if site.variables else _frames.get(site)
+    if known is not None and (known.file is None or known.file.refresh(load)):
+        return known
+    rebuilt = _build(site, may_read=site.filename not in unread)
+    return _frames.put(site, rebuilt) if site.is_shareable() else rebuilt
+
+
+def _build(site: CallSite, *, may_read: bool) -> Rebuilt:
+    file = file_that_shows(
+        site.filename, site.version, site.line or 0, site.text, may_read=may_read
+    )
+    filename = site.filename if file is None else file.name
+    # Holding the file keeps its lines in ``linecache`` for as long as the frame lives.
+    frame_globals: dict[str, Any] = {"__file__": filename, REBUILT: (site, file)}
+    if site.module is not None:
+        frame_globals["__name__"] = site.module
+    frame_locals: dict[str, Any] = {name: Shown(value) for name, value in site.variables}
+    # Python suggests names that it finds in the frame.
+    if site.suggestion and site.suggestion.startswith("self."):
+        frame_locals["self"] = SimpleNamespace(**{site.suggestion.removeprefix("self."): ...})
+    elif site.suggestion:
+        frame_globals.setdefault(site.suggestion, ...)
+    names = filename, site.name, site.qualname or site.name
+    span = site.line, site.end_line, site.column, site.end_column
+    frame = make_frame(names, site.first_line, span, frame_globals, frame_locals)
+    return Rebuilt(frame, -1 if site.lineno is None else site.lineno, file)

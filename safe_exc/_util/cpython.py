@@ -1,0 +1,119 @@
+"""Every use of CPython's private parts. A new Python version is most likely to break this file."""
+
+import abc
+import linecache
+import pickle
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType, FrameType, TracebackType
+from typing import Any
+
+# The pure-Python pair. Unlike the C pair, they let a subclass handle single opcodes.
+PythonPickler: Any = pickle._Pickler
+PythonUnpickler: Any = pickle._Unpickler
+current_frame = sys._getframe
+
+
+def lock_resetter(lock: Any) -> Callable[[], None]:
+    return lock._at_fork_reinit  # type: ignore[no-any-return]
+
+
+def lock_of_condition(condition: Any) -> object:
+    return condition._lock
+
+
+def give_own_abc_caches(cls: type) -> None:
+    """``ABCMeta.__new__`` does this. Without it, a class shares its parent's caches."""
+    abc._abc_init(cls)  # type: ignore[attr-defined]
+
+
+def interactive_lines(code: CodeType) -> Sequence[str]:
+    """The source of code from the prompt or ``-c``, which Python keeps from 3.13."""
+    read = getattr(linecache, "_getlines_from_code", None)
+    return () if read is None else read(code)
+
+
+def suggest_name(exc: NameError, tb: TracebackType) -> str | None:
+    """The name that "Did you mean" would offer, where the ``traceback`` module offers one."""
+    if sys.version_info >= (3, 12):
+        return traceback._compute_suggestion_error(exc, tb, exc.name)  # type: ignore[attr-defined,no-any-return]
+    # On 3.10, importing the backport of exception groups makes ``traceback`` suggest names too.
+    backport = sys.modules.get("exceptiongroup._formatting") if sys.version_info < (3, 11) else None
+    return None if backport is None else backport._compute_suggestion_error(exc, tb)
+
+
+def peek_locals(frame: FrameType) -> dict[str, Any]:
+    live = frame.f_locals
+    values = dict(live)
+    code = frame.f_code
+    # Before 3.13, reading leaves a snapshot on the frame. It would outlive the ``except`` block
+    # and tie the exception into a cycle, so empty it unless a debugger or locals() holds it too.
+    if sys.version_info < (3, 13) and code.co_flags & 1 and sys.getrefcount(live) <= 3:
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            live.pop(name, None)
+    return values
+
+
+def _template() -> Iterator[None]:
+    yield
+
+
+# A generator's frame needs no call, so it has no ``f_back`` to keep the caller's frames alive.
+# Without CO_OPTIMIZED and CO_NEWLOCALS, its ``f_locals`` is the dict that we give it.
+_TEMPLATE = _template.__code__.replace(co_flags=_template.__code__.co_flags & ~0b11)
+
+Span = tuple[int | None, int | None, int | None, int | None]
+
+
+def make_frame(
+    names: tuple[str, str, str],
+    first_line: int,
+    span: Span,
+    frame_globals: dict[str, Any],
+    frame_locals: dict[str, Any],
+) -> FrameType:
+    """A frame that never ran. `names` are its file, its function and the qualified name."""
+    changes: dict[str, Any] = {"co_filename": names[0], "co_name": names[1]}
+    changes["co_firstlineno"], changes["co_linetable"] = _line_table(first_line, *span)
+    if sys.version_info >= (3, 11):
+        changes["co_qualname"] = names[2]
+    generator = eval(_TEMPLATE.replace(**changes), frame_globals, frame_locals)
+    return generator.gi_frame  # type: ignore[no-any-return]
+
+
+def is_made_frame(frame: FrameType) -> bool:
+    return frame.f_code.co_code == _TEMPLATE.co_code
+
+
+def _line_table(
+    first_line: int,
+    line: int | None,
+    end_line: int | None,
+    column: int | None,
+    end_column: int | None,
+) -> tuple[int, bytes]:
+    """The first line, and a table that gives every instruction of the template this position."""
+    size = len(_TEMPLATE.co_code)
+    if sys.version_info < (3, 11):
+        if line is None or not 0 <= line - first_line < 100_000:
+            return max(line or 0, 0), bytes([size, 0])
+        jumps, rest = divmod(line - first_line, 127)
+        return first_line, bytes([0, 127] * jumps + [size, rest])
+    table = bytearray()
+    delta = (line or 0) - first_line
+    for start in range(0, size // 2, 8):
+        units = min(8, size // 2 - start)
+        # Entry kinds in CPython's location table: 14 is the long form, 15 is no location.
+        table.append(0x80 | (15 if line is None else 14) << 3 | units - 1)
+        if line is None:
+            continue
+        signed = -delta << 1 | 1 if delta < 0 else delta << 1
+        columns = (0 if n is None else n + 1 for n in (column, end_column))
+        for number in (signed, (end_line or line) - line, *columns):
+            while number >= 64:
+                table.append(64 | number & 63)
+                number >>= 6
+            table.append(number)
+        delta = 0
+    return first_line, bytes(table)

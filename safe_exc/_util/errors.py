@@ -1,0 +1,23 @@
+"""The exception classes that users can name. Their pickles hold this module's path."""
+
+
+class RemoteError(Exception):
+    """Base of the stand-ins for ``Exception`` classes that this process does not have.
+
+    A stand-in has the name and module of the missing class, and also inherits each of its
+    ancestors that this process does have.
+    """
+
+
+class DecodeError(ValueError):
+    """The data given to ``loads`` or ``from_dict`` is not a failure that this release can read."""
+
+
+def require_exception(value: object, function: str) -> None:
+    if issubclass(type(value), BaseException):
+        return
+    if isinstance(value, type):
+        passed = f"the class {value.__qualname__}"
+    else:
+        passed = "None" if value is None else f"a value of type {type(value).__qualname__}"
+    raise TypeError(f"{function}() takes an exception instance, but got {passed}")

@@ -1,0 +1,81 @@
+"""Describe other people's objects as text, whatever their own methods do."""
+
+import gc
+import re
+import reprlib
+import types
+
+from .attempt import Caught, attempt, or_else, shorten
+
+# What lies past one of these is the rest of the program, and no longer part of a value.
+BOUNDARIES = (
+    type,
+    types.ModuleType,
+    types.FunctionType,
+    types.BuiltinFunctionType,
+    types.FrameType,
+    types.TracebackType,
+)
+MAX_REPR_PARTS = 1000
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+
+
+def message_of(exc: object) -> str | None:
+    """``str(exc)`` as an exact ``str``, or None when that raises."""
+    text = or_else(None, str, exc)
+    return text if text is None else str.__str__(text)
+
+
+def same_message(one: str | None, other: str | None) -> bool:
+    """An object that arrives at another address has not changed the message."""
+    if one is None or other is None or one == other:
+        return one == other
+    return _ADDRESS.sub("", one) == _ADDRESS.sub("", other)
+
+
+def is_printable(exc: object) -> bool:
+    """``traceback`` survives a broken ``__str__``, but not a failing lookup or truth test."""
+    outcomes = attempt(getattr, exc, "__notes__", None), attempt(bool, exc)
+    return Caught not in map(type, outcomes)
+
+
+def name_of(cls: type) -> str:
+    module = getattr(cls, "__module__", "builtins")
+    return cls.__qualname__ if module == "builtins" else f"{module}.{cls.__qualname__}"
+
+
+def package_of(obj: object) -> str:
+    """The top-level package in which a class or function was defined."""
+    return str(getattr(obj, "__module__", None)).partition(".")[0]
+
+
+def repr_of(value: object) -> str:
+    text = attempt(repr, value)
+    if isinstance(text, Caught):
+        return f"<repr raised {text.kind.__name__}>"
+    return shorten(str.__str__(text))
+
+
+def bounded_repr(value: object) -> str:
+    """Like `repr_of`, but an object that holds a great deal is never asked to print it all."""
+    return repr_of(value) if _is_small(value) else shorten(or_else("...", _OUTLINE.repr, value))
+
+
+def _is_small(value: object) -> bool:
+    """Counts a part once for each path to it, because a repr would print it that often."""
+    parts = [value]
+    for part in parts:
+        if not issubclass(type(part), BOUNDARIES):
+            parts += gc.get_referents(part)
+            if len(parts) > MAX_REPR_PARTS:
+                return False
+    return True
+
+
+class _Outline(reprlib.Repr):
+    def repr_instance(self, x: object, level: int) -> str:
+        return object.__repr__(x)
+
+
+_OUTLINE = _Outline()
+_OUTLINE.maxlevel = 3
