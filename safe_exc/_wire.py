@@ -5,5 +5,6 @@ from ._pickle.reader import load as load
 from ._pickle.reader import load_portable as load_portable
 
 
-def portable_loader() -> object:
+def portable_loader(_program: bytes) -> object:
+    """Stands where ``pickle.loads`` would run a program that searches for the loader."""
     return load_portable

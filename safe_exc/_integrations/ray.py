@@ -52,9 +52,6 @@ class _EnvelopeError(Exception):
         return self.reduction or super().__reduce__()
 
 
-own_exceptions(__name__)
-
-
 def _behind_failed_str(cause: Any) -> Any:
     """Ray's profiler calls ``str()`` on a task's error, and reports whatever that raises."""
     if isinstance(cause, BaseException) and (context := context_of(cause)) is not None:

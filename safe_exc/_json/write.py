@@ -5,6 +5,7 @@ from typing import Any
 from .._model.capture import capture
 from .._model.graph import Graph
 from .._model.layout import layout_of
+from .._model.placeholder import for_subject
 from .._model.record import Record
 from .._model.synthetic import is_stand_in, printing_guards, real_class
 from .._traceback.stack import Stack
@@ -86,6 +87,8 @@ def _describe(record: Record, values: ValueWriter, *, attributes: bool) -> dict[
     if (notes := own.pop("__notes__", None)) is not None:
         entry["notes"] = [write_text(note) for note in _notes_as_printed(notes)]
     fields = record.fields or {}
+    if record.subject is not None:
+        fields = {**fields, "obj": for_subject(*record.subject)}
     # A constructor's arguments often stay in ``args`` as well.
     secrets = {
         id(value)

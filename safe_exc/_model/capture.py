@@ -2,6 +2,7 @@
 
 import functools
 from types import TracebackType
+from typing import Any
 
 from .._traceback.sites import is_rebuilt, walk
 from .._traceback.stack import Stack, stack_of
@@ -16,8 +17,8 @@ from .metadata import metadata_of
 from .native import ATOMS, traceback_of
 from .origin import first_sender, this_process
 from .own_pickling import has_own_reducer, honour_own_pickling
-from .placeholder import Placeholder, placeholder_with_names
-from .record import Record
+from .placeholder import Placeholder
+from .record import Record, Subject
 from .state import read_state
 from .synthetic import is_stand_in
 
@@ -78,8 +79,8 @@ def capture_one(exc: BaseException, with_locals: bool = False) -> Record:
             _keep_likeness(record)
     if record.lost or not layout.builtin_str:
         record.message = message_of(exc)
-    if record.fields and issubclass(cls, AttributeError):
-        _leave_object_behind(record.fields)
+    if record.fields and record.fields.get("obj") is not None and issubclass(cls, AttributeError):
+        record.subject = _subject(record.fields.pop("obj"))
     if record.origin is None:
         is_wrapper = layout.package in ENGINE_PACKAGES
         record.origin = (first_sender(exc) if is_wrapper else None) or this_process()
@@ -99,15 +100,11 @@ def _keep_likeness(record: Record) -> None:
         record.message = message_of(record.source)
 
 
-def _leave_object_behind(fields: dict[str, object]) -> None:
+def _subject(obj: Any) -> Subject:
     """``AttributeError.obj`` can be a whole model. Its names are enough for "Did you mean"."""
-    obj = fields.get("obj")
-    if obj is not None and type(obj) is not Placeholder:
-        names = tuple([name for name in or_else([], dir, obj) if type(name) is str])
-        reason = "AttributeError.obj never travels"
-        fields["obj"] = placeholder_with_names(
-            name_of(type(obj)), None, reason, names if len(names) <= MAX_NAMES else ()
-        )
+    names = or_else([], dir, obj)
+    joined = or_else("", "\0".join, names) if len(names) <= MAX_NAMES else ""
+    return obj.type_name if type(obj) is Placeholder else name_of(type(obj)), joined
 
 
 def _annotated(stack: Stack, exc: BaseException, tb: TracebackType, with_locals: bool) -> Stack:

@@ -41,8 +41,7 @@ class Graph:
         if position is not None:
             return position
         position = self.index[id(exc)] = self._append(exc)
-        if cause_of(exc) is None and context_of(exc) is None and not self.records[-1].group:
-            self.order.append(position)
+        if self._is_leaf(position):
             return position
         walking: set[int] = set()
         path = [self._follow(position, walking)]
@@ -75,6 +74,16 @@ class Graph:
         self.records.append(record)
         return len(self.records) - 1
 
+    def _is_leaf(self, position: int) -> bool:
+        """Whether a new record links to nothing. If so it is complete, and takes its turn."""
+        record = self.records[position]
+        if record.group or cause_of(record.source) is not None:
+            return False
+        if context_of(record.source) is not None:
+            return False
+        self.order.append(position)
+        return True
+
     def _follow(self, position: int, walking: set[int]) -> Iterator[int]:
         """Fill in one record's links, yielding each new record so that it is walked first."""
         record = self.records[position]
@@ -94,7 +103,8 @@ class Graph:
             found = self.index.get(id(target))
             if found is None:
                 found = self.index[id(target)] = self._append(target)
-                yield found
+                if not self._is_leaf(found):
+                    yield found
             elif found in walking:
                 if not is_member:
                     continue

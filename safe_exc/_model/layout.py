@@ -1,6 +1,7 @@
 """What we need to know about an exception class: its name, and where it keeps its state."""
 
 import builtins
+import functools
 import importlib
 import types
 from collections.abc import Callable
@@ -108,6 +109,7 @@ def pack_name(name: ClassName) -> str:
     return "\0".join(part.replace("\0", "?") for part in (*name[:3], *name.ancestors))
 
 
+@functools.lru_cache(maxsize=MAX_CLASSES)
 def unpack_name(packed: str) -> ClassName:
     module, qualname, name, *ancestors = packed.split("\0")
     return ClassName(module, qualname, name, tuple(ancestors))

@@ -5,6 +5,7 @@ the right class and message. Whatever the class leaves out of its state then sta
 """
 
 import copy
+import operator
 import pkgutil
 import sys
 from collections.abc import Collection
@@ -21,6 +22,7 @@ from .restore import apply_state, blank, populate
 from .state import read_state
 from .synthetic import Synthetic, real_class, suppress_finalizer
 
+_NO_STATE: State = None, None, None, None
 _METHODS = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
 _BUILTIN_METHODS = frozenset(
     getattr(cls, name, None)
@@ -31,10 +33,10 @@ _BUILTIN_METHODS = frozenset(
 
 def honour_own_pickling(record: Record) -> None:
     """Change `record`, fresh from `read_state`, to what its class wants to send."""
-    cls = real_class(record.cls)
+    cls = real_class(record.cls) if issubclass(record.cls, Synthetic) else record.cls
     if has_own_reducer(cls) and or_else(False, _honour_reducer, record, cls):
         return
-    if _defines(cls, "__getstate__"):
+    if getattr(cls, "__getstate__", None) not in _BUILTIN_METHODS:
         or_else(None, _honour_getstate, record)
     elif record.attributes and _defines(cls, "__setstate__"):
         record.state = dict(record.attributes), None, None, None
@@ -87,10 +89,11 @@ def _honour_reducer(record: Record, cls: type[BaseException]) -> bool:
         if type(probe) is not cls and type(probe) is not record.cls:
             return False
         layout = layout_of(cls)
-        chosen = any(part is not None for part in state)
+        chosen = not all(map(operator.is_, state, _NO_STATE))
         if not chosen and _defines(cls, "__getstate__"):
             chosen, state = True, (exc.__getstate__(), None, None, None)
-        apply_state(probe, state)
+        if chosen:
+            apply_state(probe, state)
         faithful = _shows_the_same(probe, record)
         if not faithful and not layout.extension:
             return False

@@ -70,6 +70,12 @@ def placeholder_with_names(
     return placeholder
 
 
+def for_subject(type_name: str, names: str) -> Placeholder:
+    placeholder = Placeholder(type_name, None, "AttributeError.obj never travels")
+    placeholder._names = tuple(names.split("\0")) if names else ()
+    return placeholder
+
+
 def missing_global(module: str, qualname: str, reason: str) -> Placeholder:
     placeholder = Placeholder(f"{module}.{qualname}", None, reason)
     placeholder._global = module, qualname

@@ -16,6 +16,8 @@ Recipe = tuple[Any, tuple[Any, ...]]
 State = tuple[Any, Any, Any, Any]
 # The host and pid of the first sender.
 Sender = tuple[Any, ...]
+# What is left of ``AttributeError.obj``: its type's name, and its ``dir()`` joined by NULs.
+Subject = tuple[str, str]
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -36,6 +38,7 @@ class Record:
     # A copy that stays in this process keeps the live traceback.
     frames: Stack | TracebackType | None = None
     origin: Sender | None = None
+    subject: Subject | None = None
 
     # Links are indexes into the list of records, so nothing recurses on the length of a chain.
     cause: int | None = None

@@ -14,7 +14,7 @@ from .._util.text import is_printable, message_of, same_message
 from .layout import Layout, group_class, layout_of, members_of
 from .metadata import NO_METADATA, Metadata, attach_metadata, metadata_of
 from .native import link, set_args, set_traceback
-from .placeholder import Placeholder
+from .placeholder import Placeholder, for_subject
 from .record import Group, Record, State
 from .state import args_with_members
 from .synthetic import Synthetic, change_class, frozen_class, stand_in, suppress_finalizer
@@ -170,6 +170,8 @@ def populate(
                 _set_field(exc, layout, name, value, record)
             elif name not in _NOT_EVERYWHERE:
                 metadata[name] = value
+    if record.subject is not None and "obj" in layout.fields:
+        _set_field(exc, layout, "obj", for_subject(*record.subject), record)
     if record.attributes:
         if not metadata and not layout.added:
             metadata.update(record.attributes)

@@ -14,8 +14,8 @@ from .._model.native import cause_of, context_of, suppresses, traceback_of
 from .._model.own_pickling import honour_own_pickling, pickles_faithfully
 from .._model.state import read_state
 from .caller import traits_of_caller
+from .rows import is_plain
 from .traits import PicklerTraits
-from .values import is_plain
 
 # Plain pickle recurses, and the verdict is not kept, so only a small exception is left to it.
 MAX_EXCEPTIONS = 20

@@ -130,8 +130,8 @@ def _find_loader() -> bytes:
     slowly = _program(_let(0, _substitute_loader()), _call(_get(0), options))
     # Most receivers have imported us already, and need none of the above.
     module = _call(_global("sys", "modules.get"), _constant("safe_exc._wire"))
-    otherwise = _call(_PARTIAL, _LOADS, _constant(slowly))
-    return _program(_call(_call(_GETATTR, module, _constant("portable_loader"), otherwise)))
+    find = _call(_GETATTR, module, _constant("portable_loader"), _LOADS)
+    return _program(_call(find, _constant(slowly)))
 
 
 FIND_LOADER = pickle.loads, (_find_loader(),)
@@ -156,7 +156,7 @@ def _one_instance(made: bytes) -> bytes:
 
 @functools.lru_cache(maxsize=1024)
 def for_exception(
-    name: tuple[str, str] | None, *, constructed: bool, shared: bool, with_state: bool
+    name: tuple[str, str] | None, constructed: bool, shared: bool, with_state: bool
 ) -> Programs:
     """Do what the bare pickle does, or else give an ``Exception`` that describes the failure.
 
@@ -176,15 +176,25 @@ def for_exception(
     return first, _row_program(_one_instance(_ERROR)) if shared else _GIVE_ERROR
 
 
-@functools.cache
-def for_parcel(*, with_function: bool) -> Programs:
+@functools.lru_cache(maxsize=1024)
+def for_parcel(name: tuple[str, str] | None, with_state: bool, with_function: bool) -> Programs:
     """Give the exception in a sealed payload, or else an ``Exception`` that describes it.
 
     The row starts with the payload. It ends with a function to pass the exception through, that
-    function's other arguments, and the description.
+    function's other arguments, and the description. The payload starts with the exception, or ends
+    with the arguments and the state for the class called `name`.
     """
     getitem, add = _global("operator", "getitem"), _global("operator", "add")
-    root = _call(getitem, _call(getitem, _call(_LOADS, _item(1)), _constant(0)), _constant(0))
+
+    def part(position: int) -> bytes:
+        return _call(getitem, _get(1), _constant(position))
+
+    root = _let(1, _call(_LOADS, _item(1)))
+    if name is None:
+        root += _let(1, part(0)) + part(0)
+    else:
+        root += _let(1, part(-1)) + _apply(_global(*name), part(0))
+        root += part(1) + pickle.BUILD if with_state else b""
 
     def give(exc: bytes) -> bytes:
         through = _apply(_item(-3), _call(add, _tuple(exc), _item(-2)))

@@ -12,7 +12,7 @@ from .._model.placeholder import (
     missing_global,
     placeholder_with_names,
 )
-from .._model.record import Group, Recipe, Record, Sender, State
+from .._model.record import Group, Recipe, Record, Sender, State, Subject
 from .._model.restore import allocate, apply_state, link_restored, restore_one
 from .._traceback.stack import unpack_stack
 from .._util.attempt import Caught, attempt, or_else
@@ -84,6 +84,7 @@ def _exception(
     lost: tuple[str, ...],
     frames: bytes | None,
     origin: Sender | None,
+    subject: Subject | None,
     *_bare: object,
     singleton: bool = False,
 ) -> BaseException:
@@ -94,9 +95,11 @@ def _exception(
     record = Record(
         cls, args, fields, attributes, group, recipe, state, message, lost, stack, origin
     )
-    record.singleton = singleton
-    # Any object of this one message will do for `load`.
-    exc = table[index] = restore_one(record, members[1] if members else (), table.get(index), name)
+    record.singleton, record.subject = singleton, subject
+    if members is not None:  # A plain row has their indexes, and a step has the exceptions.
+        members = [table[i] for i in members] if type(members) is list else members[1]
+    message_token = table.setdefault("", [])  # Unlike the table, it keeps nothing alive.
+    exc = table[index] = restore_one(record, members or (), table.get(index), message_token)
     return exc
 
 
@@ -131,10 +134,10 @@ def _link(table: Table, links: Iterable[tuple[Any, ...]]) -> None:
         link_restored(table.get(index), table.get(cause), table.get(context), suppress)
 
 
-def _chain(table: Table, rows: list[Any], links: list[Any], annex: Any, *_bare: object) -> None:
+def _chain(table: Table, rows: Iterable[Any], links: list[Any], annex: Any, *_bare: object) -> None:
     """The causes and contexts that the pickler did not meet: plain rows, or an inner pickle."""
     for row in rows:
-        load(steps.VERSION, *row)
+        _STEPS[row[0]](*row[1:])
     if annex is not None:
         memo, outside, payload, count = annex
         unpickler = TolerantUnpickler(payload, {})
@@ -144,19 +147,18 @@ def _chain(table: Table, rows: list[Any], links: list[Any], annex: Any, *_bare: 
     _link(table, links)
 
 
-def _sealed(payload: bytes, notes: tuple[int, Labels, bool]) -> object:
-    """Each inner pickle holds some exceptions, their links, and the table."""
-    rounds = unseal(payload, *notes)
-    for _, links, table in rounds:
-        if links:
-            _link(table, links)
-    return rounds[0][0][0]
+def open_sealed(payload: bytes | memoryview, notes: tuple[int, Labels, bool]) -> object:
+    """Each inner pickle holds steps, links and the table, and then any plain rows."""
+    for _, links, table, *rest in unseal(payload, *notes):
+        if rest or links:
+            _chain(table, rest[0] if rest else (), links, None)
+    return table[0]
 
 
 def _parcel(
     payload: bytes, notes: Any, on_arrival: tuple[str, str] | None, *_bare: object
 ) -> object:
-    exc = _sealed(payload, notes)
+    exc = open_sealed(payload, notes)
     for listener in ON_PARCEL:
         or_else(None, listener)
     if on_arrival is not None and callable(func := find_global(*on_arrival)):
@@ -203,7 +205,7 @@ _STEPS: dict[int, Callable[..., object]] = {
     steps.SINGLETON: _singleton,
     steps.CHAIN: _chain,
     steps.TRACEBACK: _traceback,
-    steps.SEALED: _sealed,
+    steps.SEALED: open_sealed,
     steps.PLACEHOLDER: _placeholder,
     steps.GLOBAL: find_or_placeholder,
     steps.CLASS: lambda name: resolve(unpack_name(name)),

@@ -18,12 +18,13 @@ from . import fallback, steps
 from .as_data import is_untouched
 from .caller import traits_of_caller
 from .fallback import Programs
+from .rows import Table, links_of, plain_rows
 from .sealed import reduce_traceback
 from .steps import Call, Later, Reduction, Row
 from .styles import Loader, direct, portable, same_as
 from .traits import PLAIN, PicklerTraits
 from .values import Values
-from .writer import Link, Table, Writer, links_of
+from .writer import Writer
 
 
 class _Scopes(threading.local):
@@ -47,6 +48,14 @@ class _Token(Loader):
 
     def __del__(self) -> None:
         self.scope.close()
+
+
+class _WeakLoader(Loader):
+    def __init__(self, token: "weakref.ref[_Token]") -> None:
+        self.token = token
+
+    def __reduce_ex__(self, protocol: object) -> Reduction:
+        return same_as(self.token())
 
 
 def current_token() -> _Token | None:
@@ -73,9 +82,10 @@ class DumpScope:
 
     def __init__(self, graph: Graph, asks_about: Any, traits: PicklerTraits | None) -> None:
         self.graph, self._asks_about, self._traits = graph, asks_about, traits
-        values = Values(graph, self.traits, self._style, self._stand_for)
+        values = Values(graph, self.traits, self._style_of_values, self._stand_for)
         self.writer = Writer(graph, {}, values, self._style)
         self._annex: _Annex | None = None
+        self._loader: _WeakLoader | None = None
 
     def traits(self) -> PicklerTraits:
         if self._traits is None:
@@ -84,6 +94,11 @@ class DumpScope:
 
     def _style(self, row: Row, programs: Programs) -> Reduction:
         return portable(row, programs, self.token())
+
+    def _style_of_values(self, row: Row, programs: Programs) -> Reduction:
+        """We keep these steps, so they must not keep the token alive."""
+        self._loader = self._loader or _WeakLoader(self.token)
+        return portable(row, programs, self._loader)
 
     def _stand_for(self, obj: Any) -> object:
         """A proxy for an exception or traceback that the pickler would not ask us about."""
@@ -101,10 +116,11 @@ class DumpScope:
         if writer.nesting:
             return writer.reduce(exc, graph.adopt(exc))
         known, index = len(graph.records), graph.add(exc)
-        if is_untouched(exc):  # Mere data, whose pickle people hash, must not have our pid in it.
-            for record in graph.records[known:]:
-                record.origin = None if is_untouched(record.source) else record.origin
         record = graph.records[index]
+        # Mere data, whose pickle people hash, must not have our pid in it.
+        if record.frames is None and is_untouched(exc):
+            for each in graph.records[known:]:
+                each.origin = None if is_untouched(each.source) else each.origin
         is_linked = record.suppress or record.cause is not None or record.context is not None
         alone = not (is_linked or record.members or writer.values.prepare(index).holds_exceptions)
         if alone or index in writer.visits:
@@ -118,15 +134,14 @@ class DumpScope:
         if self.writer.has_postponed():
             return operator.getitem, ((Later(self.writer.drain), Later(self._finish)), 1)
         graph, writer = self.graph, self.writer
-        start, rows, annex = writer.covered, [], None
+        start, annex = writer.covered, None
         unsent = [index for index in graph.order[start:] if index not in writer.visits]
-        if all(writer.values.is_plain(index) for index in unsent):
-            rows = [writer.row(index, writer.values.prepare(index), None) for index in unsent]
-        else:
-            annex = self._write_annex(start)
+        rows = plain_rows(graph, unsent, writer.table, writer.values.class_goes_by_value)
+        if len(rows) < len(unsent):
+            rows, annex = {}, self._write_annex(start)
         writer.covered, writer.nesting = len(graph.order), 0
-        links: list[Link] = links_of(graph, graph.order[start:])
-        row = steps.CHAIN, writer.table, rows, links, annex, None
+        links = links_of(graph, graph.order[start:])
+        row = steps.CHAIN, writer.table, list(rows.values()), links, annex, None
         return self._style(row, fallback.GIVE_LAST_ITEM)
 
     def _write_annex(self, start: int) -> object:
@@ -145,7 +160,7 @@ class DumpScope:
         self.writer.close()
         if self._annex is not None:
             self._annex.close()
-        vars(self).clear()
+            self._annex = None
 
 
 class _Annex:

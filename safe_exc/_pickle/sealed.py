@@ -9,10 +9,11 @@ import io
 import pickle
 import sys
 from types import FunctionType, TracebackType
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._model.capture import capture
 from .._model.graph import Graph
+from .._model.layout import layout_of
 from .._model.native import traceback_of
 from .._model.reducers import displaced_reducer
 from .._traceback.sites import walk
@@ -21,12 +22,14 @@ from .._util.attempt import Caught, attempt
 from .._util.errors import DecodeError, require_exception
 from .._util.text import name_of, package_of
 from . import fallback, steps
-from .steps import Call, Later, Reduction
-from .styles import Loader, Style, direct, portable
+from .reader import open_sealed
+from .rows import Table, bare_call, bare_state, describe, links_of, plain_rows
+from .steps import Call, Later, Reduction, Row
+from .styles import NO_PROGRAMS, Loader, Style, direct, portable
 from .tolerant import Labels
-from .traits import PLAIN, PicklerTraits
+from .traits import PLAIN, PROTOCOL, PicklerTraits
 from .values import Values
-from .writer import Link, Writer, describe
+from .writer import Writer
 
 MAX_LABELS = 1000
 MAX_BARE_CHAIN = 100
@@ -34,6 +37,7 @@ _OURS = frozenset({Call, Later, Loader})
 
 # How many pickles there are, the labels, and whether any value has a finaliser.
 Notes = tuple[int, Labels, bool]
+_ONE_PICKLE: Notes = 1, {}, False
 
 
 def reduce_traceback(tb: TracebackType, style: Style = portable) -> Reduction:
@@ -65,15 +69,27 @@ def _bare_traceback(tb: TracebackType | None) -> Call | None:
     return None if failed else _only_without_us(pickle.loads, file.getvalue())
 
 
-class _Attempt:
-    """One try at pickling a graph. With `careful`, each value is judged first."""
+class _Plan(NamedTuple):
+    graph: Graph
+    traits: PicklerTraits
+    table: Table
+    # The records that are plain data, by index.
+    rows: dict[int, Row]
+    # Portable if a receiver without us must run steps to get the root, and with it the chain.
+    style: Style = direct
+    bare_chain: bool = False
+    # Otherwise what that receiver needs to construct the root.
+    bare_root: object = None
 
-    def __init__(
-        self, graph: Graph, traits: PicklerTraits, style: Style, careful: bool, distrust: str | None
-    ) -> None:
-        self.traits = traits
+
+class _Attempt:
+    """One try at pickling what is not plain data. With `careful`, each value is judged first."""
+
+    def __init__(self, plan: _Plan, careful: bool, distrust: str | None) -> None:
+        graph, traits, style = plan.graph, plan.traits, plan.style
+        self.plan, self.traits = plan, traits
         values = Values(graph, lambda: traits, style, _as_it_is if careful else None, distrust)
-        self.writer = Writer(graph, {}, values, style)
+        self.writer = Writer(graph, plan.table, values, style, plan.rows.__contains__)
         # Types that need no second look, since a large value is mostly more of the same.
         self.ordinary = set(_OURS)
         self.opaque: list[object] = []
@@ -106,27 +122,34 @@ class _Attempt:
             kind
         ) not in sys.stdlib_module_names
 
-    def write(self, file: io.BytesIO, bare_chain: bool) -> Notes:
-        writer = self.writer
+    def write(self, file: io.BytesIO) -> Notes:
+        """Each inner pickle holds steps, links and the table. `open_sealed` opens them."""
+        plan, writer = self.plan, self.writer
         pickler = self.traits.pickler(file, self.reduce)
         try:
-            turns = [writer.handle(0)]
-            links: list[Link] = []
-            if writer.style is direct or bare_chain:
-                more, links = writer.next_round()
-                turns += more
-            if writer.style is not direct:
-                turns.append(Later(writer.drain))
-                turns += _bare_chain(writer) if bare_chain else ()
-            pickler.dump((turns, links, writer.table))
-            # A receiver without us stops here, so it cannot trip on a value that only a cause has.
-            writer.style, count = direct, 1
+            count = 0
+            if plan.style is not direct or plan.bare_root is not None:
+                # A receiver without us reads this one alone, so it cannot trip on a cause's value.
+                pickler.dump(self._for_any_receiver())
+                writer.style, count = direct, 1
+            # The rows go first, since a value may hold one of their exceptions.
+            rows = list(plan.rows.values())
+            before = [Call(direct((steps.CHAIN, plan.table, rows, (), None), NO_PROGRAMS))]
             while writer.has_more():
-                pickler.dump((*writer.next_round(), writer.table))
-                count += 1
+                turns, links = writer.next_round()
+                pickler.dump((before + turns if rows else turns, links, plan.table))
+                rows, count = [], count + 1
             return count, self._labels(pickler) if self.opaque else {}, self.has_finalizers
         finally:
             writer.close()
+
+    def _for_any_receiver(self) -> tuple[object, ...]:
+        plan, writer = self.plan, self.writer
+        if plan.bare_root is not None:
+            return (), (), plan.table, (), plan.bare_root
+        turns, links = writer.next_round() if plan.bare_chain else ([], [])
+        turns = [writer.handle(0), *turns, Later(writer.drain)]
+        return [*turns, *(_bare_chain(writer) if plan.bare_chain else ())], links, plan.table
 
     def _labels(self, pickler: Any) -> Labels:
         memo = pickler.memo.copy()
@@ -150,19 +173,24 @@ def _bare_chain(writer: Writer) -> list[Call]:
     return calls
 
 
-def _seal(
-    graph: Graph,
-    file: io.BytesIO,
-    traits: PicklerTraits,
-    style: Style,
-    bare_chain: bool = False,
-) -> Notes:
+def _plain_rows(graph: Graph, traits: PicklerTraits, table: Table) -> dict[int, Row]:
+    by_value = traits.sends_class_whole if traits.can_send_code else None
+    return plain_rows(graph, graph.order, table, by_value)
+
+
+def _seal(plan: _Plan, file: io.BytesIO) -> Notes:
+    graph = plan.graph
+    if len(plan.rows) == len(graph.records):
+        rows = list(plan.rows.values())
+        message = (), links_of(graph, graph.order), plan.table, rows, plan.bare_root
+        pickle.dump(message, file, PROTOCOL)
+        return _ONE_PICKLE
     start = file.tell()
 
     def write(careful: bool, distrust: str | None = None) -> Notes:
         file.seek(start)
         file.truncate()
-        return _Attempt(graph, traits, style, careful, distrust).write(file, bare_chain)
+        return _Attempt(plan, careful, distrust).write(file)
 
     notes = attempt(write, False)
     if isinstance(notes, Caught):
@@ -181,12 +209,20 @@ def parcel_reduction(
     bare_chain: bool,
 ) -> Reduction:
     """An engine's failure. A receiver without us calls ``func(exc, *extra)`` from `without_us`."""
-    file = io.BytesIO()
-    notes = _seal(graph, file, traits, portable, bare_chain)
+    file, root = io.BytesIO(), graph.records[0]
+    table: Table = {}
+    rows = {} if bare_chain else _plain_rows(graph, traits, table)
+    name, state = None, None
+    if 0 in rows and not root.members:
+        name, state = layout_of(root.cls).name[:2], bare_state(root)
+        plan = _Plan(graph, traits, table, rows, bare_root=(bare_call(root, None)[1], state))
+    else:
+        plan = _Plan(graph, traits, table, {}, portable, bare_chain)
+    notes = _seal(plan, file)
     func, *extra = without_us or (None,)
-    bare = func, tuple(extra), describe(graph.records[0])
-    row = steps.PARCEL, file.getvalue(), notes, on_arrival, *bare
-    return portable(row, fallback.for_parcel(with_function=func is not None))
+    row = steps.PARCEL, file.getvalue(), notes, on_arrival, func, tuple(extra), describe(root)
+    programs = fallback.for_parcel(name, state is not None, func is not None)
+    return portable(row, programs)
 
 
 # The bytes of `dumps` are one pickle. It pushes our name and a CRC-32 of the rest, pops them again,
@@ -197,6 +233,15 @@ _STEP = pickle.PROTO + b"\x05" + pickle.GLOBAL + b"safe_exc._wire\nload\n" + pic
 _STEP += b"".join(pickle.BININT1 + bytes([n]) for n in (steps.VERSION, steps.SEALED))
 _OPENING = _HEADER + bytes(4) + pickle.POP + _STEP + pickle.BINBYTES8 + bytes(8)
 _CLOSING = pickle.TUPLE + pickle.REDUCE + pickle.STOP
+_SIZE = slice(len(_OPENING) - 8, len(_OPENING))
+_CHECKSUM = slice(len(_HEADER), _BODY - 1)
+
+
+def _ending(notes: Notes) -> bytes:
+    return pickle.dumps(notes, 2)[2:-1] + _CLOSING
+
+
+_USUAL_ENDING = _ending(_ONE_PICKLE)
 
 
 def dumps(exc: BaseException, *, locals: bool = False) -> bytes:
@@ -205,14 +250,15 @@ def dumps(exc: BaseException, *, locals: bool = False) -> bytes:
     With ``locals=True``, each frame carries short reprs of its locals, with secrets masked.
     """
     require_exception(exc, "dumps")
-    file = io.BytesIO()
+    graph, file = capture(exc, with_locals=locals), io.BytesIO()
+    table: Table = {}
     file.write(_OPENING)
-    notes = _seal(capture(exc, with_locals=locals), file, PLAIN, direct)
+    notes = _seal(_Plan(graph, PLAIN, table, plain_rows(graph, graph.order, table, None)), file)
     size = file.tell() - len(_OPENING)
-    file.write(pickle.dumps(notes, 2)[2:-1] + _CLOSING)
+    file.write(_USUAL_ENDING if notes == _ONE_PICKLE else _ending(notes))
     with file.getbuffer() as view:
-        view[len(_OPENING) - 8 : len(_OPENING)] = size.to_bytes(8, "little")
-        view[len(_HEADER) : _BODY - 1] = binascii.crc32(view[_BODY:]).to_bytes(4, "big")
+        view[_SIZE] = size.to_bytes(8, "little")
+        view[_CHECKSUM] = binascii.crc32(view[_BODY:]).to_bytes(4, "big")
     return file.getvalue()
 
 
@@ -237,7 +283,11 @@ def loads(data: bytes | bytearray | memoryview) -> BaseException:
             f"these {len(data)} bytes are truncated or damaged"
         )
     try:
-        exc = pickle.loads(body)
+        if data.startswith(_STEP, _BODY) and data.endswith(_USUAL_ENDING):
+            # What that step would do, without a copy of the payload.
+            exc = open_sealed(body[len(_OPENING) - _BODY :], _ONE_PICKLE)
+        else:
+            exc = pickle.loads(body)
     except DecodeError:
         raise
     except Exception as error:

@@ -13,6 +13,7 @@ from .steps import Reduction, Row
 
 # The programs are for a receiver without us, so only a portable style writes them.
 Style = Callable[[Row, Programs], Reduction]
+NO_PROGRAMS = b"", b""
 
 
 class Loader:

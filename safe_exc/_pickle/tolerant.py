@@ -21,7 +21,9 @@ _LOST_A_PART = "it has a finaliser, and a part of it failed to load"
 AFTER_LOSSES: dict[object, object] = {}
 
 
-def unseal(payload: bytes, count: int, labels: Labels, has_finalizers: bool) -> list[Any]:
+def unseal(
+    payload: bytes | memoryview, count: int, labels: Labels, has_finalizers: bool
+) -> list[Any]:
     """Load `count` pickles that one pickler wrote, one after another."""
     # A load that fails half way would run the finalisers of all that it had built.
     if not has_finalizers:
@@ -100,7 +102,7 @@ def _error_from(run: Callable[[Any], None], unpickler: object) -> Caught | None:
 
 
 class TolerantUnpickler(PythonUnpickler):  # type: ignore[misc]
-    def __init__(self, payload: bytes, labels: Labels) -> None:
+    def __init__(self, payload: bytes | memoryview, labels: Labels) -> None:
         super().__init__(io.BytesIO(payload))
         self.labels = labels
         self.after_losses = {id(func): replacement for func, replacement in AFTER_LOSSES.items()}

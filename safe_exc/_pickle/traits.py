@@ -7,6 +7,9 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from .._model.classes import is_importable
+from .._model.layout import layout_of
+from .._model.synthetic import is_stand_in, real_class
 from .._util.attempt import or_else
 from .._util.cpython import PythonPickler
 from .._util.text import package_of
@@ -62,10 +65,21 @@ class PicklerTraits:
                 self.known = (
                     cls.save is PythonPickler.save and cls.dispatch is PythonPickler.dispatch
                 )
+        # Whether it may send a class or function itself, and not only its name.
+        self.can_send_code = self.override is not None or self.python_class is not None
 
-    def can_send_code(self) -> bool:
-        """Whether it may send a class or function itself, and not only its name."""
-        return self.override is not None or self.python_class is not None
+    def sends_whole(self, code: Any) -> bool:
+        """Whether a pickler that can send code does so for this class or function."""
+        module = str(getattr(code, "__module__", None))
+        return (
+            module == "__main__"
+            or not is_importable(code, module, code.__qualname__)
+            or or_else(None, self.reduce, code) is not NotImplemented
+        )
+
+    def sends_class_whole(self, cls: type[BaseException]) -> bool:
+        named = layout_of(cls).static or is_stand_in(cls)
+        return not named and self.sends_whole(real_class(cls))
 
     def pickler(
         self, file: Any, override: Override, persistent_id: Override | None = None, **options: Any
@@ -131,5 +145,5 @@ def traits_of_class(cls: Any) -> PicklerTraits:
     traits = PicklerTraits(model)
     traits.model = model
     if isinstance(model, PythonPickler):
-        traits.python_class, traits.known = cls, True
+        traits.python_class, traits.known, traits.can_send_code = cls, True, True
     return traits

@@ -17,38 +17,19 @@ from .._model.record import Record
 from .._model.synthetic import is_stand_in, real_class
 from .._util.attempt import or_else
 from .._util.text import message_of
+from .rows import has_plain_values
 from .salvage import Salvage
 from .scan import CONTAINERS
 from .steps import Call
 from .styles import Style, reduce_class, reduce_global, reduce_placeholder
 from .traits import PicklerTraits
 
-MAX_PLAIN_ITEMS = 200
 MAX_QUOTING_DEPTH = 12
 _PICKLING = ("__new__", "__reduce__", "__reduce_ex__", "__getstate__")
 _CODE = (type, types.FunctionType, types.BuiltinFunctionType)
+_DATA = ATOMS | CONTAINERS
+_attribute = object.__getattribute__
 _METHODS = (types.MethodType, types.BuiltinMethodType)
-
-
-def is_plain(values: list[Any]) -> bool:
-    """Whether these are a little builtin data, which needs no trial. Uses the list up."""
-    for value in values:
-        kind = type(value)
-        if kind not in ATOMS:
-            if kind not in CONTAINERS or len(values) + len(value) > MAX_PLAIN_ITEMS:
-                return False
-            values += value
-            if kind is dict:
-                values += value.values()
-    return True
-
-
-def _has_plain_values(record: Record) -> bool:
-    values = [*record.args, record.fields, record.attributes, record.state]
-    if record.recipe is not None:
-        func, args = record.recipe
-        values += args if func is record.cls else (func,)
-    return is_plain(values)
 
 
 @dataclasses.dataclass(slots=True)
@@ -93,21 +74,17 @@ class Values:
         if prepared is None:
             record = self._graph.records[index]
             prepared = self._prepared[index] = Prepared(record)
-            if self._class_goes_by_value(record.cls):
+            if self.class_goes_by_value(record.cls):
                 prepared.by_value, prepared.plain = real_class(record.cls), False
-            if not _has_plain_values(record):
-                prepared.record, prepared.plain = record.copy(), False
-                self._carry_values(prepared, depth)
+            if not has_plain_values(record):
+                prepared.plain = False
+                if self._stand_for is not None or _has_parts_to_name(record):
+                    prepared.record = record.copy()
+                    self._carry_values(prepared, depth)
         return prepared
 
-    def is_plain(self, index: int) -> bool:
-        """Whether the record, as it is, loads anywhere. No value is tried to find out."""
-        record = self._graph.records[index]
-        plain = not record.members and _has_plain_values(record)
-        return plain and not self._class_goes_by_value(record.cls)
-
-    def _class_goes_by_value(self, cls: type[BaseException]) -> bool:
-        if layout_of(cls).static or not self._get_traits().can_send_code():
+    def class_goes_by_value(self, cls: type[BaseException]) -> bool:
+        if layout_of(cls).static or not self._get_traits().can_send_code:
             return False
         return not is_stand_in(cls) and self._goes_by_value(real_class(cls))
 
@@ -185,15 +162,12 @@ class Values:
     def _goes_by_value(self, obj: Any) -> bool:
         """Whether the pickler would send a class or function itself, and not only its name."""
         traits = self._get_traits()
-        if not traits.can_send_code() or self._distrust is not None:
+        if not traits.can_send_code or self._distrust is not None:
             return False
         if id(obj) not in self._by_value:
-            module = str(getattr(obj, "__module__", None))
-            self._by_value[id(obj)] = (
-                module == "__main__"
-                or not is_importable(obj, module, obj.__qualname__)
-                or or_else(None, traits.reduce, obj) is not NotImplemented
-            ) and (self._stand_for is None or self._judge().carry(obj)[0] is obj)
+            self._by_value[id(obj)] = traits.sends_whole(obj) and (
+                self._stand_for is None or self._judge().carry(obj)[0] is obj
+            )
         return self._by_value[id(obj)]
 
     def _by_name(self, obj: Any) -> object:
@@ -220,13 +194,23 @@ class Values:
         """Break our own cycles, so that the failure's frames are freed at once."""
         if self.salvage is not None:
             self.salvage.close()
-        vars(self).clear()
+            self.salvage = None
+
+
+def _has_parts_to_name(record: Record) -> bool:
+    """Whether it has a recipe, or a value that may be a sentinel."""
+    values = [value for value in record.values() if type(value) not in _DATA]
+    return record.recipe is not None or not all(map(_has_attributes, values))
+
+
+def _has_attributes(value: object) -> bool:
+    return bool(type(value).__dictoffset__ and or_else(1, _attribute, value, "__dict__"))
 
 
 def _sentinel_name(value: object, cls: type) -> tuple[str, str] | None:
     """The name of a stateless marker in the exception's module, whose code tests it with ``is``."""
     kind = type(value)
-    if kind.__dictoffset__ and object.__getattribute__(value, "__dict__"):
+    if _has_attributes(value):
         return None
     if any(getattr(kind, name, None) is not getattr(object, name, None) for name in _PICKLING):
         return None

@@ -35,8 +35,11 @@ def same_message(one: str | None, other: str | None) -> bool:
 
 def is_printable(exc: object) -> bool:
     """``traceback`` survives a broken ``__str__``, but not a failing lookup or truth test."""
-    outcomes = attempt(getattr, exc, "__notes__", None), attempt(bool, exc)
-    return Caught not in map(type, outcomes)
+    try:
+        getattr(exc, "__notes__", None), bool(exc)
+    except Exception:
+        return False
+    return True
 
 
 def name_of(cls: type) -> str:

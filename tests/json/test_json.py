@@ -11,6 +11,7 @@ import pickle
 import sys
 import threading
 import uuid
+import zlib
 
 import jsonschema
 import pytest
@@ -29,7 +30,6 @@ from helpers import (
 import safe_exc
 from safe_exc import DecodeError, Placeholder, RemoteError, from_dict, to_dict
 from safe_exc._json import limits
-from safe_exc._pickle import steps
 
 SCHEMA = jsonschema.Draft202012Validator(
     json.loads((ROOT / "docs/failure.schema.json").read_text())
@@ -322,10 +322,10 @@ def test_loads_refuses_what_dumps_did_not_write(data):
         safe_exc.loads(data)
 
 
-def test_newer_pickle_is_refused(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(steps, "VERSION", 3)
-        data = safe_exc.dumps(KeyError())
+def test_newer_pickle_is_refused():
+    data = safe_exc.dumps(KeyError())
+    body = data[17:].replace(b"load\n(K\x02", b"load\n(K\x03")
+    data = data[:12] + zlib.crc32(body).to_bytes(4, "big") + data[16:17] + body
     with pytest.raises(DecodeError, match="version 3"):
         safe_exc.loads(data)
 
