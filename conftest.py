@@ -2,7 +2,7 @@
 
 import pytest
 
-from safe_exc._model import reducers
+from safe_exc._model import policy, reducers
 from safe_exc._pickle import reducer
 from safe_exc._runtime import install, registry
 
@@ -12,6 +12,8 @@ def _no_hooks_left_behind():
     """Some hooks last for the life of a process, so there is no public way to remove them."""
     yield
     install._active.clear()
+    policy.set_installed_policy(None)
+    policy.ENTRYPOINT_POLICIES.clear()
     registry._listening = False
     registry.set_installed(False)
     reducers._installed.update(reducers._lasting)

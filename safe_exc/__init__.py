@@ -9,7 +9,8 @@ from ._json.read import from_dict
 from ._json.write import to_dict
 from ._model.origin import Origin, origin
 from ._model.placeholder import Placeholder
-from ._pickle.sealed import dumps, loads
+from ._model.policy import Policy
+from ._pickle.data import dumps, loads
 from ._runtime.entrypoint import entrypoint
 from ._runtime.install import Installation, install
 from ._runtime.sanitize import sanitize
@@ -23,6 +24,7 @@ __all__ = [
     "Installation",
     "Origin",
     "Placeholder",
+    "Policy",
     "RemoteError",
     "diagnose",
     "dumps",

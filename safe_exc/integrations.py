@@ -1,16 +1,31 @@
 """What it takes to cover another library. safe_exc's own hooks are written on these names."""
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
-from ._model.engines import ENGINE_PACKAGES
-from ._runtime.parcel import Parcel, restore_frames, wrap
-from ._runtime.patch import Patch
+from ._model.engines import ENGINE_PACKAGES, HIDING
+from ._model.origin import is_received
+from ._runtime.parcel import Parcel, also_caught_as, redact, restore_frames, to_stored_dict, wrap
+from ._runtime.patch import Patch, unhooked
 from ._runtime.registry import Hook, HookFunction, Side, add_hook
 
-__all__ = ["Parcel", "Patch", "hook", "own_exceptions", "restore_frames", "wrap"]
+__all__ = [
+    "Parcel",
+    "Patch",
+    "also_caught_as",
+    "hide_from_json",
+    "hook",
+    "is_received",
+    "own_exceptions",
+    "redact",
+    "restore_frames",
+    "to_stored_dict",
+    "unhooked",
+    "wrap",
+]
 
 _F = TypeVar("_F", bound=HookFunction)
+_G = TypeVar("_G", bound=Callable[[Any], Iterable[str]])
 
 
 def hook(name: str, module: str, *, side: Side = "worker") -> Callable[[_F], _F]:
@@ -39,3 +54,13 @@ def own_exceptions(*packages: str) -> None:
     They keep their own pickling, and pass through ``entrypoint`` untouched.
     """
     ENGINE_PACKAGES.update(packages)
+
+
+def hide_from_json(package: str) -> Callable[[_G], _G]:
+    """Decorate a function that names the attributes to withhold, for an exception of `package`."""
+
+    def register(func: _G) -> _G:
+        HIDING[package] = func
+        return func
+
+    return register

@@ -9,8 +9,9 @@ from ._model.capture import capture
 from ._model.copying import copy_one
 from ._model.layout import group_class
 from ._model.native import link, set_traceback, traceback_of
+from ._model.policy import PICKLE
 from ._model.synthetic import is_stand_in, real_class
-from ._pickle.sealed import dumps, loads
+from ._pickle.data import dumps, loads
 from ._util.errors import require_exception
 from ._util.text import message_of, name_of, same_message
 
@@ -36,7 +37,7 @@ def assert_survives(exc: BaseException) -> None:
 
 
 def _differences(exc: BaseException, copy: BaseException) -> Iterator[str]:
-    sent, got = capture(exc).records, capture(copy).records
+    sent, got = capture(exc, PICKLE).records, capture(copy, PICKLE).records
     paths = {0: "exc"}
     for position, (one, other) in enumerate(zip(sent, got, strict=False)):
         path = paths[position]

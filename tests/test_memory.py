@@ -14,7 +14,7 @@ from helpers import ExceptionGroup, caught, isolated, printed, raised, through_d
 
 import safe_exc
 from safe_exc._model import layout, reducers
-from safe_exc._traceback import frames, sites, stack
+from safe_exc._traceback import frames, packing, sites, stack
 from safe_exc._util.lock import LOCK
 
 
@@ -110,7 +110,7 @@ def test_cached_frames_do_not_hold_the_receivers_frames():
 
 @isolated
 def test_caches_are_bounded():
-    caches = sites._sites, frames._frames, stack._sent, stack._received, layout._layouts
+    caches = sites._sites, frames._frames, stack._stacks, packing._received, layout._layouts
     for cache in caches:
         cache.capacity = reducers.MAX_LASTING = 50
     before, classes = len(copyreg.dispatch_table), []

@@ -1,97 +1,157 @@
-"""Celery swaps in an ancestor, keeps only ``args`` in JSON, and clears the traceback to raise."""
+"""Celery swaps in an ancestor, keeps only ``args`` in JSON, and gives up on a large result."""
 
+import contextlib
+import contextvars
+import dataclasses
 import pickle
 import sys
 from typing import Any
 
-from .. import dumps, from_dict, loads, origin, sanitize, to_dict
-from .._model.classes import find_global
-from .._model.engines import TASK_BODIES, is_engines_own
-from .._model.metadata import metadata_of
-from .._pickle.reducer import bare_dumps
-from .._util.attempt import Caught, attempt, or_else
-from ..integrations import Patch, hook, own_exceptions, wrap
+from .. import Policy, dumps, loads, sanitize
+from ..integrations import Patch, hook, own_exceptions, redact, to_stored_dict, unhooked, wrap
 
 own_exceptions("celery", "billiard")
-TASK_BODIES["celery", "Task"] = TASK_BODIES["celery", "Proxy"] = ("run",)
 
 KEY = "safe_exc"
-_PICKLE = ("pickle", "application/x-python-serialize")
+# The size of the second try, after a store has refused the first.
+SMALLER = 16_000
+# From this size we read a result back, since memcached and MySQL can refuse one without a word.
+SUSPECT = 60_000
 
 
-def _round_trip(exc: BaseException, dump: Any) -> None:
-    pickle.loads(dump(exc))
+@dataclasses.dataclass
+class _Try:
+    """One try at storing a failure."""
+
+    labels: dict[str, str]
+    policy: Policy | None = None
+    size: int = 0
+
+
+_current: contextvars.ContextVar[_Try] = contextvars.ContextVar("safe_exc.celery")
+
+
+def _is_failure(exc: object) -> bool:
+    own = str(type(exc).__module__).partition(".")[0] in ("celery", "billiard")
+    return isinstance(exc, BaseException) and not own
 
 
 def _pickleable(original: Any, exc: Any) -> Any:
     """The pool sends the exception to its parent by plain pickle, so every value must load."""
-    if not isinstance(exc, BaseException) or is_engines_own(type(exc)):
+    if not _is_failure(exc):
         return original(exc)
     sanitize(exc)  # Registers a class that was defined after ``install()``.
-    if isinstance(attempt(_round_trip, exc, pickle.dumps), Caught):
-        return sanitize(loads(dumps(exc)))
-    return exc
+    with contextlib.suppress(Exception):
+        pickle.loads(pickle.dumps(exc))
+        return exc
+    return sanitize(loads(dumps(exc)))
 
 
 @hook("celery", "celery.app.trace")
+@hook("celery", "celery.exceptions")  # For ``retry(exc=...)``.
 def keep_exception(module: Any, patch: Patch) -> None:
-    patch.around(module, "get_pickleable_exception", _pickleable, "exc")
+    if module.__name__ == "celery.app.trace" or hasattr(module, "get_pickleable_exception"):
+        patch.around(module, "get_pickleable_exception", _pickleable, "exc")
+
+
+def _as_bare_celery_has_it(exc: BaseException) -> Any:
+    with unhooked():
+        return sys.modules["celery.utils.serialization"].get_pickleable_exception(exc)
+
+
+def _own_fields(original: Any, backend: Any, exc: BaseException, serializer: str | None) -> Any:
+    """A client without safe_exc reads these, so they say what they always did."""
+    with unhooked():
+        fields = original(backend, _as_bare_celery_has_it(exc), serializer)
+    args = redact(exc, fields["exc_message"])
+    ensure_serializable = sys.modules["celery.utils.serialization"].ensure_serializable
+    return {**fields, "exc_message": ensure_serializable(args, backend.encode)}
 
 
 @hook("celery", "celery.backends.base")
 def send(module: Any, patch: Patch) -> None:
-    helpers = sys.modules["celery.utils.serialization"]
-    nearest = helpers.find_pickleable_exception
-    wrapper = helpers.UnpickleableExceptionWrapper.from_exception
     pickling = module.EXCEPTION_ABLE_CODECS
 
     def prepare_exception(original: Any, self: Any, exc: Any, serializer: str | None = None) -> Any:
         if not isinstance(exc, BaseException):
             return original(self, exc, serializer)
+        if serializer in pickling:  # Celery's handler for errors outside a task wants an exception.
+            return _pickleable(lambda exc: original(self, exc, serializer), exc)
+        this = _current.get(_Try({}))
+        ours: object
         if (serializer or self.serializer) in pickling:
-            return wrap(exc)
-        # A client without safe_exc reads Celery's own fields, so they say what they always did.
-        bare = exc
-        if isinstance(attempt(_round_trip, exc, bare_dumps), Caught):
-            bare = nearest(exc, dumps=bare_dumps) or wrapper(exc)
-        fields = original(self, bare, serializer)
-        document = to_dict(exc, locals=bool(metadata_of(exc).variables))
-        self.encode(document)  # A serializer that cannot hold our form still stores the failure.
-        return {**fields, KEY: document}
+            stored = ours = wrap(exc, stored=True, labels=this.labels, policy=this.policy)
+        else:
+            ours = to_stored_dict(exc, labels=this.labels, policy=this.policy)
+            stored = {**_own_fields(original, self, exc, serializer), KEY: ours}  # type: ignore[assignment]
+        this.size = len(self.encode(ours))  # Raises if the serializer cannot hold our form.
+        return stored
 
     parameters = "self", "exc", "serializer"
     patch.around(module.Backend, "prepare_exception", prepare_exception, *parameters)
 
 
-@hook("celery", "celery.backends.base", side="caller")
-def receive_json(module: Any, patch: Patch) -> None:
-    def exception_to_python(original: Any, self: Any, exc: Any) -> Any:
-        if isinstance(exc, BaseException) and origin(exc) is not None:
-            return exc  # Celery would turn a falsy one into None.
-        if isinstance(exc, dict) and KEY in exc:
-            if any(name in (self.accept or ()) for name in _PICKLE):
-                or_else(None, _import_classes, exc[KEY])
-            whole = attempt(from_dict, exc[KEY])
-            if not isinstance(whole, Caught):
-                return whole
-        return original(self, exc)
-
-    patch.around(module.Backend, "exception_to_python", exception_to_python, "self", "exc")
+def _labels(task_id: object, request: Any) -> dict[str, str]:
+    task = sys.modules["celery._state"].get_current_task()
+    name = getattr(request, "task", None) or getattr(task, "name", None)
+    labels = {"task": name, "task_id": task_id, "worker": getattr(request, "hostname", None)}
+    return {key: str(value) for key, value in labels.items() if value is not None}
 
 
-def _import_classes(document: Any) -> None:
-    """Only for an app that accepts pickle, and so already lets a result choose what is imported."""
-    for record in document["exceptions"]:
-        for name in (f"{record['module']}:{record['class']}", *record["bases"]):
-            find_global(*name.split(":", 1))
+def _is_stored(backend: Any, task_id: str, state: str) -> bool:
+    if (
+        type(backend).__module__ == "celery.backends.rpc"
+    ):  # A reply goes to the client, and cannot be read back.
+        return True
+    return backend.get_task_meta(task_id, cache=False)["status"] in (state, "SUCCESS")
 
 
-@hook("celery", "celery.result", side="caller")
-def receive_frames(module: Any, patch: Patch) -> None:
-    def throw(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
-        if args and isinstance(args[0], BaseException) and "tb" not in kwargs:
-            frames = metadata_of(args[0]).frames
-            args = args if frames is None else (args[0], frames, *args[2:])
-        return original(self, *args, **kwargs)
+def _without_text(exc: BaseException) -> BaseException:
+    """What bare Celery would store, unless the policy's ``redact`` must see it first."""
+    args = [*exc.args]
+    if redact(exc, args) is args:
+        return _as_bare_celery_has_it(exc)  # type: ignore[no-any-return]
+    return Exception(f"{type(exc).__qualname__}: {redact(exc, str(exc))}")
 
-    patch.around(module.AsyncResult, "throw", throw, "self")
+
+def _store_result(
+    original: Any,
+    self: Any,
+    task_id: str,
+    result: Any,
+    state: str,
+    traceback: Any = None,
+    request: Any = None,
+    **options: Any,
+) -> Any:
+    def store(value: object) -> Any:
+        return original(self, task_id, value, state, traceback, request, **options)
+
+    if not isinstance(result, BaseException) or state not in self.EXCEPTION_STATES:
+        return store(result)
+    traceback, this = redact(result, traceback), _Try(_labels(task_id, request))
+    for _ in ("whole", "smaller"):
+        token = _current.set(this)
+        try:
+            with contextlib.suppress(Exception):  # If the store is down, the last try says so.
+                stored = store(result)
+                if this.size < SUSPECT or _is_stored(self, task_id, state):
+                    return stored
+        finally:
+            _current.reset(token)
+        this = _Try(this.labels, Policy(max_bytes=max(min(this.size // 2, SMALLER), 1000)))
+    bare = _without_text(result)
+    with unhooked():
+        return store(bare)
+
+
+@hook("celery", "celery.backends.base")
+def store_what_fits(module: Any, patch: Patch) -> None:
+    parameters = "self", "task_id", "result", "state", "traceback", "request"
+    patch.around(module.Backend, "store_result", _store_result, *parameters)
+
+
+@hook("celery", "celery.backends.rpc")
+def reply_with_what_fits(module: Any, patch: Patch) -> None:
+    parameters = "self", "task_id", "result", "state", "traceback", "request"
+    patch.around(module.RPCBackend, "store_result", _store_result, *parameters)

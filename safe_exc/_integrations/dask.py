@@ -1,20 +1,39 @@
 """Dask follows cyclic causes for ever, rebuilds long errors, and drops or trims tracebacks."""
 
+import contextlib
 import pickle
 import sys
 import traceback
 from typing import Any
 
-from .. import origin
-from .._model.engines import TASK_BODIES
-from .._pickle.caller import BARE_CALLERS, SECOND_TRIES
-from .._traceback.sites import is_rebuilt, walk
-from .._util.attempt import or_else, shorten
-from ..integrations import Patch, hook, own_exceptions, wrap
+from ..integrations import (
+    Patch,
+    also_caught_as,
+    hook,
+    is_received,
+    own_exceptions,
+    redact,
+    restore_frames,
+    wrap,
+)
+from .pools import traceback_of
 
 own_exceptions("distributed")
-BARE_CALLERS.update(["dask.tokenize", "dask.base"])
-TASK_BODIES["dask", "DelayedLeaf"] = ("_obj",)
+
+
+def _labels() -> dict[str, str]:
+    worker, labels = sys.modules["distributed.worker"], {}
+    if (key := getattr(worker.thread_state, "key", None)) is not None:
+        labels["key"] = str(key)
+    with contextlib.suppress(ValueError):  # Outside a task, Dask may not say which worker this is.
+        labels["worker"] = str(worker.get_worker().address)
+    return labels
+
+
+def _repr(exc: BaseException) -> str:
+    with contextlib.suppress(Exception):
+        return repr(exc)
+    return type(exc).__name__
 
 
 @hook("dask", "distributed.worker")
@@ -26,25 +45,37 @@ def send(module: Any, patch: Patch) -> None:
     config = sys.modules["dask.config"]
 
     def error_message(original: Any, e: BaseException, *args: Any, **kwargs: Any) -> Any:
-        parcel = wrap(e, pickler, bare_chain=True)
+        parcel = wrap(e, pickler, bare_chain=True, labels=_labels())
         # Without the worker's own frames, as Dask does.
         depth = len(list(traceback.walk_tb(get_traceback()))) if sys.exc_info()[1] is e else 0
         limit = config.get("distributed.admin.max-error-length")
-        ours = {
+        message = original(Exception(), *args, **kwargs)
+        return {
+            **message,
             "exception": to_serialize(pickle.dumps(parcel)),
             # The caller puts this traceback on the exception, so it must be there at any size.
             "traceback": to_serialize(pickle.dumps(parcel.traceback(depth or None))),
-            "exception_text": shorten(or_else(type(e).__name__, repr, e), limit),
+            "exception_text": redact(e, _repr(e))[:limit],
+            "traceback_text": redact(e, message["traceback_text"]),
         }
-        return {**original(Exception(), *args, **kwargs), **ours}
 
     patch.around(module, "error_message", error_message, "e")
 
 
-@hook("dask", "distributed.protocol.pickle")
-def allow_second_try(module: Any, patch: Patch) -> None:
-    """Dask tries plain pickle first, which must still refuse a value that cloudpickle takes."""
-    patch.item(SECOND_TRIES, id(module.dumps.__code__), module.cloudpickle.CloudPickler)
+@hook("dask", "distributed.worker")
+def send_from_actors(module: Any, patch: Patch) -> None:
+    """A running worker holds its handlers for actors already, but they look this name up."""
+    pickler = sys.modules["cloudpickle"].CloudPickler
+
+    def to_serialize(original: Any, data: Any) -> Any:
+        if not isinstance(data, BaseException) or data is not sys.exc_info()[1]:
+            return original(data)
+        handler = traceback_of(data).tb_frame.f_locals
+        labels = {"key": str(handler.get("key", handler.get("actor")))}
+        labels["worker"] = str(getattr(handler.get("self"), "address", None))
+        return original(wrap(data, pickler, bare_chain=True, labels=labels))
+
+    patch.around(module, "to_serialize", to_serialize)
 
 
 @hook("dask", "distributed.client", side="caller")
@@ -53,9 +84,11 @@ def receive(module: Any, patch: Patch) -> None:
     trim = shorten_traceback.shorten
 
     def shorten_own_frames(original: Any, self: Any, kind: Any, exc: Any, exc_tb: Any) -> Any:
-        if exc is None or origin(exc) is None:
+        if not is_received(exc):
             return original(self, kind, exc, exc_tb)
-        first = next((tb for tb in walk(exc_tb) if is_rebuilt(tb.tb_frame)), None)
+        first = exc_tb
+        while first is not None and "__safe_exc__" not in first.tb_frame.f_globals:
+            first = first.tb_next
         if first is not None:
             # Dask always keeps the last frame, so make the worker's first the last for a moment.
             rest, first.tb_next = first.tb_next, None
@@ -64,3 +97,28 @@ def receive(module: Any, patch: Patch) -> None:
         return None
 
     patch.around(shorten_traceback, "__exit__", shorten_own_frames, "self", "exc_type", "exc_val")
+
+
+@hook("dask", "dask.multiprocessing")
+def send_from_processes(module: Any, patch: Patch) -> None:
+    """The exception itself needs no hook. Its traceback travels beside it."""
+
+    def pack_traceback(original: Any, tb: Any) -> Any:
+        return redact(sys.exc_info()[1] or Exception(), original(tb))
+
+    patch.around(module, "_pack_traceback", pack_traceback, "tb")
+
+
+@hook("dask", "dask.multiprocessing", side="caller")
+def receive_from_processes(module: Any, patch: Patch) -> None:
+    def reraise(original: Any, exc: Any, tb: Any = None) -> Any:
+        if not is_received(exc):
+            return original(exc, tb)
+        restore_frames(exc)
+        if isinstance(tb, str):  # Without tblib, Dask raises a subclass with these attributes.
+            received, exc = exc, also_caught_as(exc, module.RemoteException)
+            if exc is not received:
+                vars(exc).update(exception=received, traceback=tb)
+        raise exc
+
+    patch.around(module, "reraise", reraise, "exc", "tb")

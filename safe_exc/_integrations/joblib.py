@@ -3,18 +3,19 @@
 import contextlib
 import operator
 import sys
+import threading
 import traceback
 from typing import Any
 
-from .._model.metadata import NO_METADATA, attach_metadata, metadata_of
-from .._pickle.caller import BARE_CALLERS
-from .._pickle.version1 import DELIVERIES
-from .._runtime.registry import is_hooked
-from ..integrations import Patch, hook, own_exceptions, restore_frames, wrap
+from ..integrations import Patch, hook, is_received, own_exceptions, restore_frames, wrap
 from .pools import traceback_of
 
 own_exceptions("joblib", "loky")
-BARE_CALLERS.add("joblib.hashing")
+
+# Not empty while the hook that puts frames back is in place.
+_hooked: dict[str, bool] = {}
+# A thread's failure and its traceback, from the moment before joblib clears that until just after.
+_from_thread = threading.local()
 
 
 class _Holder:
@@ -24,9 +25,8 @@ class _Holder:
         self.exc, self.bare, self.pickler = exc, bare, pickler
 
     def __getitem__(self, _index: int) -> BaseException:
-        metadata = metadata_of(self.exc)
-        metadata = attach_metadata(self.exc) if metadata is NO_METADATA else metadata
-        metadata.frames = traceback_of(self.exc)
+        if _hooked:
+            _from_thread.exc, _from_thread.tb = self.exc, traceback_of(self.exc)
         return keep_frames(self.exc)
 
     def __reduce__(self) -> Any:
@@ -65,27 +65,27 @@ def send(module: Any, patch: Patch) -> None:
     patch.around(module._ExceptionWithTraceback, "__reduce__", reduce)
 
 
-def keep_frames(exc: BaseException) -> BaseException:
-    if "joblib.parallel" in sys.modules and not is_hooked("joblib.parallel"):
+def keep_frames(exc: BaseException, _text: str = "") -> BaseException:
+    if "joblib.parallel" in sys.modules and not _hooked:
         # The frames are about to be cleared, and bare joblib would at least show them as text.
         text = "Worker's traceback:\n" + "".join(traceback.format_tb(traceback_of(exc)))
         vars(exc)["__notes__"] = [*vars(exc).get("__notes__", ()), text.rstrip()]
     return exc
 
 
-DELIVERIES["joblib"] = keep_frames
-
-
 @hook("joblib", "joblib.parallel", side="caller")
 def receive_frames(module: Any, patch: Patch) -> None:
     def register_outcome(original: Any, self: Any, outcome: Any) -> Any:
         exc = outcome.get("result")
-        if outcome.get("status") == module.TASK_ERROR and _is_ours(exc) and not traceback_of(exc):
-            restore_frames(exc)
+        is_cleared = outcome.get("status") == module.TASK_ERROR and _is_ours(exc)
+        if is_cleared and traceback_of(exc) is None and not restore_frames(exc):
+            BaseException.with_traceback(exc, vars(_from_thread).get("tb"))
+        vars(_from_thread).clear()
         return original(self, outcome)
 
     callback = module.BatchCompletionCallBack
     patch.around(callback, "_register_outcome", register_outcome, "self", "outcome")
+    patch.item(_hooked, "frames", True)
 
 
 @hook("joblib", "joblib.parallel", side="caller")
@@ -119,8 +119,22 @@ class _PassOurs:
         return self.manager.__enter__()
 
     def __exit__(self, *info: Any) -> Any:
-        return self.manager.__exit__(*((None, None, None) if _is_ours(info[1]) else info))
+        return self.manager.__exit__(
+            *(
+                (None, None, None)
+                if isinstance(info[1], Exception) and _refuses_traceback(info[1])
+                else info
+            )
+        )
+
+
+def _refuses_traceback(exc: BaseException) -> bool:
+    try:
+        exc.__traceback__ = traceback_of(exc)
+    except Exception:
+        return True
+    return False
 
 
 def _is_ours(exc: object) -> bool:
-    return isinstance(exc, BaseException) and metadata_of(exc).frames is not None
+    return is_received(exc) or (exc is not None and exc is vars(_from_thread).get("exc"))

@@ -1,12 +1,12 @@
 """A pool's wrapper overwrites ``__cause__`` with text, and a bad pickle breaks the pool."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from .. import origin
-from ..integrations import Patch, hook, wrap
+from ..integrations import Patch, hook, is_received, wrap
 
 _set_traceback = BaseException.with_traceback
 
@@ -40,13 +40,15 @@ def traceback_of(exc: BaseException) -> Any:
     return vars(BaseException)["__traceback__"].__get__(exc)
 
 
-def forking_pickler() -> type:
-    return sys.modules["multiprocessing.reduction"].ForkingPickler  # type: ignore[no-any-return]
+def forking_pickler(package: str = "multiprocessing") -> Any:
+    return sys.modules[f"{package}.reduction"].ForkingPickler
 
 
 @hook("multiprocessing", "multiprocessing.pool")
+@hook("multiprocess", "multiprocess.pool")  # Beneath pathos, and Hugging Face's datasets.
 def send_from_pool(module: Any, patch: Patch) -> None:
-    cover_wrapper(module.ExceptionWithTraceback, patch, forking_pickler, "exc", "tb")
+    get_pickler = functools.partial(forking_pickler, module.__package__)
+    cover_wrapper(module.ExceptionWithTraceback, patch, get_pickler, "exc", "tb")
 
 
 @hook("concurrent.futures", "concurrent.futures.process")
@@ -62,7 +64,7 @@ def receive_falsy(module: Any, patch: Patch) -> None:
 
     def process_result_item(original: Any, self: Any, result_item: Any) -> Any:
         exc = getattr(result_item, "exception", None)
-        if isinstance(exc, BaseException) and origin(exc) is not None and _is_falsy(exc):
+        if is_received(exc) and _is_falsy(exc):
             work = self.pending_work_items.get(result_item.work_id)
             if work is not None:
                 result_item.exception = None

@@ -1,33 +1,54 @@
 """Ray test-pickles a task's error, ships tasks by value, and raises a class that it generates."""
 
+import contextlib
 import copyreg
 import functools
 import operator
-import pickle
+import re
 import sys
 import traceback
 from typing import Any
 
-from .. import origin, sanitize
-from .._model.engines import TASK_BODIES
-from .._model.native import context_of, set_args, traceback_of
-from .._pickle.fallback import call_if_importable
-from .._pickle.version1 import DELIVERIES
-from .._runtime.generated import mirror, subclass_of_both
-from .._util.attempt import Caught, attempt, or_else
-from .._util.text import message_of
-from ..integrations import Patch, hook, own_exceptions, wrap
+from .. import sanitize
+from ..integrations import Patch, hook, is_received, own_exceptions, redact, unhooked, wrap
+from ._ray_private import CAUSE, installing_opcodes, mirror, subclass_of_both
+from .pools import traceback_of
 
 own_exceptions("ray")
-TASK_BODIES["ray", "RemoteFunction"] = ("_function",)
-TASK_BODIES["ray", "ActorClass"] = ("__ray_metadata__", "modified_class")
 
-# Where ``RayTaskError`` keeps the cause in its ``args``.
-_CAUSE = 2
+_LINKS = "__cause__", "__context__", "__suppress_context__"
+_KEPT_CHAIN = "__safe_exc_chain__"
+_BETWEEN_CAUSES = re.compile(
+    r"^(?:The above exception was the direct cause of the following exception"
+    r"|During handling of the above exception, another exception occurred):\n+",
+    re.MULTILINE,
+)
+
+
+def pickler() -> Any:
+    return sys.modules["ray.cloudpickle"].CloudPickler
+
+
+def keep_chain(exc: BaseException) -> None:
+    """A library on Ray is about to raise `exc` again, in a way that changes its chain."""
+    vars(exc)[_KEPT_CHAIN] = [object.__getattribute__(exc, name) for name in _LINKS]
+
+
+def _as_the_task_raised_it(cause: BaseException) -> BaseException:
+    for name, value in zip(_LINKS, vars(cause).pop(_KEPT_CHAIN, ()), strict=False):
+        object.__setattr__(cause, name, value)
+    # Ray's profiler calls ``str()`` on a task's error, and reports whatever that raises.
+    names = [frame.f_code.co_name for frame, _ in traceback.walk_tb(traceback_of(cause))]
+    if "ray._raylet.ProfileEvent.__exit__" in names and cause.__context__ is not None:
+        try:
+            str(cause.__context__)
+        except Exception:
+            return cause.__context__
+    return cause
 
 
 def _with_cause(args: tuple[Any, ...], cause: object) -> tuple[Any, ...]:
-    return (*args[:_CAUSE], cause, *args[_CAUSE + 1 :])
+    return (*args[:CAUSE], cause, *args[CAUSE + 1 :])
 
 
 def _reduce_with(error: Any, cause: object) -> Any:
@@ -41,24 +62,27 @@ def _encodable(text: str) -> str:
     return text.encode("utf-8", "backslashreplace").decode()
 
 
+def _labels(error: Any) -> dict[str, str]:
+    labels = {"task": error.function_name, "actor": getattr(error, "_actor_id", None)}
+    with contextlib.suppress(Exception):  # Only a worker's thread has a task.
+        labels["task_id"] = sys.modules["ray._private.worker"].global_worker.current_task_id.hex()
+    return {name: str(value) for name, value in labels.items() if value is not None}
+
+
 class _EnvelopeError(Exception):
-    """Takes a ``RayTaskError``'s place while Ray formats and pickles it."""
+    """Takes the place of one of Ray's errors while Ray formats and pickles it."""
 
     def __init__(self, text: str, reduction: Any = None) -> None:
-        super().__init__(text)
+        super().__init__(_encodable(text))
         self.reduction = reduction
 
     def __reduce__(self) -> Any:
         return self.reduction or super().__reduce__()
 
 
-def _behind_failed_str(cause: Any) -> Any:
-    """Ray's profiler calls ``str()`` on a task's error, and reports whatever that raises."""
-    if isinstance(cause, BaseException) and (context := context_of(cause)) is not None:
-        names = [frame.f_code.co_name for frame, _ in traceback.walk_tb(traceback_of(cause))]
-        if "ray._raylet.ProfileEvent.__exit__" in names and message_of(context) is None:
-            return context
-    return cause
+def _sendable(error: Any) -> Exception:
+    parcel = wrap(error.cause, pickler(), labels=_labels(error))
+    return _EnvelopeError(str(error), _reduce_with(error, parcel))
 
 
 @hook("ray", "ray.exceptions")
@@ -75,37 +99,45 @@ def send(module: Any, patch: Patch) -> None:
         *a: Any,
         **k: Any,
     ) -> None:
-        cause = _behind_failed_str(cause)
+        if isinstance(cause, BaseException):
+            cause = _as_the_task_raised_it(cause)
+            traceback_str = redact(cause, traceback_str)
         original(self, function_name, _encodable(traceback_str), None, *a, **k)
         self.cause, self.args = cause, _with_cause(self.args, cause)
+        if isinstance(cause, BaseException):
+            self.actor_repr = redact(cause, self.actor_repr)
 
     def to_bytes(original: Any, self: Any) -> Any:
-        if type(self) is not task_error or not isinstance(self.cause, BaseException):
+        is_death = isinstance(self, module.RayActorError) and len(self.args) == 1
+        error = self.args[0] if is_death else self
+        if type(error) is not task_error or not isinstance(error.cause, BaseException):
             return original(self)
-        parcel = attempt(wrap, self.cause, sys.modules["ray.cloudpickle"].CloudPickler)
-        if isinstance(parcel, Caught):  # Let Ray make its own test of the cause after all.
-            bare_init(self, *self.args, self.actor_repr, self._actor_id)
-            return original(self)
-        return original(_EnvelopeError(_encodable(str(self)), _reduce_with(self, parcel)))
+        try:
+            envelope = _sendable(error)
+        except Exception:
+            with unhooked():  # Let Ray make its own test of the cause after all.
+                bare_init(error, *error.args, error.actor_repr, error._actor_id)
+                return original(self)
+        if is_death:
+            envelope = _EnvelopeError(str(self), (type(self), (envelope,), vars(self)))
+        with unhooked():
+            return original(envelope)
 
     parameters = "self", "function_name", "traceback_str", "cause"
     patch.around(task_error, "__init__", initialise, *parameters)
-    patch.around(task_error, "to_bytes", to_bytes, "self")
+    patch.around(module.RayError, "to_bytes", to_bytes, "self")
 
 
-def _deliver_version_1(args: Any, attributes: dict[str, Any], cause: BaseException) -> object:
-    task_error = sys.modules["ray.exceptions"].RayTaskError
-    error = task_error.__new__(task_error)
-    vars(error).update(attributes, cause=cause)
-    set_args(error, _with_cause(args, cause))
-    return error
-
-
-DELIVERIES["ray"] = _deliver_version_1
-
-
-def _is_ours(cause: object) -> bool:
-    return isinstance(cause, BaseException) and origin(cause) is not None
+def _without_the_chain(error: Any) -> str | None:
+    """Ray's text holds the whole chain and the notes, which Python is about to print itself."""
+    if not is_received(error.cause):
+        return None
+    text = str(error)
+    if error.__cause__ is not None or not error.__suppress_context__:
+        text = _BETWEEN_CAUSES.split(text)[-1]
+    for note in reversed(getattr(error, "__notes__", ())):
+        text = text.removesuffix(f"\n{note}")
+    return text
 
 
 @hook("ray", "ray.exceptions", side="caller")
@@ -113,27 +145,44 @@ def receive(module: Any, patch: Patch) -> None:
     task_error = module.RayTaskError
 
     def as_instance(original: Any, self: Any) -> Any:
-        if type(self) is not task_error or not _is_ours(self.cause):
+        if type(self) is not task_error or not is_received(self.cause):
             return original(self)
         error = self
         if not issubclass(task_error, type(self.cause)):
             # Ray sets attributes and calls ``__new__``, which some classes refuse.
             make = getattr(self, "make_dual_exception_instance", functools.partial(original, self))
-            error = or_else(self, make)
-            if error is self:
-                error = or_else(self, subclass_of_both, self, self.cause)
+            with contextlib.suppress(Exception):
+                error = make()
+            with contextlib.suppress(Exception):
+                error = subclass_of_both(self, self.cause) if error is self else error
         if error is not self:  # Its class was made for this one error.
             onward = operator.methodcaller("as_instanceof_cause"), (self,)
             type(error).__reduce_ex__ = lambda *_: onward
+            Patch().printed_text(type(error), _without_the_chain)
         mirror(self.cause, error, generated=error is not self)
         return error
 
     def reduce(original: Any, self: Any) -> Any:
-        ours = type(self) is task_error and _is_ours(self.cause)
+        ours = type(self) is task_error and is_received(self.cause)
         return _reduce_with(self, sanitize(self.cause)) if ours else original(self)
 
     patch.around(task_error, "as_instanceof_cause", as_instance, "self")
     patch.around(task_error, "__reduce__", reduce)
+    patch.printed_text(task_error, _without_the_chain)
+
+
+@hook("ray", "ray.exceptions", side="caller")
+def receive_from_constructor(module: Any, patch: Patch) -> None:
+    def initialise(original: Any, self: Any, cause: Any = None) -> None:
+        original(self, cause)
+        if is_received(failure := getattr(cause, "cause", None)):
+            self.__cause__ = failure
+
+    def without_the_text(error: Any) -> str | None:
+        return str(error).partition("\n")[0] if is_received(error.__cause__) else None
+
+    patch.around(module.ActorDiedError, "__init__", initialise, "self", "cause")
+    patch.printed_text(module.ActorDiedError, without_the_text)
 
 
 @hook("ray", "ray.remote_function")
@@ -143,8 +192,6 @@ def install_in_workers(module: Any, patch: Patch) -> None:
 
     def pickle_dumps(original: Any, *args: Any, **kwargs: Any) -> bytes:
         data: bytes = original(*args, **kwargs)
-        # A worker where that fails runs the task as before.
-        prefix = call_if_importable("safe_exc", "install") + pickle.POP
-        return data[:2] + prefix + data[2:]  # After the protocol number.
+        return data[:2] + installing_opcodes() + data[2:]  # After the protocol number.
 
     patch.around(module, "pickle_dumps", pickle_dumps, "obj")

@@ -81,6 +81,10 @@ def write_text(text: str) -> Any:
     """UTF-8 cannot hold a lone surrogate, and JSON readers merge two that are side by side."""
     if text.isascii() or not SURROGATE.search(text):
         return text
+    return write_tagged_text(text)
+
+
+def write_tagged_text(text: str) -> dict[str, Any]:
     escaped = SURROGATE.sub(lambda m: f"\\u{ord(m[0]):04x}", text.replace("\\", "\\u005c"))
     return {TAG: "str", "value": escaped}
 

@@ -10,6 +10,7 @@ MAX_FRAMES = 2_000_000
 MAX_VALUES = 5_000_000
 MAX_DEPTH = 128
 MAX_BASES = 64
+MAX_TRIES_AT_BASES = 500
 MAX_POSITION = 2**31 - 2
 # Python prints a member once for each way to reach it, which shared groups make exponential.
 MAX_REPEATS = 1_000_000

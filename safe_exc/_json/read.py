@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .._model.layout import ClassName, layout_of
-from .._model.record import Record
+from .._model.record import Record, Sender
 from .._model.restore import restore, restore_one
 from .._traceback.sites import CallSite
 from .._traceback.stack import Stack
@@ -24,9 +24,9 @@ from .checks import (
     required,
     required_text,
 )
-from .frames import read_frame, too_costly_to_read
+from .frames import FrameReader, too_costly_to_read
 from .trust import Trust, may_set, safe_fields
-from .values import ValueReader
+from .value_reader import ValueReader
 
 
 def from_dict(data: object, *, allow: Iterable[type[BaseException]] | None = None) -> BaseException:
@@ -68,9 +68,7 @@ class _Entry:
         self.held: list[int] = []
         self.origin = None
         if (origin := optional(data, "origin", dict)) is not None:
-            self.origin = _within(
-                lambda: (required_text(origin, "host"), required(origin, "pid", int)), "origin"
-            )
+            self.origin = _within(lambda: _read_origin(origin), "origin")
 
     def links(self) -> list[int]:
         return [i for i in (self.cause, self.context, *self.members) if i is not None]
@@ -81,6 +79,20 @@ def _within(read: Callable[[], Any], *place: str | int) -> Any:
         return read()
     except InvalidError as invalid:
         raise invalid.within(*place) from None
+
+
+def _read_origin(origin: dict[str, Any]) -> Sender:
+    labels = {}
+    for name, value in (optional(origin, "labels", dict) or {}).items():
+        is_number = type(value) in (int, float, bool)
+        labels[expect(name, str, "labels")] = (
+            value if is_number else read_text(value, "labels", name)
+        )
+    return (
+        required_text(origin, "host"),
+        required(origin, "pid", int),
+        *([labels] if labels else ()),
+    )
 
 
 def _class_name(data: dict[str, Any]) -> ClassName:
@@ -137,12 +149,12 @@ def _read_entries(data: Any) -> tuple[list[_Entry], list[int]]:
     return entries, order
 
 
-def _read_sites(entry: _Entry) -> list[CallSite]:
+def _read_sites(entry: _Entry, frames: FrameReader) -> list[CallSite]:
     sites: list[CallSite] = []
     previous = None
     try:
         for frame in entry.frames:
-            sites.append(sites[-1] if frame is previous and sites else read_frame(frame))
+            sites.append(sites[-1] if frame is previous and sites else frames.read(frame))
             previous = frame
     except InvalidError as invalid:
         raise invalid.within("frames", len(sites)) from None
@@ -163,12 +175,12 @@ def _read_values(
 
     data = entry.data
     reader.references = entry.quoted = []
-    listed = optional(data, "args", list) or ()
+    listed, notes = optional(data, "args", list) or (), optional(data, "notes", list)
+    reader.take(len(listed) + len(notes or ()))
     args = tuple(_within(lambda a=arg: reader.read(a), "args", n) for n, arg in enumerate(listed))  # type: ignore[misc]
     fields = named("fields")
     reader.references = entry.held = []
     attributes = {k: v for k, v in named("attributes").items() if may_set(cls, k)}
-    notes = optional(data, "notes", list)
     if notes is not None:
         attributes["__notes__"] = [read_text(note, "notes", n) for n, note in enumerate(notes)]
     slot = entry.group and entry.group[1]
@@ -183,8 +195,9 @@ def read_document(data: Any, choose: Callable[..., type[BaseException]]) -> list
     # Values can refer to any exception, and a class cannot change once they do. So read them
     # once with None in those places, to see which messages must be frozen, and again if need be.
     reader = ValueReader([None] * len(entries))  # type: ignore[list-item]
+    frames = FrameReader(data, ValueReader([]))
     records = [
-        _within(functools.partial(_decode, entry, choose, reader), "exceptions", position)
+        _within(functools.partial(_decode, entry, choose, reader, frames), "exceptions", position)
         for position, entry in enumerate(entries)
     ]
     too_heavy = _too_heavy(entries)
@@ -204,12 +217,15 @@ def read_document(data: Any, choose: Callable[..., type[BaseException]]) -> list
 
 
 def _decode(
-    entry: _Entry, choose: Callable[..., type[BaseException]], reader: ValueReader
+    entry: _Entry,
+    choose: Callable[..., type[BaseException]],
+    reader: ValueReader,
+    frames: FrameReader,
 ) -> Record:
     record = Record(choose(entry.name, group=entry.group is not None), group=entry.group)
     record.message, record.origin, record.freeze = entry.message, entry.origin, False
     record.cause, record.context, record.suppress = entry.cause, entry.context, entry.suppress
-    record.members, record.frames = entry.members, Stack(_read_sites(entry))
+    record.members, record.frames = entry.members, Stack(_read_sites(entry, frames))
     _read_values(entry, record, record.cls, reader)
     return record
 

@@ -5,7 +5,7 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
-from .._model.classes import is_exception_class
+from .._model.classes import LoadedClasses, is_exception_class
 from .._model.layout import (
     BACKPORT_PRIVATE,
     GROUP_NAMES,
@@ -15,11 +15,11 @@ from .._model.layout import (
     layout_of,
     module_name,
 )
-from .._model.native import class_attribute, class_dict, mro_of
+from .._model.native import class_attribute, class_dict, module_dict, mro_of
 from .._model.synthetic import stand_in
 from .checks import SURROGATE, is_plain_name
+from .limits import MAX_TRIES_AT_BASES
 
-_module_dict = vars(types.ModuleType)["__dict__"].__get__
 _EXITS = (SystemExit, KeyboardInterrupt, GeneratorExit)
 
 
@@ -27,6 +27,9 @@ class Trust:
     def __init__(self, allow: Iterable[type[BaseException]] | None) -> None:
         self._allowed: dict[tuple[str, str], type[BaseException]] | None = None
         self._chosen: dict[tuple[ClassName, bool], type[BaseException]] = {}
+        self._loaded = LoadedClasses()
+        # Bases that do not combine are tried one by one, and a document gets only so many tries.
+        self._tries = iter(range(MAX_TRIES_AT_BASES))
         if allow is None:
             return
         if isinstance(allow, (type, str)):
@@ -52,14 +55,16 @@ class Trust:
             bases.insert(0, group_class("BaseExceptionGroup"))  # Members are part of the chain.
         # Unless an ancestor is allowed, even a ``SystemExit`` stands in as an ``Exception``.
         is_error = all(issubclass(base, Exception) or layout_of(base).group for base in bases)
-        return stand_in(name, list(dict.fromkeys(bases)), is_error=is_error)
+        return stand_in(name, list(dict.fromkeys(bases)), is_error=is_error, tries=self._tries)
 
     def _find(self, module: str, qualname: str) -> type[BaseException] | None:
         if self._allowed is not None:
             cls: Any = self._allowed.get((module, qualname))
         else:
-            cls = _already_imported(module, qualname)
-            if not issubclass(type(cls), type) or Exception not in mro_of(cls):
+            cls = already_imported(module, qualname)
+            if not issubclass(type(cls), type):
+                cls = self._loaded.only(module, qualname)
+            if cls is None or Exception not in mro_of(cls):
                 return None
             if issubclass(cls, _EXITS):
                 return None
@@ -67,7 +72,7 @@ class Trust:
         return None if cls is None or class_attribute(cls, "__del__") is not None else cls
 
 
-def _already_imported(module: str, qualname: str) -> object:
+def already_imported(module: str, qualname: str) -> object:
     """Reads dicts only, since a module's ``__getattr__`` can import."""
     if module == "builtins" and qualname in GROUP_NAMES:
         return group_class(qualname)
@@ -76,7 +81,7 @@ def _already_imported(module: str, qualname: str) -> object:
         if issubclass(type(found), type):
             found = class_dict(found).get(part)
         elif issubclass(type(found), types.ModuleType) and found is sys.modules.get(module):
-            found = _module_dict(found).get(part)
+            found = module_dict(found).get(part)
         else:
             return None
     return found

@@ -1,53 +1,84 @@
 """Describe an exception as plain data."""
 
+import json
+import math
 from typing import Any
 
-from .._model.capture import capture
+from .._model.capture import capture, rules_of
+from .._model.engines import hidden_attributes
 from .._model.graph import Graph
 from .._model.layout import layout_of
-from .._model.placeholder import for_subject
+from .._model.placeholder import Placeholder, for_subject
+from .._model.policy import JSON, Locals, Policy, Rules, with_keywords
 from .._model.record import Record
+from .._model.shrink import fit, mark
 from .._model.synthetic import is_stand_in, printing_guards, real_class
 from .._traceback.stack import Stack
 from .._util.errors import require_exception
-from .._util.secrets import MASK, is_secret
-from .._util.text import is_printable, message_of, repr_of, same_message
+from .._util.secrets import MASK, Masker
+from .._util.text import is_printable, message_of, name_of, repr_of, same_message
 from . import limits
 from .checks import TAG, is_plain_name, read_text, write_text
-from .frames import write_frame
+from .frames import FrameWriter
 from .read import read_document
 from .trust import Trust
-from .values import ValueWriter
+from .value_writer import ValueWriter
+
+# Python prints no more members of a group than this.
+PRINTED_MEMBERS = 15
 
 
 def to_dict(
-    exc: BaseException, *, locals: bool = False, source: bool = True, attributes: bool = True
+    exc: BaseException,
+    *,
+    locals: Locals | None = None,
+    source: bool | None = None,
+    attributes: bool | None = None,
+    policy: Policy | None = None,
 ) -> dict[str, Any]:
     """Return `exc`, with its chain and frames, as plain JSON data for `from_dict`.
 
-    Values that JSON cannot hold become placeholders, and those under secret-looking names are
-    masked. ``locals=True`` adds short reprs of each frame's locals. ``source=False`` leaves out
-    source lines, and ``attributes=False`` the attributes that a class or its user added.
+    Values that JSON cannot hold become placeholders, and those that look like secrets are masked.
+    `policy` says what may leave, and the other options win over it. ``locals=True`` adds short
+    reprs of each frame's locals. ``source=False`` leaves out source lines, and
+    ``attributes=False`` the attributes that a class or its user added.
     """
     require_exception(exc, "to_dict")
-    graph = capture(exc, with_locals=locals)
+    attributes = None if attributes is None else bool(attributes)
+    rules = rules_of(exc, JSON, with_keywords(policy, locals=locals, attributes=attributes))
+    if source is not None and bool(source) != (rules.source != "none"):
+        rules = rules._replace(source="line" if source else "none")
+    return describe_failure(exc, rules)
 
+
+def describe_failure(exc: BaseException, rules: Rules) -> dict[str, Any]:
+    graph, masker = capture(exc, rules), rules.masker()
+    if rules.max_bytes is None:
+        return _document(graph, masker)
+
+    def measured(graph: Graph) -> tuple[dict[str, Any], int]:
+        document = _document(graph, masker)
+        return document, len(json.dumps(document))
+
+    return fit(graph, rules.max_bytes, measured)
+
+
+def _document(graph: Graph, masker: Masker) -> dict[str, Any]:
     referred: list[int] = []
 
     def refer(other: BaseException) -> int | None:
         referred.append(graph.adopt(other))
         return _if_kept(referred[-1])
 
-    values = ValueWriter(refer)
+    values, printed = ValueWriter(refer, masker), _printed(graph)
+    frames = FrameWriter(values)
     entries: list[dict[str, Any]] = []
     frames_left = limits.MAX_FRAMES
     for position, record in enumerate(graph.records):  # Grows as values lead to more exceptions.
         if position >= limits.MAX_EXCEPTIONS:
             _note(entries[0], f"only the first {position:,} exceptions are stored")
             break
-        entry = _describe(record, values, attributes=attributes)
-        if not source:
-            entry.get("fields", {}).pop("_metadata", None)  # A SyntaxError's whole file.
+        entry = _describe(record, values, is_printed=position in printed)
         links = {"cause": _if_kept(record.cause), "context": _if_kept(record.context)}
         entry.update(links, suppress_context=record.suppress)
         if record.members:
@@ -57,11 +88,26 @@ def to_dict(
             _note(entry, f"only the last {frames_left:,} of {len(sites):,} frames are stored")
             del sites[: len(sites) - frames_left]
         frames_left -= len(sites)
-        entry["frames"] = [write_frame(site, source=source, with_locals=locals) for site in sites]
+        entry["frames"] = [frames.write(site) for site in sites]
         entries.append(entry)
     _limit_repeats(graph, entries)
     _mark_frozen(graph, entries, refers=bool(referred))
-    return {"format": limits.FORMAT, "version": limits.VERSION, "exceptions": entries}
+    document = {"format": limits.FORMAT, "version": limits.VERSION, "exceptions": entries}
+    return {**document, "sources": sources} if (sources := frames.sources()) else document
+
+
+def _printed(graph: Graph) -> set[int]:
+    """The records whose messages a traceback shows. Those are never masked."""
+    printed, pending = set(), [0]
+    while pending:
+        if (position := pending.pop()) not in printed:
+            printed.add(position)
+            record = graph.records[position]
+            before = (
+                record.context if record.cause is None and not record.suppress else record.cause
+            )
+            pending += (*record.members[:PRINTED_MEMBERS], *([] if before is None else [before]))
+    return printed
 
 
 def _if_kept(position: int | None) -> int | None:
@@ -69,50 +115,76 @@ def _if_kept(position: int | None) -> int | None:
 
 
 def _note(entry: dict[str, Any], text: str) -> None:
-    entry.setdefault("notes", []).append(f"[safe_exc: {text}]")
+    entry.setdefault("notes", []).append(mark(text))
 
 
-def _describe(record: Record, values: ValueWriter, *, attributes: bool) -> dict[str, Any]:
-    layout = layout_of(record.cls)
-    module, qualname, name, bases = layout.name
+def _describe(record: Record, values: ValueWriter, *, is_printed: bool) -> dict[str, Any]:
+    def text(text: str) -> Any:
+        return write_text(text if is_printed else values.masker.in_text(text))
+
+    module, qualname, name, bases = layout_of(record.cls).name
     message = message_of(record.source) if record.message is None else record.message
     entry: dict[str, Any] = {"class": write_text(qualname), "module": write_text(module)}
     if name != qualname.rpartition(".")[2]:
         entry["name"] = name
     entry["bases"] = [write_text(base) for base in bases[-limits.MAX_BASES :]]
-    entry["message"] = None if message is None else write_text(message)
-    own = dict(record.attributes or {})
+    entry["message"] = None if message is None else text(message)
+    if (notes := (record.attributes or {}).get("__notes__")) is not None:
+        entry["notes"] = [text(note) for note in values.take(_notes_as_printed(notes))]
+    entry.update(_write_values(record, values, (is_printed and message) or ""))
+    if record.group is not None:
+        entry["group_message"], entry["members_arg"] = text(record.group[0]), record.group[1]
+        if record.group[1] is not None and record.group[1] >= len(entry["args"]):
+            entry["members_arg"] = None
+        elif record.group[1] is not None:  # However large the document, this is no placeholder.
+            as_tuple = type(record.args[record.group[1]]) is tuple
+            entry["args"][record.group[1]] = {TAG: "tuple", "value": []} if as_tuple else []
+    if record.origin is not None:
+        host, pid, *labels = record.origin
+        entry["origin"] = {"host": write_text(host), "pid": pid}
+        for each in labels:
+            entry["origin"]["labels"] = {k: _label(v) for k, v in each.items() if is_plain_name(k)}
+    return entry
+
+
+def _label(value: Any) -> Any:
+    is_json = type(value) is not str and (type(value) is not float or math.isfinite(value))
+    return value if is_json else write_text(str(value))
+
+
+def _write_values(record: Record, values: ValueWriter, shown: str) -> dict[str, Any]:
+    """`shown` is the message, if it is stored unmasked. Masking a part of it would hide nothing."""
+    layout, own, fields = layout_of(record.cls), record.attributes or {}, record.fields or {}
     if record.state is not None and isinstance(record.state[0], dict):
         own = {**record.state[0], **own}
-    if (notes := own.pop("__notes__", None)) is not None:
-        entry["notes"] = [write_text(note) for note in _notes_as_printed(notes)]
-    fields = record.fields or {}
     if record.subject is not None:
         fields = {**fields, "obj": for_subject(*record.subject)}
+    for name in hidden_attributes(record.source):
+        if name in own:
+            own = {**own, name: Placeholder(name_of(type(own[name])), None, "its library hides it")}
     # A constructor's arguments often stay in ``args`` as well.
     secrets = {
         id(value)
         for key, value in (*own.items(), *fields.items())
-        if type(value) in (str, bytes) and len(value) > 1 and is_secret(key, value)
+        if type(value) in (str, bytes) and len(value) > 1 and values.masker.is_secret(key, value)
     }
-    entry["args"] = [values.write(MASK if id(arg) in secrets else arg) for arg in record.args]
-    if not attributes:
-        fields, own = {k: v for k, v in fields.items() if k not in layout.added}, {}
+
+    def quoted(value: object) -> Any:
+        if id(value) in secrets:
+            return MASK
+        return write_text(value) if type(value) is str and value in shown else values.write(value)
+
+    entry: dict[str, Any] = {"args": [quoted(arg) for arg in values.take(record.args)]}
     for key, named in (("fields", fields), ("attributes", own)):
         written = {
-            name: values.write(MASK if is_secret(name, value) else value)
+            name: values.named(name, value)
+            if key == "attributes" or name in layout.added
+            else quoted(value)
             for name, value in named.items()
             if type(name) is str and is_plain_name(name)
         }
         if written:
             entry[key] = written
-    if record.group is not None:
-        entry["group_message"], entry["members_arg"] = write_text(record.group[0]), record.group[1]
-        if record.group[1] is not None:  # However large the document, this is no placeholder.
-            as_tuple = type(record.args[record.group[1]]) is tuple
-            entry["args"][record.group[1]] = {TAG: "tuple", "value": []} if as_tuple else []
-    host, pid = record.origin or ()
-    entry["origin"] = {"host": write_text(host), "pid": pid}
     return entry
 
 
@@ -138,10 +210,7 @@ def _limit_repeats(graph: Graph, entries: list[dict[str, Any]]) -> None:
 
 def _mark_frozen(graph: Graph, entries: list[dict[str, Any]], *, refers: bool) -> None:
     """A reader may not run a class's code to see if it still prints, so we try it here."""
-    real = {
-        layout_of(type(record.source)).name: real_class(type(record.source))
-        for record in graph.records
-    }
+    real = {layout_of(record.cls).name: real_class(record.cls) for record in graph.records}
     has_code = (not layout_of(cls).builtin_str or printing_guards((cls,)) for cls in real.values())
     if not any(has_code) and not refers:
         return
@@ -152,7 +221,7 @@ def _mark_frozen(graph: Graph, entries: list[dict[str, Any]], *, refers: bool) -
     for record, entry, exc in zip(graph.records, entries, rebuilt, strict=False):
         message = None if entry["message"] is None else read_text(entry["message"])
         # A stand-in cannot tell how its real class would print.
-        unknown = is_stand_in(type(record.source)) and record.lost
+        unknown = is_stand_in(record.cls) and record.lost
         changed = message is not None and (unknown or not same_message(message_of(exc), message))
         if changed or (not is_printable(exc) and is_printable(record.source)):
             entry["pin_message"] = True

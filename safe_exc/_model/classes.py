@@ -2,12 +2,17 @@
 
 import importlib
 import sys
-from collections.abc import Iterator
+import types
+from collections.abc import Iterable, Iterator
 from typing import TypeGuard
 
-from .._util.attempt import Caught
-from .layout import GROUP_NAMES, ClassName, group_class
+from .._util.attempt import Caught, or_else
+from .layout import GROUP_NAMES, MADE_FOR, ClassName, group_class
+from .native import class_dict, module_dict, native_name
 from .synthetic import stand_in
+
+# Marks a copy of a class that we passed over, so that it does not make its name ambiguous.
+_SET_ASIDE = "__safe_exc_set_aside__"
 
 
 def find_global(module: str, qualname: str) -> object | Caught:
@@ -44,6 +49,30 @@ def every_exception_class() -> Iterator[type[BaseException]]:
             yield cls
 
 
+class LoadedClasses:
+    """Finds an exception class whose name does not lead to it. Runs no code of any class."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[tuple[str, str], list[type[BaseException]]] | None = None
+
+    def only(self, module: str, qualname: str, but: object = None) -> type[BaseException] | None:
+        """The one loaded class of this name, or None if there are none or several."""
+        if self._by_name is None:
+            self._by_name = {}
+            for cls in every_exception_class():
+                if MADE_FOR not in class_dict(cls) and _SET_ASIDE not in class_dict(cls):
+                    self._by_name.setdefault(native_name(cls), []).append(cls)
+        found = [cls for cls in self._by_name.get((module, qualname), ()) if cls is not but]
+        if "<locals>" in qualname:  # Each call makes another, unless the module keeps one.
+            found = [cls for cls in found if _is_bound(cls, [sys.modules.get(module)])]
+        return found[0] if len(found) == 1 else None
+
+
+def _is_bound(cls: type, modules: Iterable[object]) -> bool:
+    real = (module for module in modules if issubclass(type(module), types.ModuleType))
+    return any(id(cls) in map(id, list(module_dict(module).values())) for module in real)
+
+
 def resolve(name: ClassName) -> type[BaseException]:
     """The class called `name`, or a stand-in for it."""
     try:
@@ -52,6 +81,29 @@ def resolve(name: ClassName) -> type[BaseException]:
         cls = find_global(name.module, name.qualname)
     if is_exception_class(cls):
         return cls
-    found = (find_global(*ancestor.split(":", 1)) for ancestor in name.ancestors)
-    bases = [base for base in found if isinstance(base, type)]
+    loaded = LoadedClasses()
+    if (cls := loaded.only(name.module, name.qualname)) is not None:
+        return cls
+    bases = []
+    for ancestor in name.ancestors:
+        module, _, qualname = ancestor.partition(":")
+        base = find_global(module, qualname)
+        if isinstance(base, type) or (base := loaded.only(module, qualname)) is not None:
+            bases.append(base)
     return stand_in(name, bases, is_error=Exception in bases)
+
+
+def resolve_copy(name: ClassName, copy: type[BaseException]) -> type[BaseException]:
+    """The class to use when a pickler has sent `copy` whole, because it found no name for it."""
+    if copy.__qualname__ == name.name != name.qualname:
+        copy.__qualname__ = name.qualname  # cloudpickle drops it.
+    if name.module == "__main__" or "<locals>" in name.qualname:
+        return copy
+    if is_importable(copy, name.module, name.qualname):
+        return copy
+    # The ``except`` clauses here name a class that some module holds, and never a fresh copy.
+    real, modules = LoadedClasses().only(name.module, name.qualname, copy), sys.modules.copy()
+    if real is None or not _is_bound(real, modules.values()) or _is_bound(copy, modules.values()):
+        return copy
+    or_else(None, type.__setattr__, copy, _SET_ASIDE, True)
+    return real

@@ -4,18 +4,22 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .._util.text import message_of
 from .capture import capture
 from .graph import ExceptionClasses, Graph
-from .layout import members_of
+from .layout import layout_of, members_of
 from .metadata import metadata_of
+from .native import cause_of, context_of, link, suppresses, traceback_of
+from .own_pickling import own_reduction
 from .record import Record
-from .restore import restore, restore_one
+from .restore import blank, populate, restore, restore_one
+from .state import read_state
 from .synthetic import Synthetic
 
 
 def copy_graph(root: BaseException, skip: ExceptionClasses = ()) -> list[BaseException]:
     """Acyclic shallow copies of `root` and of all that it links to, with the root's first."""
-    graph = capture(root, leaving=False, skip=skip)
+    graph = capture(root, None, skip)
     index = graph.index
 
     def point_at_copies(position: int, copies: Sequence[BaseException]) -> None:
@@ -28,7 +32,7 @@ def copy_graph(root: BaseException, skip: ExceptionClasses = ()) -> list[BaseExc
 
 def copy_one(exc: BaseException) -> BaseException:
     """A shallow copy with no cause or context. A group keeps its very members."""
-    record = capture(exc, leaving=False).records[0]
+    record = capture(exc, None).records[0]
     if record.singleton:
         return exc
     duplicate = restore_one(record, members_of(exc))
@@ -36,8 +40,32 @@ def copy_one(exc: BaseException) -> BaseException:
     return duplicate
 
 
+def copy_as(exc: BaseException, cls: type[BaseException]) -> BaseException:
+    """A shallow copy with the same links, as an instance of a subclass that we made."""
+    record = read_state(exc)
+    record.cls, record.message, record.frames = cls, message_of(exc), traceback_of(exc)
+    if layout_of(type(exc)).extension:
+        duplicate = construct_subclass(cls, exc)
+    else:
+        duplicate = blank(cls, record.group, members_of(exc))
+    populate(duplicate, record)
+    link(duplicate, cause_of(exc), context_of(exc), suppresses(exc))
+    metadata_of(duplicate).frames = metadata_of(exc).frames
+    return duplicate
+
+
+def construct_subclass(cls: type[BaseException], exc: BaseException) -> BaseException:
+    """Only its reducer can restore what an extension type hides, so run that on `cls`."""
+    func, args = own_reduction(exc)[:2]
+    if getattr(func, "__self__", None) is type(exc):
+        built = getattr(cls, func.__name__)(*args)
+    else:
+        built = cls(*args) if func is type(exc) else None
+    return built if type(built) is cls else blank(cls, None, ())
+
+
 def _deep_copy(root: BaseException, memo: dict[int, Any]) -> BaseException:
-    graph = capture(root, leaving=False)
+    graph = capture(root, None)
 
     def copy_values(position: int, copies: Sequence[BaseException]) -> None:
         for key, index in graph.index.items() if position == 0 else ():
@@ -60,6 +88,7 @@ def _restore_copies(
 def _mark_as_copy(duplicate: BaseException, record: Record) -> None:
     metadata, source = metadata_of(duplicate), metadata_of(record.source)
     metadata.frames, metadata.variables = source.frames, source.variables
+    metadata.policy = source.policy
     metadata.original = record.source if source.original is None else source.original
 
 

@@ -1,7 +1,9 @@
 """Walk causes, contexts and group members, and cut the links that close a cycle."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
+from .._traceback.packing import Packer
 from .._util.order import post_order
 from .layout import members_of
 from .metadata import metadata_of
@@ -9,6 +11,18 @@ from .native import cause_of, context_of, suppresses
 from .record import Record
 
 ExceptionClasses = tuple[type[BaseException], ...]
+# An exception's cause and context, and then its members.
+Links = tuple[Any, ...]
+
+
+def every_link(exc: BaseException) -> Links:
+    return cause_of(exc), context_of(exc), *members_of(exc)
+
+
+def printed_links(exc: BaseException) -> Links:
+    """Without a context that ``raise ... from`` has hidden."""
+    cause, context = cause_of(exc), context_of(exc)
+    return cause, None if suppresses(exc) and context is not cause else context, *members_of(exc)
 
 
 class Graph:
@@ -17,10 +31,11 @@ class Graph:
     A wrapper of a class in `skip` is dropped in favour of its cause.
     """
 
-    __slots__ = ("_copies", "_looked", "_read", "_skip", "_twins", "index", "order", "records")
-
     def __init__(
-        self, read: Callable[[BaseException], Record], skip: ExceptionClasses = ()
+        self,
+        read: Callable[[BaseException], Record],
+        skip: ExceptionClasses = (),
+        links: Callable[[BaseException], Links] = every_link,
     ) -> None:
         # In the order found, so the first root is first.
         self.records: list[Record] = []
@@ -28,7 +43,8 @@ class Graph:
         self.order: list[int] = []
         # By id(), since exceptions can be unhashable, or equal without being the same.
         self.index: dict[int, int] = {}
-        self._read, self._skip = read, skip
+        self.packer = Packer()
+        self._read, self._skip, self._links = read, skip, links
         self._twins: dict[int, int] = {}
         self._copies: dict[int, int] = {}
         self._looked = 0
@@ -90,8 +106,7 @@ class Graph:
         exc = record.source
         walking.add(position)
         members: list[int] = []
-        targets = cause_of(exc), context_of(exc), *(members_of(exc) if record.group else ())
-        for kind, target in enumerate(targets):
+        for kind, target in enumerate(self._links(exc)):
             if target is None:
                 continue
             is_member = kind >= 2
@@ -124,7 +139,7 @@ class Graph:
 
         def new_members(position: int) -> Iterator[int]:
             record = self.records[position]
-            members = members_of(record.source)
+            members = self._links(record.source)[2:]
             for member in members:
                 if id(member) not in self._twins:
                     self._twins[id(member)] = self._append(member)

@@ -3,8 +3,8 @@
 from types import FrameType, TracebackType
 from typing import Any
 
-from .._traceback.variables import Variables
 from .native import native_reduce, set_dict
+from .policy import Policy
 from .record import Recipe, Sender, State
 
 
@@ -23,7 +23,9 @@ class Metadata(dict[str, Any]):
     # What `sanitize` copied. Containers that the two share still point at it.
     original: BaseException | None = None
     # Locals that an entrypoint read, before the frames could be cleared.
-    variables: dict[FrameType, Variables] | None = None
+    variables: dict[FrameType, dict[str, Any]] | None = None
+    # The policy of the entrypoint that raised this copy.
+    policy: Policy | None = None
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return dict, (), None, None, iter(self.items())

@@ -1,8 +1,10 @@
 """An exception's built-in state, read and written beneath whatever its class overrides."""
 
 from collections.abc import Callable
-from types import TracebackType
+from types import ModuleType, TracebackType
 from typing import Any
+
+from .._util.attempt import or_else
 
 # Any pickler can send these, and any receiver can load them.
 ATOMS = frozenset({str, int, float, bool, bytes, complex, type(None)})
@@ -25,6 +27,34 @@ native_reduce: Callable[[BaseException], Any] = BaseException.__reduce__
 # These run none of a metaclass's code.
 class_dict = vars(type)["__dict__"].__get__
 mro_of = vars(type)["__mro__"].__get__
+module_dict = vars(ModuleType)["__dict__"].__get__
+_module_of, _qualname_of = (vars(type)[name].__get__ for name in ("__module__", "__qualname__"))
+
+
+def native_name(cls: type) -> tuple[str, str]:
+    module = or_else(None, _module_of, cls)
+    return module if type(module) is str else "builtins", _qualname_of(cls)
+
+
+# These read an instance of a subclass without running its code.
+_AS_BUILTIN: dict[type, Callable[[Any], Any]] = {
+    str: str.__str__,
+    int: int.__int__,
+    float: float.__float__,
+    dict: lambda value: dict(dict.items(value)),
+    list: list.copy,
+    tuple: lambda value: tuple(tuple.__iter__(value)),
+}
+
+
+def builtin_base(kind: type) -> type:
+    """As in ``json``, a subclass of str, int, float, dict, list or tuple counts as its base."""
+    return next((base for base in _AS_BUILTIN if issubclass(kind, base)), kind)
+
+
+def as_builtin(value: object) -> Any:
+    read = _AS_BUILTIN.get(builtin_base(type(value)))
+    return value if read is None else read(value)
 
 
 def link(

@@ -8,6 +8,7 @@ import copy
 import operator
 import pkgutil
 import sys
+import types
 from collections.abc import Collection
 from typing import Any
 
@@ -15,7 +16,17 @@ from .._util.attempt import or_else
 from .._util.text import is_printable, message_of, same_message
 from .classes import is_importable
 from .layout import layout_of, members_of
-from .native import ATOMS, cause_of, context_of, link, set_traceback, suppresses, traceback_of
+from .metadata import NO_METADATA, metadata_of
+from .native import (
+    ATOMS,
+    cause_of,
+    context_of,
+    link,
+    native_reduce,
+    set_traceback,
+    suppresses,
+    traceback_of,
+)
 from .record import Recipe, Record, State
 from .reducers import library_reducer
 from .restore import apply_state, blank, populate
@@ -62,7 +73,28 @@ def own_reduction(exc: BaseException) -> Any:
     if (reducer := library_reducer(cls)) is not None:
         return reducer(exc)
     plain = cls.__reduce_ex__ in _BUILTIN_METHODS or issubclass(cls, Synthetic)
-    return cls.__reduce__(exc) if plain else cls.__reduce_ex__(exc, 4)
+    reduction = cls.__reduce__(exc) if plain else cls.__reduce_ex__(exc, 4)
+    is_ours = layout_of(cls).extension and metadata_of(exc) is not NO_METADATA
+    return _with_native_fields(exc, reduction) if is_ours else reduction
+
+
+def _with_native_fields(exc: BaseException, reduction: Any) -> Any:
+    """An extension type's reducer may give the ``__dict__`` alone, once the instance has one.
+
+    Its ``__setstate__`` is still the only way to fill its read-only fields, so give it those too.
+    """
+    setter = type(exc).__setstate__
+    is_native = type(setter) is types.MethodDescriptorType and setter not in _BUILTIN_METHODS
+    if not is_native or not _sends_whole_dict(exc, reduction):
+        return reduction
+    fields = (read_state(exc).fields or {}).items()
+    native = {name: value for name, value in fields if value is not None and type(value) in ATOMS}
+    return *reduction[:2], {**reduction[2], **native}
+
+
+def _sends_whole_dict(exc: BaseException, reduction: Any) -> bool:
+    has_state = type(reduction) is tuple and len(reduction) == 3
+    return has_state and any(reduction[2] is own for own in native_reduce(exc)[2:])
 
 
 def split_reduction(reduction: Any) -> tuple[Recipe, State]:
@@ -79,7 +111,10 @@ def _honour_reducer(record: Record, cls: type[BaseException]) -> bool:
     if isinstance(reduction, str):
         recipe: Recipe = pkgutil.resolve_name, (f"{exc.__module__}:{reduction}",)
         return _mark_singleton(record, recipe, is_importable(exc, exc.__module__, reduction))
-    recipe, state = split_reduction(reduction)
+    layout = layout_of(cls)
+    recipe, state = split_reduction(
+        _with_native_fields(exc, reduction) if layout.extension else reduction
+    )
     func, args = recipe
     probe = func(*args)
     if probe is exc or (sys.getrefcount(probe) > 2 and func(*args) is probe):
@@ -88,7 +123,6 @@ def _honour_reducer(record: Record, cls: type[BaseException]) -> bool:
     try:
         if type(probe) is not cls and type(probe) is not record.cls:
             return False
-        layout = layout_of(cls)
         chosen = not all(map(operator.is_, state, _NO_STATE))
         if not chosen and _defines(cls, "__getstate__"):
             chosen, state = True, (exc.__getstate__(), None, None, None)
@@ -97,7 +131,9 @@ def _honour_reducer(record: Record, cls: type[BaseException]) -> bool:
         faithful = _shows_the_same(probe, record)
         if not faithful and not layout.extension:
             return False
-        if chosen:
+        if chosen and layout.extension and _covers(state[0], record.attributes):
+            record.state = state  # The class hides nothing, though it may restore only a part.
+        elif chosen:
             _keep_only_chosen(record, read_state(probe), args, state)
         record.recipe = recipe
         if not faithful:
@@ -105,6 +141,10 @@ def _honour_reducer(record: Record, cls: type[BaseException]) -> bool:
         return True
     finally:
         suppress_finalizer(probe)
+
+
+def _covers(state: object, attributes: dict[str, Any] | None) -> bool:
+    return isinstance(state, dict) and state.keys() >= (attributes or {}).keys()
 
 
 def _mark_singleton(record: Record, recipe: Recipe, leads_back: bool) -> bool:

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Iterable, Iterator
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from .._util.text import BOUNDARIES
 
@@ -11,33 +11,46 @@ class Placeholder:
     """A value that could not be sent or loaded. Using it raises an error that says so.
 
     ``type_name`` names the value's type, ``value_repr`` is its ``repr`` (None where that was
-    withheld), and ``reason`` says why it stayed behind.
+    withheld), and ``reason`` says why it stayed behind. One from JSON can also have some of the
+    value's own attributes.
     """
 
-    __slots__ = ("_global", "_names", "reason", "type_name", "value_repr")
+    __slots__ = ("_attributes", "_global", "_names", "_reason", "type_name", "value_repr")
 
     def __init__(self, type_name: str, value_repr: str | None, reason: str) -> None:
         self.type_name = type_name
         self.value_repr = value_repr
-        self.reason = reason
+        self._reason = reason
+        self._attributes: dict[str, Any] = {}
         # What ``dir()`` gives, for "Did you mean".
         self._names: tuple[str, ...] | None = None
         # The name of a class or function that this process lacks. The next one may have it.
         self._global: tuple[str, str] | None = None
 
+    @property
+    def reason(self) -> Any:
+        """Why it stayed behind, unless the value had a ``reason`` of its own, which travelled."""
+        return self._attributes.get("reason", self._reason)
+
+    @reason.setter
+    def reason(self, reason: str) -> None:
+        self._reason = reason
+
     def __repr__(self) -> str:
         shown = "" if self.value_repr is None else f" {self.value_repr}"
-        return f"<Placeholder for {self.type_name}{shown}: {self.reason}>"
+        return f"<Placeholder for {self.type_name}{shown}: {self._reason}>"
 
     def __dir__(self) -> Iterable[str]:
-        return object.__dir__(self) if self._names is None else self._names
+        return [*object.__dir__(self), *self._attributes] if self._names is None else self._names
 
     def __bool__(self) -> bool:
         return True
 
-    def __getattr__(self, name: str) -> NoReturn:
+    def __getattr__(self, name: str) -> Any:
         if name in Placeholder.__slots__:
             raise AttributeError(name)
+        if name in self._attributes:
+            return self._attributes[name]
         raise AttributeError(self._complaint(f"read .{name} of"))
 
     # The pickle codec gives this class its ``__reduce__``.
@@ -48,7 +61,8 @@ class Placeholder:
     __copy__ = __deepcopy__
 
     def _complaint(self, verb: str) -> str:
-        return f"cannot {verb} a Placeholder: this {self.type_name} did not travel ({self.reason})"
+        what = f"this {self.type_name} did not travel ({self._reason})"
+        return f"cannot {verb} a Placeholder: {what}"
 
     def _refuse(self, *_args: object, **_kwargs: object) -> NoReturn:
         raise TypeError(self._complaint("use"))
@@ -62,11 +76,15 @@ class Placeholder:
 
 
 def placeholder_with_names(
-    type_name: str, value_repr: str | None, reason: str, names: tuple[str, ...] | None
+    type_name: str,
+    value_repr: str | None,
+    reason: str,
+    names: tuple[str, ...] | None,
+    attributes: dict[str, Any] | None = None,
 ) -> Placeholder:
-    """A placeholder whose ``dir()`` is `names`."""
+    """A placeholder whose ``dir()`` is `names`, and that has these attributes of its value."""
     placeholder = Placeholder(type_name, value_repr, reason)
-    placeholder._names = names
+    placeholder._names, placeholder._attributes = names, attributes or {}
     return placeholder
 
 

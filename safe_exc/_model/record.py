@@ -14,7 +14,7 @@ Group = tuple[str, int | None]
 Recipe = tuple[Any, tuple[Any, ...]]
 # The rest of a reduction: state, list items, dict items and state setter.
 State = tuple[Any, Any, Any, Any]
-# The host and pid of the first sender.
+# The host and pid of the first sender, and then its labels if it has any.
 Sender = tuple[Any, ...]
 # What is left of ``AttributeError.obj``: its type's name, and its ``dir()`` joined by NULs.
 Subject = tuple[str, str]
@@ -67,3 +67,10 @@ class Record:
 
 
 _every_field = operator.attrgetter(*(field.name for field in dataclasses.fields(Record)))
+
+
+def add_note(record: Record, note: str) -> None:
+    """The list is a new one, since the record shares its values with the live exception."""
+    notes = (record.attributes or {}).get("__notes__", [])
+    notes = list(notes) if type(notes) in (list, tuple) else [notes]
+    record.attributes = {**(record.attributes or {}), "__notes__": [*notes, note]}

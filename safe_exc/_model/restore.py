@@ -21,6 +21,8 @@ from .synthetic import Synthetic, change_class, frozen_class, stand_in, suppress
 
 # Builtin fields that only some versions and platforms have.
 _NOT_EVERYWHERE = ("name_from", "_metadata", "winerror")
+# Called with each extension type's instance that we build. Its ``__dict__`` can upset its reducer.
+ON_EXTENSION: list[Callable[[BaseException], None]] = []
 
 
 def restore(
@@ -181,6 +183,9 @@ def populate(
         metadata.lost = record.lost
     if layout.synthetic:
         _keep_for_synthetic(metadata, record)
+    elif layout.extension:
+        for listener in ON_EXTENSION:
+            listener(exc)
     metadata.origin, frames = record.origin, record.frames
     if isinstance(frames, Stack):
         metadata.frames = frames = frames.to_traceback(load, unread)

@@ -1,7 +1,8 @@
 """The classes that we make: stand-ins for missing classes, and subclasses that freeze a message."""
 
 import abc
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -49,7 +50,8 @@ def subclass(bases: tuple[type, ...], name: ClassName, **namespace: object) -> t
     if any(hasattr(base, "__del__") for base in bases):
         namespace["__del__"] = _do_nothing  # The finaliser expects state that may not be there.
     namespace.update(printing_guards(bases))
-    cls = type.__new__(metaclass, name.name, (Synthetic, *bases), namespace)
+    first = () if issubclass(bases[0], Synthetic) else (Synthetic,)
+    cls = type.__new__(metaclass, name.name, (*first, *bases), namespace)
     if isinstance(cls, abc.ABCMeta):
         give_own_abc_caches(cls)
     return cls
@@ -96,8 +98,17 @@ def _remember(key: object, cls: type[Any]) -> type[Any]:
         return _made.setdefault(key, cls)
 
 
-def stand_in(name: ClassName, ancestors: Iterable[type], *, is_error: bool) -> type[BaseException]:
-    """A class called `name` that inherits as many of `ancestors` as can be combined."""
+def stand_in(
+    name: ClassName,
+    ancestors: Iterable[type],
+    *,
+    is_error: bool,
+    tries: Iterator[object] = itertools.repeat(None),  # noqa: B008
+) -> type[BaseException]:
+    """A class called `name` that inherits as many of `ancestors` as can be combined.
+
+    If not all can, each after the first uses up one of `tries`.
+    """
     bases = [base for base in ancestors if base not in (Exception, BaseException, object)]
     root = RemoteError if is_error else BaseException
     key = (name, root, *bases)
@@ -106,7 +117,7 @@ def stand_in(name: ClassName, ancestors: Iterable[type], *, is_error: bool) -> t
         cls = or_else(None, _stand_in, name, bases, root)
     if cls is None:
         usable: list[type] = []
-        for base in bases:
+        for base, _ in zip(bases, itertools.chain([None], tries), strict=False):
             if or_else(None, _stand_in, name, [*usable, base], root) is not None:
                 usable.append(base)
         cls = _stand_in(name, usable, root)
@@ -140,9 +151,20 @@ def frozen_class(cls: type[BaseException]) -> type[BaseException]:
     return _remember(cls, subclass((cls,), layout_of(cls).name, __slots__=()))
 
 
+def widened_class(cls: type[BaseException], other: type[BaseException]) -> type[BaseException]:
+    """Like `frozen_class`, but it inherits `other` too."""
+    key = widened_class, cls, other
+    if (known := _made.get(key)) is not None:
+        return known
+    marks = {STANDS_IN: True} if is_stand_in(cls) else {}
+    return _remember(key, subclass((cls, other), layout_of(cls).name, **marks))
+
+
 def real_class(cls: type[BaseException]) -> type[BaseException]:
-    """Undo `frozen_class`."""
-    return cls.__bases__[1] if layout_of(cls).synthetic and not is_stand_in(cls) else cls
+    """Undo `frozen_class` and `widened_class`."""
+    while layout_of(cls).synthetic and not is_stand_in(cls):
+        cls = next(base for base in cls.__bases__ if base is not Synthetic)
+    return cls
 
 
 _set_class = vars(object)["__class__"].__set__

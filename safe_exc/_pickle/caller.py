@@ -1,5 +1,6 @@
 """Find the pickler that is calling us. ``copyreg`` does not say, but the calling line names it."""
 
+import contextvars
 import dis
 import functools
 import inspect
@@ -18,8 +19,13 @@ from .traits import PLAIN, UNKNOWN, PicklerTraits, traits_of_class
 SECOND_TRIES: dict[int, type] = {}
 # Modules that pickle in order to copy or to hash. They must get what they got without us.
 BARE_CALLERS = {"copy"}
+# Modules whose pickle of an exception is a whole message, in which it shares nothing.
+SEALING_CALLERS: set[str] = set()
 # Modules that only stand between such a caller and us.
 PASS_THROUGH = {"pickle"}
+
+# True while an engine's own path runs, which must get the pickles that it got without us.
+UNHOOKED = contextvars.ContextVar("safe_exc.unhooked", default=False)
 
 _PICKLERS = (pickle.Pickler, PythonPickler)
 _METHODS = (types.MethodType, types.BuiltinMethodType)
@@ -27,13 +33,14 @@ _C_DUMP = pickle.Pickler.dump
 _PYTHON_SAVE = PythonPickler.save.__code__
 
 
-def wants_bare_pickle(frame: types.FrameType | None) -> bool:
+def calling_module(frame: types.FrameType | None) -> object:
+    """The name of the module that asked for this pickle."""
     while frame is not None:
         module = frame.f_globals.get("__name__")
         if module not in PASS_THROUGH:
-            return module in BARE_CALLERS
+            return module
         frame = frame.f_back
-    return False
+    return None
 
 
 def traits_of_caller(frame: types.FrameType | None = None) -> PicklerTraits:

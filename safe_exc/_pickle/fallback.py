@@ -203,8 +203,8 @@ def for_parcel(name: tuple[str, str] | None, with_state: bool, with_function: bo
     return give(root), give(_ERROR)
 
 
-def call_if_importable(module: str, name: str) -> bytes:
+def call_if_importable(module: str, name: str, *args: bytes) -> bytes:
     """Opcodes that call a function, or give None if anything goes wrong. They use no memo."""
-    first, second = _program(_call(_global(module, name))), _program(_NONE)
+    first, second = _program(_call(_global(module, name), *map(_constant, args))), _program(_NONE)
     inputs = _dict("buffers", _tuple(_constant(first), _constant(second), _tuple()))
     return _call(_LOADS, _constant(_program(_call(_substitute_loader(), inputs))))

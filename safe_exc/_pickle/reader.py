@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from .._model.classes import find_global, is_exception_class, resolve
+from .._model.classes import find_global, is_exception_class, resolve, resolve_copy
 from .._model.layout import ClassName, unpack_name
 from .._model.metadata import NO_METADATA, attach_metadata, metadata_of
 from .._model.placeholder import (
@@ -14,7 +14,7 @@ from .._model.placeholder import (
 )
 from .._model.record import Group, Recipe, Record, Sender, State, Subject
 from .._model.restore import allocate, apply_state, link_restored, restore_one
-from .._traceback.stack import unpack_stack
+from .._traceback.packing import Packed, unpack_stack
 from .._util.attempt import Caught, attempt, or_else
 from .._util.errors import DecodeError
 from . import steps
@@ -52,20 +52,15 @@ load.__module__ = load_portable.__module__ = "safe_exc._wire"
 
 
 def class_for(name: ClassName, by_value: object) -> type[BaseException]:
-    if not is_exception_class(by_value):
-        return resolve(name)
-    if by_value.__qualname__ == name.name != name.qualname:
-        by_value.__qualname__ = name.qualname  # cloudpickle drops it.
-    return by_value
+    return resolve_copy(name, by_value) if is_exception_class(by_value) else resolve(name)
 
 
 def _class_in(table: Table, name: str, by_value: object) -> type[BaseException]:
     """The table also remembers classes, because a missing one is slow to look for."""
-    if by_value is not None:
-        return class_for(unpack_name(name), by_value)
-    if name not in table:
-        table[name] = resolve(unpack_name(name))
-    return table[name]  # type: ignore[no-any-return]
+    key = name if by_value is None else (name, id(by_value))
+    if key not in table:
+        table[key] = class_for(unpack_name(name), by_value)
+    return table[key]  # type: ignore[no-any-return]
 
 
 def _exception(
@@ -82,7 +77,7 @@ def _exception(
     state: State | None,
     message: str | None,
     lost: tuple[str, ...],
-    frames: bytes | None,
+    frames: Packed | None,
     origin: Sender | None,
     subject: Subject | None,
     *_bare: object,
@@ -156,24 +151,30 @@ def open_sealed(payload: bytes | memoryview, notes: tuple[int, Labels, bool]) ->
 
 
 def _parcel(
-    payload: bytes, notes: Any, on_arrival: tuple[str, str] | None, *_bare: object
+    payload: bytes,
+    notes: Any,
+    on_arrival: tuple[str, str] | None,
+    _without_us: object,
+    extra: tuple[object, ...],
+    _description: str,
 ) -> object:
     exc = open_sealed(payload, notes)
     for listener in ON_PARCEL:
         or_else(None, listener)
     if on_arrival is not None and callable(func := find_global(*on_arrival)):
-        or_else(None, func, exc)
+        or_else(None, func, exc, *extra)
     return exc
 
 
-def _traceback(frames: bytes, *_bare: object) -> object:
+def _traceback(frames: Packed, *_bare: object) -> object:
     return unpack_stack(frames).to_traceback()
 
 
 def _placeholder(
-    type_name: str, value_repr: str | None, reason: str, names: Any, *_bare: object
+    type_name: str, value_repr: str | None, reason: str, names: Any, attributes: Any, *_bare: object
 ) -> Placeholder:
-    return placeholder_with_names(type_name, value_repr, reason, names and tuple(names.split("\0")))
+    names = names and tuple(names.split("\0"))
+    return placeholder_with_names(type_name, value_repr, reason, names, attributes)
 
 
 def find_or_placeholder(module: str, qualname: str) -> object:

@@ -1,27 +1,27 @@
 """The reducers that other people's picklers call, by ``copyreg`` or by ``reducer_override``."""
 
-import io
 import operator
-import pickle
 from collections.abc import Callable
 from types import FrameType, TracebackType
 from typing import Any
 
 from .._model import reducers
-from .._model.capture import outgoing_graph
+from .._model.capture import rules_of
 from .._model.classes import every_exception_class
 from .._model.engines import is_engines_own
 from .._model.layout import layout_of
 from .._model.metadata import NO_METADATA, Metadata, metadata_of
 from .._model.own_pickling import own_reduction
+from .._model.policy import PICKLE, Rules, rules_for
+from .._model.restore import ON_EXTENSION
 from .._model.synthetic import Synthetic
 from .._util.cpython import current_frame
 from .as_data import is_untouched, travels_as_data
-from .caller import wants_bare_pickle
+from .caller import BARE_CALLERS, SEALING_CALLERS, UNHOOKED, calling_module, traits_of_caller
 from .scope import DumpScope, current_token, new_token
-from .sealed import reduce_traceback
+from .sealed import Wrapping, parcel_of, reduce_traceback
 from .steps import Later
-from .traits import DISPLACED, PicklerTraits
+from .traits import DISPLACED, PLAIN, PicklerTraits
 
 _installed = False
 
@@ -44,6 +44,9 @@ def register(exc: BaseException) -> None:
     """Have plain pickle ask us about `exc`, a copy of ours, even when we are not installed."""
     is_singleton = not _installed and metadata_of(exc) is NO_METADATA
     reducers.claim(type(exc), _reduce_singleton if is_singleton else reduce_exception, lasting=True)
+
+
+ON_EXTENSION.append(register)
 
 
 def register_beneath(cls: type, reducer: reducers.Reducer) -> None:
@@ -88,18 +91,29 @@ Synthetic.__reduce_ex__ = _reduce_synthetic  # type: ignore[method-assign,assign
 
 
 def _reduce(exc: BaseException, caller: FrameType | None, traits: PicklerTraits | None) -> Any:
-    if wants_bare_pickle(caller):
+    module = calling_module(caller)
+    if module in BARE_CALLERS or (UNHOOKED.get() and not issubclass(type(exc), Synthetic)):
         return _bare_reduction(exc)
-    token = current_token()
-    if is_untouched(exc):
+    rules, token = rules_of(exc, PICKLE), current_token()
+    if module in SEALING_CALLERS or (rules is not PICKLE and _needs_sealing(rules)):
+        traits = traits or traits_of_caller()
+        usable = traits.known and traits.persistent_id is None
+        return parcel_of(exc, rules, Wrapping(traits if usable else PLAIN))[0]
+    if is_untouched(exc) and rules.attributes:
         is_planned = token is not None and token.scope.is_concerned_with(exc)
         if not is_planned and travels_as_data(exc, traits):
             return own_reduction(exc)
-    if token is None:
+    if token is None or (rules is not PICKLE and token.scope.rules != rules):
         return _reduce_in_new_scope(exc, traits)
     # That scope may be another pickler's. If so, this one has not seen the token, and pickles it.
     decide = Later(_reduce_in_scope, exc, traits, token, token.times_pickled)
     return operator.getitem, ((token, decide), 1)
+
+
+def _needs_sealing(rules: Rules) -> bool:
+    """Whether no value may reach the calling pickler by itself, out of the policy's sight."""
+    is_strict = rules.redact is not None or rules.max_bytes is not None
+    return is_strict or rules != rules_for(PICKLE, None)  # An entrypoint has its own.
 
 
 def _reduce_in_scope(exc: Any, traits: Any, token: Any, times_pickled: int) -> Any:
@@ -110,7 +124,7 @@ def _reduce_in_scope(exc: Any, traits: Any, token: Any, times_pickled: int) -> A
 
 def _reduce_in_new_scope(exc: BaseException, traits: PicklerTraits | None) -> Any:
     try:
-        token = new_token(DumpScope(outgoing_graph(), _asks_about, traits))
+        token = new_token(DumpScope(rules_of(exc, PICKLE), _asks_about, traits))
         return token.scope.reduce(exc)
     except Exception:  # Even MemoryError: the pickler may yet manage by itself.
         return _bare_reduction(exc)
@@ -140,12 +154,3 @@ def reducer_override(displaced: Any) -> Callable[[Any, Any], Any]:
 
     setattr(override, DISPLACED, displaced)
     return override
-
-
-def bare_dumps(obj: object) -> bytes:
-    """``pickle.dumps`` as it works without us or tblib."""
-    file = io.BytesIO()
-    pickler = pickle.Pickler(file)
-    pickler.dispatch_table = reducers.BareTable()
-    pickler.dump(obj)
-    return file.getvalue()

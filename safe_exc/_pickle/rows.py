@@ -50,7 +50,12 @@ def has_plain_values(record: Record) -> bool:
 
 
 def row_of(
-    record: Record, table: Table, index: int, by_value: type | None = None, members: object = None
+    record: Record,
+    graph: Graph,
+    table: Table,
+    index: int,
+    by_value: type | None = None,
+    members: object = None,
 ) -> Row:
     return (
         steps.SINGLETON if record.singleton else steps.EXCEPTION,
@@ -67,7 +72,7 @@ def row_of(
         record.state,
         record.message,
         record.lost,
-        record.frames.pack() if isinstance(record.frames, Stack) else None,
+        graph.packer.pack(record.frames) if isinstance(record.frames, Stack) else None,
         record.origin,
         record.subject,
     )
@@ -85,9 +90,9 @@ def plain_rows(
         record = graph.records[index]
         if has_plain_values(record) and not (goes_by_value and goes_by_value(record.cls)):
             if not record.members:
-                rows[index] = row_of(record, table, index)
+                rows[index] = row_of(record, graph, table, index)
             elif rows.keys() >= set(record.members):
-                rows[index] = row_of(record, table, index, None, record.members)
+                rows[index] = row_of(record, graph, table, index, None, record.members)
     return rows
 
 

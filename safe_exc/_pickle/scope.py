@@ -11,8 +11,10 @@ import weakref
 from types import TracebackType
 from typing import Any
 
-from .._model.graph import Graph
+from .._model.capture import outgoing_graph
 from .._model.native import ATOMS
+from .._model.origin import note_origin
+from .._model.policy import Rules
 from .._util.attempt import Caught, attempt
 from . import fallback, steps
 from .as_data import is_untouched
@@ -80,8 +82,9 @@ class DumpScope:
 
     token: "weakref.ref[_Token]"
 
-    def __init__(self, graph: Graph, asks_about: Any, traits: PicklerTraits | None) -> None:
-        self.graph, self._asks_about, self._traits = graph, asks_about, traits
+    def __init__(self, rules: Rules, asks_about: Any, traits: PicklerTraits | None) -> None:
+        self.graph = graph = outgoing_graph(rules)
+        self.rules, self._asks_about, self._traits = rules, asks_about, traits
         values = Values(graph, self.traits, self._style_of_values, self._stand_for)
         self.writer = Writer(graph, {}, values, self._style)
         self._annex: _Annex | None = None
@@ -121,6 +124,8 @@ class DumpScope:
         if record.frames is None and is_untouched(exc):
             for each in graph.records[known:]:
                 each.origin = None if is_untouched(each.source) else each.origin
+        if self.rules.origin_note:
+            note_origin(record, None)
         is_linked = record.suppress or record.cause is not None or record.context is not None
         alone = not (is_linked or record.members or writer.values.prepare(index).holds_exceptions)
         if alone or index in writer.visits:
@@ -181,7 +186,7 @@ class _Annex:
         self._memo: Table = {}
         self._shared = {id(outer.table)}
         self._outside: list[object] = []
-        self._start = 0
+        self._start = self._parts_seen = 0
 
     def _was_sent(self, index: int) -> bool:
         return index < self._start or index in self._outer.visits
@@ -195,6 +200,9 @@ class _Annex:
 
     def _refer(self, obj: object) -> int | None:
         salvage, persistent_id = self._outer.values.salvage, self._traits.persistent_id
+        if len(parts := self._outer.graph.packer.parts) > self._parts_seen:
+            self._shared.update(map(id, parts[self._parts_seen :]))  # Source lines travel once.
+            self._parts_seen = len(parts)
         is_shared = id(obj) in self._shared or (
             salvage is not None
             and salvage.is_whole(obj)

@@ -4,25 +4,25 @@ Here we run the pickler, so we try first and ask afterwards. A healthy value is 
 if that dump fails do we look for the part to blame, and dump again.
 """
 
-import binascii
 import io
 import pickle
 import sys
 from types import FunctionType, TracebackType
 from typing import Any, NamedTuple
 
-from .._model.capture import capture
+from .._model.capture import capture, outgoing_stack
 from .._model.graph import Graph
 from .._model.layout import layout_of
 from .._model.native import traceback_of
+from .._model.policy import PICKLE, Rules, rules_for
 from .._model.reducers import displaced_reducer
+from .._model.shrink import fit, shrink
+from .._traceback.packing import Packer
 from .._traceback.sites import walk
-from .._traceback.stack import Stack, stack_of
+from .._traceback.stack import Stack
 from .._util.attempt import Caught, attempt
-from .._util.errors import DecodeError, require_exception
 from .._util.text import name_of, package_of
 from . import fallback, steps
-from .reader import open_sealed
 from .rows import Table, bare_call, bare_state, describe, links_of, plain_rows
 from .steps import Call, Later, Reduction, Row
 from .styles import NO_PROGRAMS, Loader, Style, direct, portable
@@ -33,25 +33,28 @@ from .writer import Writer
 
 MAX_LABELS = 1000
 MAX_BARE_CHAIN = 100
+# The size that a failure is cut to when there is no memory to pickle all of it.
+SHORT_OF_MEMORY = 1 << 18
 _OURS = frozenset({Call, Later, Loader})
 
 # How many pickles there are, the labels, and whether any value has a finaliser.
 Notes = tuple[int, Labels, bool]
-_ONE_PICKLE: Notes = 1, {}, False
+ONE_PICKLE: Notes = 1, {}, False
 
 
 def reduce_traceback(tb: TracebackType, style: Style = portable) -> Reduction:
-    return reduce_stack(stack_of(tb), tb, None, style)
+    return reduce_stack(outgoing_stack(tb, rules_for(PICKLE, None)), tb, None, style)
 
 
 def reduce_stack(
     stack: Stack, tb: TracebackType, last: int | None, style: Style = portable
 ) -> Reduction:
     """The `last` frames of a traceback, or all of them."""
+    is_whole = len(stack.sites) == sum(1 for _ in walk(tb))  # A policy may have cut it.
     if last is not None:
         stack, tb = Stack(stack.sites[-last:]), list(walk(tb))[-last:][0]
-    bare = None if style is direct else _bare_traceback(tb)
-    return style((steps.TRACEBACK, stack.pack(), bare), fallback.GIVE_LAST_ITEM)
+    bare = _bare_traceback(tb) if is_whole and style is not direct else None
+    return style((steps.TRACEBACK, Packer().pack(stack), bare), fallback.GIVE_LAST_ITEM)
 
 
 def _only_without_us(func: object, *args: object) -> Call:
@@ -69,7 +72,7 @@ def _bare_traceback(tb: TracebackType | None) -> Call | None:
     return None if failed else _only_without_us(pickle.loads, file.getvalue())
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
     graph: Graph
     traits: PicklerTraits
     table: Table
@@ -85,7 +88,7 @@ class _Plan(NamedTuple):
 class _Attempt:
     """One try at pickling what is not plain data. With `careful`, each value is judged first."""
 
-    def __init__(self, plan: _Plan, careful: bool, distrust: str | None) -> None:
+    def __init__(self, plan: Plan, careful: bool, distrust: str | None) -> None:
         graph, traits, style = plan.graph, plan.traits, plan.style
         self.plan, self.traits = plan, traits
         values = Values(graph, lambda: traits, style, _as_it_is if careful else None, distrust)
@@ -168,7 +171,8 @@ def _bare_chain(writer: Writer) -> list[Call]:
         links = {"__cause__": record.cause, "__context__": record.context}
         state = {name: None if i is None else writer.handle(i) for name, i in links.items()}
         state["__suppress_context__"] = record.suppress
-        state["__traceback__"] = _bare_traceback(traceback_of(record.source))
+        tb = traceback_of(record.source) if record.frames is not None else None
+        state["__traceback__"] = _bare_traceback(tb)
         calls.append(_only_without_us(BaseException.__setstate__, writer.handle(index), state))
     return calls
 
@@ -178,13 +182,13 @@ def _plain_rows(graph: Graph, traits: PicklerTraits, table: Table) -> dict[int, 
     return plain_rows(graph, graph.order, table, by_value)
 
 
-def _seal(plan: _Plan, file: io.BytesIO) -> Notes:
+def seal(plan: Plan, file: io.BytesIO) -> Notes:
     graph = plan.graph
     if len(plan.rows) == len(graph.records):
         rows = list(plan.rows.values())
         message = (), links_of(graph, graph.order), plan.table, rows, plan.bare_root
         pickle.dump(message, file, PROTOCOL)
-        return _ONE_PICKLE
+        return ONE_PICKLE
     start = file.tell()
 
     def write(careful: bool, distrust: str | None = None) -> Notes:
@@ -200,101 +204,54 @@ def _seal(plan: _Plan, file: io.BytesIO) -> Notes:
     return notes
 
 
-def parcel_reduction(
+class Wrapping(NamedTuple):
+    """How an engine's failure arrives."""
+
+    traits: PicklerTraits = PLAIN
+    # The name of a function that a receiver with safe_exc calls with the exception.
+    on_arrival: tuple[str, str] | None = None
+    # ``(func, *extra)``: a receiver without safe_exc gets ``func(exc, *extra)``.
+    without_us: tuple[Any, ...] | None = None
+    # Whether that receiver gets the chain too.
+    bare_chain: bool = False
+
+
+def parcel_of(exc: BaseException, rules: Rules, wrapping: Wrapping) -> tuple[Reduction, Graph]:
+    """A reduction that any receiver can load, and the records that it holds."""
+
+    def measured(graph: Graph) -> tuple[tuple[Reduction, Graph], int]:
+        reduction = _parcel(graph, *wrapping)
+        # Older protocols take a few more bytes.
+        return (reduction, graph), len(pickle.dumps(Call(reduction), 3)) + 32
+
+    graph = capture(exc, rules)
+    try:
+        if rules.max_bytes is None:
+            return _parcel(graph, *wrapping), graph
+        return fit(graph, rules.max_bytes, measured)
+    except MemoryError:
+        pass  # Leaving this block frees what the failed try had written.
+    return shrink(graph, min(rules.max_bytes or SHORT_OF_MEMORY, SHORT_OF_MEMORY), measured)
+
+
+def _parcel(
     graph: Graph,
     traits: PicklerTraits,
     on_arrival: tuple[str, str] | None,
     without_us: tuple[Any, ...] | None,
-    *,
     bare_chain: bool,
 ) -> Reduction:
-    """An engine's failure. A receiver without us calls ``func(exc, *extra)`` from `without_us`."""
     file, root = io.BytesIO(), graph.records[0]
     table: Table = {}
     rows = {} if bare_chain else _plain_rows(graph, traits, table)
     name, state = None, None
     if 0 in rows and not root.members:
         name, state = layout_of(root.cls).name[:2], bare_state(root)
-        plan = _Plan(graph, traits, table, rows, bare_root=(bare_call(root, None)[1], state))
+        plan = Plan(graph, traits, table, rows, bare_root=(bare_call(root, None)[1], state))
     else:
-        plan = _Plan(graph, traits, table, {}, portable, bare_chain)
-    notes = _seal(plan, file)
+        plan = Plan(graph, traits, table, {}, portable, bare_chain)
+    notes = seal(plan, file)
     func, *extra = without_us or (None,)
     row = steps.PARCEL, file.getvalue(), notes, on_arrival, func, tuple(extra), describe(root)
     programs = fallback.for_parcel(name, state is not None, func is not None)
     return portable(row, programs)
-
-
-# The bytes of `dumps` are one pickle. It pushes our name and a CRC-32 of the rest, pops them again,
-# and then runs a SEALED step. It is written by hand so that the payload is never copied.
-_HEADER = pickle.PROTO + b"\x05" + pickle.SHORT_BINBYTES + b"\x0csafe_exc"
-_BODY = len(_HEADER) + 5
-_STEP = pickle.PROTO + b"\x05" + pickle.GLOBAL + b"safe_exc._wire\nload\n" + pickle.MARK
-_STEP += b"".join(pickle.BININT1 + bytes([n]) for n in (steps.VERSION, steps.SEALED))
-_OPENING = _HEADER + bytes(4) + pickle.POP + _STEP + pickle.BINBYTES8 + bytes(8)
-_CLOSING = pickle.TUPLE + pickle.REDUCE + pickle.STOP
-_SIZE = slice(len(_OPENING) - 8, len(_OPENING))
-_CHECKSUM = slice(len(_HEADER), _BODY - 1)
-
-
-def _ending(notes: Notes) -> bytes:
-    return pickle.dumps(notes, 2)[2:-1] + _CLOSING
-
-
-_USUAL_ENDING = _ending(_ONE_PICKLE)
-
-
-def dumps(exc: BaseException, *, locals: bool = False) -> bytes:
-    """Return `exc`, with its chain and frames, as bytes for `loads`. Changes nothing global.
-
-    With ``locals=True``, each frame carries short reprs of its locals, with secrets masked.
-    """
-    require_exception(exc, "dumps")
-    graph, file = capture(exc, with_locals=locals), io.BytesIO()
-    table: Table = {}
-    file.write(_OPENING)
-    notes = _seal(_Plan(graph, PLAIN, table, plain_rows(graph, graph.order, table, None)), file)
-    size = file.tell() - len(_OPENING)
-    file.write(_USUAL_ENDING if notes == _ONE_PICKLE else _ending(notes))
-    with file.getbuffer() as view:
-        view[_SIZE] = size.to_bytes(8, "little")
-        view[_CHECKSUM] = binascii.crc32(view[_BODY:]).to_bytes(4, "big")
-    return file.getvalue()
-
-
-def is_dumps_data(data: bytes) -> bool:
-    return data.startswith(_HEADER)
-
-
-def loads(data: bytes | bytearray | memoryview) -> BaseException:
-    """Return the exception that `dumps` stored, or raise `DecodeError`.
-
-    This is pickle, and runs what the data says: use it only on data from a sender that you trust.
-    """
-    if not isinstance(data, (bytes, bytearray, memoryview)):
-        raise DecodeError(f"loads() takes the bytes from dumps(), but got {type(data).__name__}")
-    data = bytes(data)
-    if not _HEADER.startswith(data[: len(_HEADER)]):
-        raise DecodeError("at byte 0: the data does not start with the header that dumps() writes")
-    body = memoryview(data)[_BODY:]
-    if data[len(_HEADER) : _BODY] != binascii.crc32(body).to_bytes(4, "big") + pickle.POP:
-        raise DecodeError(
-            f"the checksum at byte {len(_HEADER)} does not match: "
-            f"these {len(data)} bytes are truncated or damaged"
-        )
-    try:
-        if data.startswith(_STEP, _BODY) and data.endswith(_USUAL_ENDING):
-            # What that step would do, without a copy of the payload.
-            exc = open_sealed(body[len(_OPENING) - _BODY :], _ONE_PICKLE)
-        else:
-            exc = pickle.loads(body)
-    except DecodeError:
-        raise
-    except Exception as error:
-        reason = Caught(error).reason
-        raise DecodeError(f"the pickle at byte {_BODY} does not load: {reason}") from error
-    if not isinstance(exc, BaseException):
-        raise DecodeError(
-            f"the pickle at byte {_BODY} holds {type(exc).__name__}, not an exception"
-        )
-    return exc

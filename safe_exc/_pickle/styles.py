@@ -56,8 +56,9 @@ def reduce_placeholder(placeholder: Placeholder, style: Style = portable) -> Red
     if placeholder._global is not None:
         return reduce_global(*placeholder._global, style)
     names = placeholder._names and "\0".join(placeholder._names)  # One string is quicker to send.
-    parts = placeholder.type_name, placeholder.value_repr, placeholder.reason, names
-    return style((steps.PLACEHOLDER, *parts, repr(placeholder)), fallback.GIVE_LAST_ITEM)
+    parts = placeholder.type_name, placeholder.value_repr, placeholder._reason, names
+    row = steps.PLACEHOLDER, *parts, placeholder._attributes or None, repr(placeholder)
+    return style(row, fallback.GIVE_LAST_ITEM)
 
 
 Placeholder.__reduce__ = reduce_placeholder  # type: ignore[method-assign,assignment]

@@ -82,7 +82,7 @@ class Writer:
     def _exception(self, index: int, prepared: Prepared) -> Reduction:
         record = prepared.record
         members = self._members(record) if record.members else None
-        row = row_of(record, self.table, index, prepared.by_value, members)
+        row = row_of(record, self.graph, self.table, index, prepared.by_value, members)
         if self.style is direct:
             reduction = direct(row, NO_PROGRAMS)
         else:

@@ -7,26 +7,42 @@ from typing import Any, TypeVar, overload
 
 from .._model.classes import is_exception_class
 from .._model.engines import is_engines_own, task_body
+from .._model.policy import Locals, Policy, with_keywords
 from . import registry
 from .guards import Options, guard, is_guard
+from .inherited import function_of, inherited
 from .sanitize import Skip, skip_classes
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 @overload
-def entrypoint(target: F, /, *, skip: Skip = (), locals: bool = False) -> F: ...
+def entrypoint(
+    target: F, /, *, skip: Skip = (), locals: Locals | None = None, policy: Policy | None = None
+) -> F: ...
 @overload
-def entrypoint(*, skip: Skip = (), locals: bool = False) -> Callable[[F], F]: ...
-def entrypoint(target: Any = ..., /, *, skip: Skip = (), locals: bool = False) -> Any:
+def entrypoint(
+    *, skip: Skip = (), locals: Locals | None = None, policy: Policy | None = None
+) -> Callable[[F], F]: ...
+def entrypoint(
+    target: Any = ...,
+    /,
+    *,
+    skip: Skip = (),
+    locals: Locals | None = None,
+    policy: Policy | None = None,
+) -> Any:
     """Decorate worker code, so that its failures reach the caller whole.
 
     Takes a function, method, coroutine, generator, async generator, or a class, whose public
     methods it decorates. It goes beneath the engine's decorator. On failure it installs the hooks
     for the life of the process, and raises the copy that `sanitize` makes with `skip`. With
-    ``locals=True``, the frames carry short reprs of their locals, with secrets masked.
+    ``locals=True``, the frames carry short reprs of their locals, with secrets masked. `policy`
+    says what may leave the process with its failures.
     """
-    options = skip_classes(skip), locals
+    if policy is not None or not locals:  # By itself, ``locals=True`` needs no policy.
+        policy = with_keywords(policy, locals=locals)
+    options = skip_classes(skip), locals, *([] if policy is None else [policy])
     if target is ...:
         return functools.partial(_decorate, options=options)
     return _decorate(target, options)
@@ -62,8 +78,9 @@ def _decorate_class(cls: type, options: Options) -> type:
         # An engine's own methods are not the user's work.
         members.update(dict.fromkeys(vars(base)) if is_engines_own(base) else vars(base))
     for name, member in members.items():
-        func = member.__func__ if isinstance(member, (staticmethod, classmethod)) else member
+        func = function_of(member)
         public = not name.startswith("_") or name in ("__init__", "__call__")
         if public and type(func) is types.FunctionType and not is_guard(func.__code__):
-            setattr(cls, name, _decorate(member, options))
+            guarded = _decorate(member, options)
+            setattr(cls, name, guarded if name in vars(cls) else inherited(name, guarded))
     return cls

@@ -6,20 +6,23 @@ import sys
 import types
 from typing import Any
 
+from .._model.capture import rules_of
 from .._model.engines import is_engines_own
-from .._model.graph import ExceptionClasses
+from .._model.frame_locals import read_locals
 from .._model.layout import members_of
 from .._model.metadata import NO_METADATA, metadata_of
 from .._model.native import context_of, set_context, set_traceback, traceback_of
+from .._model.policy import ENTRYPOINT_POLICIES, PICKLE, Locals, Policy
 from .._pickle.reducer import register
 from .._traceback.sites import is_rebuilt, walk
-from .._traceback.variables import read_variables
 from .._util.attempt import or_else
+from .._util.text import package_of
 from .install import install_for_life
 from .sanitize import sendable_copies
 
-# The classes to skip, and whether to read locals. A plain tuple, which every release can load.
-Options = tuple[ExceptionClasses, bool]
+# The classes to skip, how to read locals, and a policy if there is one. It is a plain tuple, so
+# that a worker on any release can load it.
+Options = tuple[Any, ...]
 
 
 def is_guard(code: types.CodeType) -> bool:
@@ -42,10 +45,15 @@ def guard(func: Any, options: Options) -> Any:
     return functools.update_wrapper(wrapper, func)
 
 
+def _is_cancellation(cls: type) -> bool:
+    """By name, so that we need not import asyncio. An application's own is an ordinary failure."""
+    return cls.__name__ == "CancelledError" and package_of(cls) in ("asyncio", "concurrent")
+
+
 def _to_raise(exc: BaseException, options: Options) -> BaseException:
     if isinstance(exc, (KeyboardInterrupt, SystemExit, GeneratorExit)):
         return exc
-    if any(cls.__name__ == "CancelledError" for cls in type(exc).__mro__):
+    if any(map(_is_cancellation, type(exc).__mro__)):
         return exc
     or_else(None, install_for_life)
     is_failure = isinstance(exc, Exception) or members_of(exc)
@@ -57,12 +65,26 @@ def _to_raise(exc: BaseException, options: Options) -> BaseException:
     tb = traceback_of(copies[0])
     if tb is not None and is_guard(tb.tb_frame.f_code):
         set_traceback(copies[0], tb.tb_next)
-    for copy in copies if options[1] else ():
-        frames = (entry.tb_frame for entry in walk(traceback_of(copy)))
-        ours = (f for f in frames if not is_rebuilt(f) and not is_guard(f.f_code))
-        if (metadata := metadata_of(copy)) is not NO_METADATA:
-            metadata.variables = {frame: read_variables(frame) for frame in ours}
+    _prepare_to_leave(copies, *options[1:])
     return copies[0]
+
+
+def _prepare_to_leave(
+    copies: list[BaseException], locals: Locals | None, policy: Policy | None = None
+) -> None:
+    """Leave the policy on each copy, and read the locals before an engine can clear the frames."""
+    rules = rules_of(copies[0], PICKLE, policy)
+    rules = rules._replace(locals=locals) if locals else rules
+    for copy in copies:
+        if (metadata := metadata_of(copy)) is NO_METADATA:
+            continue
+        if policy is not None:
+            ENTRYPOINT_POLICIES.add(True)
+            metadata.policy = policy
+        if rules.locals:
+            frames = (entry.tb_frame for entry in walk(traceback_of(copy)))
+            ours = (f for f in frames if not is_rebuilt(f) and not is_guard(f.f_code))
+            metadata.variables = {frame: read_locals(frame, rules) for frame in ours}
 
 
 class _Replacement:

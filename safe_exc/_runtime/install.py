@@ -1,14 +1,22 @@
 """Put the hooks in place, and take them out again."""
 
+import dataclasses
+import pickle
+from collections.abc import Callable
 from typing import Any
 
+from .._model.policy import Policy, require_policy, set_installed_policy
+from .._model.redaction import withhold
 from .._pickle import reducer
+from .._util.attempt import Caught, attempt
 from .._util.lock import LOCK
 from .._util.public import PublicName
 from . import registry
+from .patch import warn
 
-_active: set[object] = set()
-_FOR_LIFE = object()
+# Each installation that is in force, oldest first, with its policy.
+_active: dict[object, Policy | None] = {}
+_FOR_LIFE, _FROM_DRIVER = object(), object()
 
 
 class Installation:
@@ -33,7 +41,8 @@ class Installation:
         """Undo this installation. What others have patched since is left alone."""
         with LOCK:
             if self._token in _active:
-                _active.remove(self._token)
+                del _active[self._token]
+                _choose_policy()
                 if not _active:
                     registry.set_installed(False)
                     reducer.set_installed(False)
@@ -52,20 +61,29 @@ class Installation:
         return PublicName(Installation), (), {"_last_report": self.hooks}
 
 
-def install() -> Installation:
+def install(*, policy: Policy | None = None) -> Installation:
     """Make every exception and traceback in this process travel, and hook each engine in use.
 
     Call it at import. Engines imported later are hooked then. Calling it again also covers the
-    exception classes defined since.
+    exception classes defined since. `policy` says what may leave this process with a failure.
     """
+    require_policy(policy)
     installation = Installation()
-    _activate(installation._token)
+    _activate(installation._token, policy)
     return installation
 
 
-def _activate(token: object) -> None:
+def _choose_policy() -> None:
+    """The latest installation that gave one holds."""
+    given = (policy for policy in reversed(_active.values()) if policy is not None)
+    set_installed_policy(next(given, None))
+
+
+def _activate(token: object, policy: Policy | None = None) -> None:
     with LOCK:
-        _active.add(token)
+        _active.pop(token, None)
+        _active[token] = policy
+        _choose_policy()
         reducer.set_installed(True)
         registry.set_installed(True)
 
@@ -73,3 +91,22 @@ def _activate(token: object) -> None:
 def install_for_life() -> None:
     if _FOR_LIFE not in _active:
         _activate(_FOR_LIFE)
+
+
+def install_from_driver(policy: bytes, withholding: bytes) -> None:
+    """Run by a task's pickle in a worker. Only its ``redact`` can keep `policy` from loading."""
+    loaded = attempt(pickle.loads, policy)
+    if isinstance(loaded, Caught):
+        warn(f"safe_exc withholds all text, since redact does not load here ({loaded.reason})")
+        loaded = pickle.loads(withholding)
+    _activate(_FROM_DRIVER, loaded)
+
+
+def pickle_for_workers(policy: Policy, dumps: Callable[[object], bytes]) -> tuple[bytes, bytes]:
+    """The arguments for `install_from_driver`."""
+    withholding = dumps(dataclasses.replace(policy, redact=withhold))
+    pickled = attempt(dumps, policy)
+    if isinstance(pickled, Caught):
+        warn(f"safe_exc's workers withhold all text, since redact won't pickle ({pickled.reason})")
+        return withholding, withholding
+    return pickled, withholding

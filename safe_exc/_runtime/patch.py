@@ -4,16 +4,33 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, MutableMapping
+from types import FrameType
 from typing import Any
 
+from .._model.origin import is_received
+from .._pickle.caller import UNHOOKED
 from .._util.attempt import Caught, or_else
+from .._util.cpython import current_frame
 
 _ABSENT = object()
+_PRINTERS = ("traceback", "exceptiongroup._formatting")
 
 
 def warn(text: str) -> None:
     # Where warnings are errors, raising would break an import or lose a failure.
     or_else(None, warnings.warn, text, RuntimeWarning)
+
+
+class unhooked:
+    """Within this block, hooks stand aside, and exceptions pickle as they do without safe_exc."""
+
+    # Not a ``contextmanager``, which sets the traceback of what passes through. Some refuse that.
+
+    def __enter__(self) -> None:
+        self._token = UNHOOKED.set(True)
+
+    def __exit__(self, *_: object) -> None:
+        UNHOOKED.reset(self._token)
 
 
 class Patch:
@@ -57,7 +74,8 @@ class Patch:
         """Make a function or method call ``hook(original, *args, **kwargs)``.
 
         Raises unless its first parameters have the names in `parameters`. If `hook` itself raises,
-        there is a warning, and the caller gets what the original gives.
+        there is a warning, and the caller gets what the original gives. What the original raised
+        passes through, and so does an exception that safe_exc brought.
         """
         original = getattr(owner, name)
         if parameters:
@@ -67,20 +85,38 @@ class Patch:
 
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if self._active:  # After `undo`, a patch that was laid over this one still calls it.
-                tracked = _Tracked(original)
-                try:
-                    return hook(tracked, *args, **kwargs)
-                except Exception as error:
-                    if tracked.raised:
-                        raise
-                    warn(f"safe_exc left {name} to run by itself ({Caught(error).reason})")
-                if tracked.result is not _ABSENT:
-                    return tracked.result
-            return original(*args, **kwargs)
+            # After `undo`, a patch that was laid over this one still calls it.
+            if not self._active or UNHOOKED.get():
+                return original(*args, **kwargs)
+            tracked = _Tracked(original, args)
+            try:
+                return hook(tracked, *args, **kwargs)
+            except Exception as error:
+                if error is tracked.error or is_received(error):
+                    raise
+                warn(f"safe_exc left {name} to run by itself ({Caught(error).reason})")
+            finally:
+                tracked.error = None  # Or it would hold itself, through this frame.
+            if tracked.result is not _ABSENT:
+                return tracked.result
+            with unhooked():
+                return original(*args, **kwargs)
 
         static = isinstance(vars(owner).get(name), staticmethod)
         self.attribute(owner, name, staticmethod(wrapper) if static else wrapper)
+
+    def printed_text(self, cls: type, text_of: Callable[[Any], str | None]) -> None:
+        """Have a traceback show ``text_of(exc)`` as the message, unless that is None.
+
+        It is for a message that repeats the chain, which Python prints too. ``str()`` is unchanged.
+        """
+        original: Any = cls.__str__
+
+        def __str__(exc: Any) -> str:
+            text = or_else(None, text_of, exc) if _prints_a_chain(current_frame().f_back) else None
+            return original(exc) if text is None else text
+
+        self.attribute(cls, "__str__", __str__)
 
     def _undo_all(self) -> None:
         self._active = False
@@ -88,15 +124,31 @@ class Patch:
             self._undo.pop()()
 
 
-class _Tracked:
-    """The original function, which remembers how its last call ended so that none is repeated."""
+def _prints_a_chain(frame: FrameType | None) -> bool:
+    """Whether this is the frame of Python's own printer. The one in C has none."""
+    if frame is None or "excepthook" in frame.f_code.co_name:
+        return True
+    names = []
+    while frame is not None and frame.f_globals.get("__name__") in _PRINTERS:
+        names.append(frame.f_code.co_name)
+        frame = frame.f_back
+    return bool(names) and names[-1] != "format_exception_only"
 
-    def __init__(self, func: Callable[..., Any]) -> None:
-        self.func, self.raised = func, False
+
+class _Tracked:
+    """The original function, which remembers how its calls ended so that none is repeated."""
+
+    def __init__(self, func: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        self.func, self.given = func, tuple(map(id, args))
+        self.error: BaseException | None = None
         self.result: object = _ABSENT
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        self.raised = True
-        self.result = self.func(*args, **kwargs)
-        self.raised = False
-        return self.result
+        try:
+            result = self.func(*args, **kwargs)
+        except BaseException as error:
+            self.error = error
+            raise
+        # What it gave for other arguments is no answer for the caller.
+        self.result = result if tuple(map(id, args)) == self.given else _ABSENT
+        return result

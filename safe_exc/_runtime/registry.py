@@ -129,9 +129,4 @@ def report() -> dict[str, str]:
     return statuses
 
 
-def is_hooked(module: str) -> bool:
-    outcomes = [outcome for (name, _), outcome in list(_outcomes.items()) if name == module]
-    return bool(outcomes) and all(isinstance(outcome, Patch) for outcome in outcomes)
-
-
 _watcher = Watcher(lambda module: bool(_hooks_for(module)), _reapply)

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 from .._util.attempt import or_else
 from .._util.lock import LOCK
+from .context import Lines
 from .source import digest, excerpt, known_files, read_file
 
 MAX_FILE_BYTES = 8 << 20
@@ -99,15 +100,15 @@ class RemoteFile:
         self.lines = SparseLines(name)
         self.entry = (0, None, self.lines, name)  # No mtime, so ``checkcache`` leaves it alone.
 
-    def accept(self, first: int, text: str) -> bool:
+    def accept(self, first: int, text: str, around: Lines) -> bool:
         """Add the lines, unless another version already has different ones there."""
         known = self.lines.known
         lines = [line + "\n" for line in text.removesuffix("\n").split("\n")]
-        numbered = list(enumerate(lines, first - 1))
-        if any(known.get(position, line) != line for position, line in numbered):
+        new = {number - 1: line for number, line in (*around, *enumerate(lines, first))}
+        if any(known.get(position, line) != line for position, line in new.items()):
             return False
-        known.update(numbered)
-        self.lines.length = max(self.lines.length, first - 1 + len(lines))
+        known.update(new)
+        self.lines.length = max(self.lines.length, max(new) + 1)
         return self.refresh()
 
     def refresh(self, _load: object = None) -> bool:
@@ -148,7 +149,7 @@ def locate(filename: str) -> tuple[str | None, int | None]:
 
 
 def file_that_shows(
-    filename: str, version: str, first: int, text: str | None, *, may_read: bool
+    filename: str, version: str, first: int, text: str | None, around: Lines, *, may_read: bool
 ) -> ShownFile | None:
     """Decide under which name a remote frame prints, so that it shows `text`.
 
@@ -173,13 +174,13 @@ def file_that_shows(
         local = _local_files[filename] = LocalFile(filename, None if size is None else path)
         return local
     tags = [version] if version else []
-    tags.append(digest(f"{first}:{text}"))
+    tags.append(digest(f"{first}:{text}{around or ''}"))
     names = [f"{filename} [remote {tag}]" for tag in tags]
     if path is None and not cached and not pseudo:
         names.insert(0, filename)
     for name in names:
         with LOCK:
             file = _remote_files.setdefault(name, RemoteFile(name))
-            if file.accept(first, text):
+            if file.accept(first, text, around):
                 break
     return file

@@ -22,7 +22,7 @@ _frames: Cache[CallSite, Rebuilt] = Cache(MAX_SITES)
 
 def frame_for(site: CallSite, load: object, unread: Container[str]) -> Rebuilt:
     """Files named in `unread` are not opened, and count as another version."""
-    known = None if site.variables else _frames.get(site)
+    known = None if site.variables or site.values else _frames.get(site)
     if known is not None and (known.file is None or known.file.refresh(load)):
         return known
     rebuilt = _build(site, may_read=site.filename not in unread)
@@ -31,7 +31,7 @@ def frame_for(site: CallSite, load: object, unread: Container[str]) -> Rebuilt:
 
 def _build(site: CallSite, *, may_read: bool) -> Rebuilt:
     file = file_that_shows(
-        site.filename, site.version, site.line or 0, site.text, may_read=may_read
+        site.filename, site.version, site.line or 0, site.text, site.around, may_read=may_read
     )
     filename = site.filename if file is None else file.name
     # Holding the file keeps its lines in ``linecache`` for as long as the frame lives.
@@ -39,6 +39,7 @@ def _build(site: CallSite, *, may_read: bool) -> Rebuilt:
     if site.module is not None:
         frame_globals["__name__"] = site.module
     frame_locals: dict[str, Any] = {name: Shown(value) for name, value in site.variables}
+    frame_locals.update(site.values)
     # Python suggests names that it finds in the frame.
     if site.suggestion and site.suggestion.startswith("self."):
         frame_locals["self"] = SimpleNamespace(**{site.suggestion.removeprefix("self."): ...})

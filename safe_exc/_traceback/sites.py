@@ -4,15 +4,17 @@ import itertools
 import sys
 from collections.abc import Iterator
 from types import CodeType, FrameType, TracebackType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from .._util.attempt import or_else
 from .._util.cache import Cache
 from .._util.cpython import is_made_frame
+from .context import Lines, is_installed, lines_around
 from .source import excerpt, file_of
 from .variables import Variables
 
 MAX_SITES = 8192
-MAX_SHARED_TEXT = 2000
+MAX_SHARED_TEXT = 5000
 MAX_SPAN_LINES = 1000
 # A rebuilt frame's globals hold its site under this name, so that it can be sent onward.
 REBUILT = "__safe_exc__"
@@ -39,12 +41,16 @@ class CallSite(NamedTuple):
     variables: Variables = ()
     # The name for a NameError's "Did you mean".
     suggestion: str | None = None
+    # The lines of the function, or of the file, that a debugger lists.
+    around: Lines = ()
+    # Locals that travel as values, where `variables` has reprs.
+    values: tuple[tuple[str, Any], ...] = ()
 
     def is_shareable(self) -> bool:
         """Whether a cache may hold it: it is small, and says nothing about one failure."""
         texts = self.filename, self.module, self.name, self.qualname, self.text
-        size = sum(len(text or "") for text in texts)
-        return not self.variables and not self.suggestion and size <= MAX_SHARED_TEXT
+        size = sum(len(text or "") for text in texts) + sum(len(line) for _, line in self.around)
+        return not (self.variables or self.values or self.suggestion) and size <= MAX_SHARED_TEXT
 
 
 # By id() of the code, which compares equal across files. Each entry keeps its code alive.
@@ -84,10 +90,13 @@ def _read_site(entry: TracebackType) -> CallSite:
     if line is None:
         line = entry.tb_lineno
     text, version = None, ""
+    around: Lines = ()
     if line is not None and line > 0:
         end_line = min(max(end_line or line, line), line + MAX_SPAN_LINES)
         file = file_of(frame)
         text, version = excerpt(file.lines, line, end_line) or None, file.version
+        if text and not is_installed(code.co_filename):
+            around = or_else((), lines_around, file.lines, code, line, end_line)
     module = frame.f_globals.get("__name__")
     qualname = getattr(code, "co_qualname", code.co_name)
     return CallSite(
@@ -103,4 +112,5 @@ def _read_site(entry: TracebackType) -> CallSite:
         column,
         end_column,
         text,
+        around=around,
     )

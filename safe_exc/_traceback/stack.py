@@ -1,37 +1,59 @@
 """A whole traceback as data. Programs fail at the same places again and again, so it is cached."""
 
-import pickle
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from types import CodeType, FrameType, TracebackType
+from typing import Any
 
 from .._util.cache import Cache
+from .context import numbered
 from .display import ShownFile
 from .frames import frame_for
 from .sites import MAX_SITES, CallSite, site_of, walk
+from .source import known_files, read_file
 
 
 class Stack:
     """Call sites, outermost first."""
 
-    __slots__ = ("_files", "_frames", "_packed", "sites")
+    __slots__ = ("_files", "_frames", "_variants", "packed", "sites")
 
     def __init__(self, sites: Iterable[CallSite]) -> None:
         self.sites = tuple(sites)
-        self._packed: bytes | None = None
+        # Kept here by `packing`.
+        self.packed: Any = None
         self._frames: list[tuple[FrameType, int]] | None = None
         self._files: Iterable[ShownFile] = ()
+        self._variants: dict[str, Stack] = {}
 
     def is_shareable(self) -> bool:
-        return len(self.sites) <= MAX_SITES and all(site.is_shareable() for site in self.sites)
+        distinct = {id(site): site for site in self.sites}.values()
+        return len(self.sites) <= MAX_SITES and all(site.is_shareable() for site in distinct)
 
-    def pack(self) -> bytes:
-        """One bytes object, which costs a pickler far less than a dozen values for each site."""
-        if self._packed is None:
-            # A recursion repeats its sites. Given one tuple for each, pickle writes it once.
-            rows = {id(site): site for site in self.sites}
-            plain = {key: tuple(site) for key, site in rows.items()}
-            self._packed = pickle.dumps([plain[id(site)] for site in self.sites], 4)
-        return self._packed
+    def changed(self, change: Callable[[CallSite], CallSite]) -> "Stack":
+        """A site that a recursion repeats is changed once, and stays one object."""
+        distinct = {id(site): site for site in self.sites}
+        new = {key: change(site) for key, site in distinct.items()}
+        return Stack([new[id(site)] for site in self.sites])
+
+    def with_source(self, amount: str) -> "Stack":
+        """With "none" of the source, the failing "line", or each whole "file"."""
+        if amount == "file":
+            return self._with_files()  # Too large to keep.
+        if amount not in self._variants:
+            less: dict[str, Any] = {"text": ""} if amount == "none" else {}
+            self._variants[amount] = self.changed(lambda site: site._replace(around=(), **less))
+        return self._variants[amount]
+
+    def _with_files(self) -> "Stack":
+        """Only where a site has lines around it, which those of installed libraries do not."""
+        files = {}
+        for name, version in {(site.filename, site.version) for site in self.sites if site.around}:
+            file = known_files.get(name) or read_file(name)
+            if file.version == version:
+                files[name, version] = numbered(file.lines, range(1, len(file.lines) + 1))
+        return self.changed(
+            lambda site: site._replace(around=files.get((site.filename, site.version), site.around))
+        )
 
     def to_traceback(
         self, load: object = None, unread: Container[str] = ()
@@ -52,8 +74,7 @@ class Stack:
 
 
 # Each entry keeps its code objects alive, because its key holds their id().
-_sent: Cache[tuple[int, ...], tuple[Stack, list[CodeType]]] = Cache(MAX_SITES)
-_received: Cache[bytes, Stack] = Cache(MAX_SITES)
+_stacks: Cache[tuple[int, ...], tuple[Stack, list[CodeType]]] = Cache(MAX_SITES)
 
 
 def stack_of(tb: TracebackType) -> Stack:
@@ -63,20 +84,9 @@ def stack_of(tb: TracebackType) -> Stack:
         positions += id(entry.tb_frame.f_code), entry.tb_lasti, entry.tb_lineno
         entry = entry.tb_next
     key = tuple(positions)
-    if (known := _sent.get(key)) is not None:
+    if (known := _stacks.get(key)) is not None:
         return known[0]
     stack = Stack(map(site_of, walk(tb)))
     if stack.is_shareable():
-        _sent.put(key, (stack, [each.tb_frame.f_code for each in walk(tb)]), len(stack.sites))
-    return stack
-
-
-def unpack_stack(packed: bytes) -> Stack:
-    stack = _received.get(packed)
-    if stack is None:
-        rows = pickle.loads(packed)
-        sites = {key: CallSite(*row) for key, row in {id(row): row for row in rows}.items()}
-        stack = Stack(sites[id(row)] for row in rows)
-        if stack.is_shareable():
-            _received.put(packed, stack, len(rows))
+        _stacks.put(key, (stack, [each.tb_frame.f_code for each in walk(tb)]), len(stack.sites))
     return stack

@@ -28,6 +28,16 @@ def give_own_abc_caches(cls: type) -> None:
     abc._abc_init(cls)  # type: ignore[attr-defined]
 
 
+def enum_members(cls: type) -> dict[str, Any]:
+    """Unlike ``__members__``, this runs no property of a metaclass."""
+    return vars(type)["__dict__"].__get__(cls).get("_member_map_", {})  # type: ignore[no-any-return]
+
+
+def enum_state(member: object) -> tuple[Any, Any]:
+    """Its name and its value, which a class may hide behind properties."""
+    return object.__getattribute__(member, "_name_"), object.__getattribute__(member, "_value_")
+
+
 def interactive_lines(code: CodeType) -> Sequence[str]:
     """The source of code from the prompt or ``-c``, which Python keeps from 3.13."""
     read = getattr(linecache, "_getlines_from_code", None)

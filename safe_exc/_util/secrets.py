@@ -1,48 +1,131 @@
-"""Which names look as if they hold a secret."""
+"""Recognise a secret by the name that it is kept under, or by its shape, and mask it."""
 
+import enum
+import functools
+import numbers
 import re
+from collections.abc import Iterable
+from typing import Any
 
 MASK = "<masked>"
 
-# Compiled on first use, by the cache in ``re``.
-_WORDS = (
-    r"passw(?:or)?d|passphrase|secret|token(?!i[sz])|credential|cookie|authori[sz]ation|bearer"
-    r"|(?:api|access|private|signing|encryption|session)[\W_]?key|session[\W_]?id"
-    r"|(?<![a-z])(?:auth|pwd|jwt|dsn)(?![a-z])"
+# Each pattern below reads a name as its words in lower case, with a space between them.
+_KINDS = "api|access|private|signing|encryption|session|secret|master|ssh|auth|account|app|client"
+_SECRET = (
+    r"pass(?:word|wd|phrase|code)s?|pass (?:word|phrase)|pwd|secrets?|token|credentials?|creds"
+    r"|cookies?|authori[sz]ation|auth|bearer|jwt|dsn|otp|session ?id"
+    rf"|(?:{_KINDS}) ?keys?|(?:{_KINDS}|refresh|oauth) ?tokens|(?:db|smtp|user|admin) ?pass"
 )
-_QUOTED = r"""b?'(?:[^'\\]|\\.)*'?|b?"(?:[^"\\]|\\.)*"?"""
-# name=value and 'name': value, as reprs write them.
-_ASSIGNMENT = (
-    rf"""(?i)((?:{_WORDS})[\w-]{{0,40}}(?:['"]?\s?[=:]\s?|['"], ))"""
-    rf"""(?:{_QUOTED}|\([^)]*\)?|\[[^\]]*\]?|\{{[^}}]*\}}?|(?:bearer |basic )?[^\s,;&)'">\]}}]+)"""
+# The second part is for words that are run together, as in PGPASSWORD or csrftoken.
+_HAS_SECRET = re.compile(rf"\b(?:{_SECRET})\b|(?:password|passwd|secret|token|apikey)\b")
+_IS_SECRET = re.compile(rf"{_SECRET}|pin|(?:access|api|auth|client) ?(?:token|secret)")
+# Names that are about a secret and do not hold it, and a tokenizer's special tokens.
+_HARMLESS = re.compile(
+    r" (?:count|type|names?|length|len|size|endpoint|method|scheme|index|limit|expiry|ids|path"
+    r"|file|policy|(?<!secret )ur[il])$|\b(?:pad|eos|bos|unk|sep|cls|mask|stop) token\b"
 )
-_URL_PASSWORD = r"(://[^/\s:@]*:)[^/\s@]+(?=@)"
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_A-Za-z]+")
+_IN_A_QUERY = frozenset({"key", "sig", "signature", "x amz signature", "x goog signature"})
+MAX_NAME = 200
+
+# In each shape, the secret is the last group. None of them goes over a stretch of text twice.
+_SHAPES = [
+    re.compile(r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(.+?)(?=-----END|\Z)", re.S),
+    re.compile(r"""://[^/\s:@'"]*:(?!\d+[?#])([^/\s'"]+)(?=@)"""),
+    re.compile(r"""(?i:authorization)['"]?: ?['"]?(?i:basic|bearer|token) ([\w.~+/=-]+)"""),
+    # But not a plain word, as in "Bearer token is missing".
+    re.compile(r"\b(?i:bearer) (?![A-Z]?[a-z]{1,19}(?:[.=]?(?![\w.~+/=-])))([\w.~+/=-]+)"),
+    re.compile(r"\ABearer (?![Tt]oken\Z)(\w+)\Z"),
+    re.compile(r"(?<![\w-])(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"),
+]
+_NAME = r"(?<![\w-])([\w-]{1,64})"
+_NAME_IN_TEXT = re.compile(rf"""{_NAME}(?:=(?!=)|['"]: ?)""")
+_NAME_IN_REPR = re.compile(rf"""{_NAME}(?:['"]? ?[=:](?!=) ?|['"], )""")
+_VALUE = re.compile(
+    r"""b?'([^'\\]*(?:\\.[^'\\]*)*)'?|b?"([^"\\]*(?:\\.[^"\\]*)*)"?"""
+    r"""|(\([^)]*\)?|\[[^\]]*\]?|\{[^}]*\}?|(?i:bearer |basic )?[^\s,;&)'">\]}]+)"""
+)
+_CONSTANTS = {
+    "None": None,
+    "null": None,
+    "True": True,
+    "true": True,
+    "False": False,
+    "false": False,
+}
 
 
-def is_secret(name: object, value: object) -> bool:
-    if isinstance(name, bytes):
-        name = name.decode("latin-1")
-    if not isinstance(name, str) or value is None:
-        return False
-    if type(value) is int and name.lower().endswith("tokens"):
-        return False  # A count, such as max_tokens.
-    return re.search(
-        _WORDS, re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", name).lower()
-    ) is not None or (re.search(_WORDS, name.lower()) is not None)
+@functools.lru_cache(maxsize=4096)
+def words_of(name: str) -> str:
+    """``X-Api-Key``, ``apiKey`` and ``API_KEY_2`` all hold the words "api key"."""
+    return " ".join(_WORD.findall(name)).lower()
 
 
-def is_secret_pair(value: object) -> bool:
-    """Headers often come as a list of (name, value) pairs."""
-    if type(value) is not tuple and type(value) is not list:
-        return False
-    return len(value) == 2 and _is_header_name(value[0]) and is_secret(*value)
+class Masker:
+    """Masks `secret_names` as well as the usual ones, and never `public_names`."""
+
+    def __init__(self, secret_names: Iterable[str] = (), public_names: Iterable[str] = ()) -> None:
+        self._secret = [f" {words_of(name)} " for name in secret_names]
+        self._public = {words_of(name) for name in public_names}
+
+    def is_secret(self, name: object, value: object) -> bool:
+        """Whether all of `value` must be masked because of its name."""
+        text = name.decode("latin-1") if isinstance(name, bytes) else name
+        if not isinstance(text, str) or value is None or issubclass(type(value), (bool, enum.Enum)):
+            return False
+        words = words_of(str.__getitem__(text, slice(-MAX_NAME, None)))
+        if words in self._public:
+            return False
+        if issubclass(type(value), numbers.Number):  # Mostly counts and ids, such as token_count.
+            return f" {words} " in self._secret or _IS_SECRET.fullmatch(words) is not None
+        if any(secret in f" {words} " for secret in self._secret):
+            return True
+        if words.endswith("dsn") and type(value) is str and self.in_text(value) != value:
+            return False  # Its shape shows which part is the secret.
+        return _HAS_SECRET.search(words) is not None and _HARMLESS.search(words) is None
+
+    def is_secret_pair(self, value: Any) -> bool:
+        """Headers often come as a list of (name, value) pairs."""
+        if (type(value) is not tuple and type(value) is not list) or len(value) != 2:
+            return False
+        name = value[0].decode("latin-1") if type(value[0]) is bytes else value[0]
+        return type(name) is str and bool(re.fullmatch(_NAME, name)) and self.is_secret(*value)
+
+    def in_text(self, text: str) -> str:
+        """`text` with each part masked that has the shape of a secret. Takes linear time."""
+        return self._named_values(_shapes(text), _NAME_IN_TEXT)
+
+    def in_bytes(self, data: bytes | bytearray) -> bytes | bytearray:
+        return type(data)(self.in_text(data.decode("latin-1")).encode("latin-1"))
+
+    def in_repr(self, text: str) -> str:
+        """Like `in_text`, but also for ``name: value`` and the other ways of a repr."""
+        return self._named_values(_shapes(text), _NAME_IN_REPR)
+
+    def _named_values(self, text: str, names: re.Pattern[str]) -> str:
+        pieces: list[str] = []
+        done = 0
+        for name in names.finditer(text):
+            if name.start() < done:
+                continue
+            in_query = text[name.start() - 1 : name.start()] in ("?", "&")
+            signs = in_query and words_of(name[1]) in _IN_A_QUERY.difference(self._public)
+            if not signs and not self.is_secret(name[1], ""):
+                continue
+            value = _VALUE.match(text, name.end())
+            if value is None:
+                continue
+            start, end = value.span(value.lastindex or 0)
+            bare = value[3] or ""
+            sample = 0 if bare.isdigit() and not in_query else _CONSTANTS.get(bare, "")
+            is_secret = start < end and (signs or self.is_secret(name[1], sample))
+            if is_secret and not text.startswith(MASK, end - len(MASK) + 1):
+                pieces += text[done:start], MASK
+                done = end
+        return "".join([*pieces, text[done:]]) if pieces else text
 
 
-def _is_header_name(name: object) -> bool:
-    text = name.decode("latin-1") if isinstance(name, bytes) else name
-    return isinstance(text, str) and re.fullmatch(r"[\w-]{1,64}", text) is not None
-
-
-def scrub(text: str) -> str:
-    """Mask what an object's own ``repr`` shows under a secret name."""
-    return re.sub(_URL_PASSWORD, rf"\1{MASK}", re.sub(_ASSIGNMENT, rf"\1{MASK}", text))
+def _shapes(text: str) -> str:
+    for shape in _SHAPES:
+        text = shape.sub(lambda match: match[0][: match.start(1) - match.start()] + MASK, text)
+    return text

@@ -5,7 +5,7 @@ import re
 import reprlib
 import types
 
-from .attempt import Caught, attempt, or_else, shorten
+from .attempt import MAX_REASON, Caught, attempt, or_else, shorten
 
 # What lies past one of these is the rest of the program, and no longer part of a value.
 BOUNDARIES = (
@@ -52,16 +52,18 @@ def package_of(obj: object) -> str:
     return str(getattr(obj, "__module__", None)).partition(".")[0]
 
 
-def repr_of(value: object) -> str:
+def repr_of(value: object, limit: int = MAX_REASON) -> str:
     text = attempt(repr, value)
     if isinstance(text, Caught):
         return f"<repr raised {text.kind.__name__}>"
-    return shorten(str.__str__(text))
+    return shorten(str.__str__(text), limit)
 
 
-def bounded_repr(value: object) -> str:
+def bounded_repr(value: object, limit: int = MAX_REASON) -> str:
     """Like `repr_of`, but an object that holds a great deal is never asked to print it all."""
-    return repr_of(value) if _is_small(value) else shorten(or_else("...", _OUTLINE.repr, value))
+    if _is_small(value):
+        return repr_of(value, limit)
+    return shorten(or_else("...", _OUTLINE.repr, value), limit)
 
 
 def _is_small(value: object) -> bool:

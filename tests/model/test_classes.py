@@ -338,10 +338,14 @@ def test_singleton_that_the_receiver_lacks_stands_in(tmp_path, reduction):
     data = safe_exc.dumps(exc)
     assert safe_exc.loads(data) is exc
     del sys.modules["only_here"]
+    assert elsewhere(stands_in_for_a_key_error, data) == printed(exc)
+
+
+def stands_in_for_a_key_error(data):
     got = safe_exc.loads(data)
     assert isinstance(got, KeyError)
     assert isinstance(got, safe_exc.RemoteError)
-    assert printed(got) == printed(exc)
+    return printed(got)
 
 
 def test_origin_is_the_first_sender_and_is_invisible():

@@ -162,7 +162,7 @@ def locals_of(exc):
 
 def test_no_local_or_global_travels_by_default():
     exc = caught(with_locals, 1)
-    assert b"retries" not in safe_exc.dumps(exc)
+    assert b"hunter2" not in safe_exc.dumps(exc)
     frame = list(traceback.walk_tb(through_dumps(exc).__traceback__))[-1][0]
     assert (dict(frame.f_locals), "Settings" in frame.f_globals) == ({}, False)
 

@@ -1,15 +1,40 @@
-"""Help for an engine that raises a generated subclass of both its own error and the task's."""
+"""What the Ray hooks need of our private parts: Ray generates classes, and ships tasks by value."""
 
+import pickle
+import sys
 from typing import Any
 
+from .._model.copying import construct_subclass
 from .._model.layout import ClassName, layout_of, members_of
-from .._model.native import cause_of, context_of, link, set_cause, suppresses
-from .._model.own_pickling import own_reduction
+from .._model.native import cause_of, context_of, link, set_args, set_cause, suppresses
+from .._model.policy import installed_policy
 from .._model.restore import blank, populate
 from .._model.state import read_state
 from .._model.synthetic import real_class, subclass
+from .._pickle.fallback import call_if_importable
+from .._runtime.install import pickle_for_workers
 from .._util.attempt import or_else
 from .._util.text import message_of
+
+# Where ``RayTaskError`` keeps the cause in its ``args``.
+CAUSE = 2
+
+
+def installing_opcodes() -> bytes:
+    """Pickle opcodes that install us, with this process's policy. If they fail, they do nothing."""
+    policy = installed_policy()
+    if policy is None:
+        return call_if_importable("safe_exc", "install") + pickle.POP
+    pickles = pickle_for_workers(policy, sys.modules["ray.cloudpickle"].dumps)
+    return call_if_importable("safe_exc._entrypoint", "install_from_driver", *pickles) + pickle.POP
+
+
+def deliver_version_1(args: Any, attributes: dict[str, Any], cause: BaseException) -> object:
+    task_error = sys.modules["ray.exceptions"].RayTaskError
+    error = task_error.__new__(task_error)
+    vars(error).update(attributes, cause=cause)
+    set_args(error, (*args[:CAUSE], cause, *args[CAUSE + 1 :]))
+    return error
 
 
 def subclass_of_both(wrapper: BaseException, cause: BaseException) -> BaseException:
@@ -22,20 +47,13 @@ def subclass_of_both(wrapper: BaseException, cause: BaseException) -> BaseExcept
     class_name = ClassName(bases[0].__module__, name, name, ancestors)
     record.cls = subclass(bases, class_name, __init__=lambda *_, **__: None)
     record.message, record.recipe, record.state = message_of(wrapper), None, None
-    both: Any = _construct(record.cls, cause) if layout_of(type(cause)).extension else None
-    if type(both) is not record.cls:
+    if layout_of(type(cause)).extension:
+        both = construct_subclass(record.cls, cause)
+    else:
         both = blank(record.cls, record.group, members_of(cause))
     populate(both, record)
     vars(both).update(vars(wrapper))
-    return both  # type: ignore[no-any-return]
-
-
-def _construct(cls: type, cause: BaseException) -> Any:
-    """Run the cause's own reducer on a subclass."""
-    func, args = own_reduction(cause)[:2]
-    if getattr(func, "__self__", None) is type(cause):
-        return getattr(cls, func.__name__)(*args)
-    return cls(*args) if func is type(cause) else None
+    return both
 
 
 def mirror(cause: BaseException, error: BaseException, *, generated: bool) -> None:

@@ -8,7 +8,7 @@ from .._pickle.traits import CONSTRUCTIBLE_PACKAGES, DISPLACED
 from ..integrations import Patch, hook
 
 CONSTRUCTIBLE_PACKAGES.update(["dill", "multiprocess"])
-PASS_THROUGH.add("cloudpickle.cloudpickle")
+PASS_THROUGH.update(["cloudpickle.cloudpickle", "cloudpickle.cloudpickle_fast", "dill._dill"])
 
 
 def _ask_us(pickler: type, patch: Patch) -> None:

@@ -1,0 +1,78 @@
+"""Django's parallel test runner needs tblib, and stops at a failure that will not pickle."""
+
+import contextlib
+import pickle
+import pkgutil
+import sys
+from typing import Any
+
+from .. import Placeholder
+from ..integrations import Patch, hook, wrap
+from .pools import forking_pickler, traceback_of
+
+
+class _LoadsAs:
+    """Pickles as the result of a call."""
+
+    def __init__(self, func: object, *args: object) -> None:
+        self.call = func, args
+
+    def __reduce__(self) -> Any:
+        return self.call
+
+
+def _exc_info(result: Any, test: Any, err: Any) -> object:
+    exc, frames = err[1], traceback_of(err[1])
+    tb = err[2] or frames
+    # The parent would hide unittest's own frames by their globals, which do not travel.
+    with contextlib.suppress(Exception):
+        tb = result._clean_tracebacks(err[0], exc, tb, test)
+    labels = {"test": test.id(), "worker": sys.modules["django.test.runner"]._worker_id}
+    try:
+        parcel = wrap(BaseException.with_traceback(exc, tb), forking_pickler(), labels=labels)
+    finally:
+        BaseException.with_traceback(exc, frames)
+    return _LoadsAs(type, parcel), parcel, _LoadsAs(getattr, parcel, "__traceback__")
+
+
+def _travels(value: object) -> bool:
+    with contextlib.suppress(Exception):
+        pickle.loads(pickle.dumps(value))
+        return True
+    return False
+
+
+def _sendable(value: object) -> object:
+    if _travels(value):
+        return value
+    return Placeholder(type(value).__qualname__, repr(value), "it cannot be pickled")
+
+
+def _subtest(test: Any, subtest: Any) -> object:
+    """If need be, one with the same name, and with none of the test's own state."""
+    if _travels(subtest):
+        return subtest
+    no_message = "unittest.case:_subtest_msg_sentinel"
+    message = _sendable(subtest._message)
+    if subtest._message is pkgutil.resolve_name(no_message):
+        message = _LoadsAs(pkgutil.resolve_name, no_message)
+    params = {name: _sendable(value) for name, value in subtest.params.items()}
+    return _LoadsAs(type(subtest), _LoadsAs(type(test), test._testMethodName), message, params)
+
+
+@hook("django", "django.test.runner")
+def send(module: Any, patch: Patch) -> None:
+    def add(original: Any, self: Any, test: Any, *args: Any) -> None:
+        *subtest, err = args
+        if err is None:
+            return original(self, test, *args)  # type: ignore[no-any-return]
+        ours = *(_subtest(test, each) for each in subtest), _exc_info(self, test, err)
+        # Django test-pickles what it is given, and records it as the end of an event.
+        kind = getattr(test, "failureException", None) or AssertionError
+        harmless = kind if issubclass(err[0], kind) else Exception, None, None
+        original(self, test, *ours[:-1], harmless)
+        self.events[-1] = (*self.events[-1][:-1], ours[-1])
+        return None
+
+    for name in ("addError", "addFailure", "addSubTest", "addExpectedFailure"):
+        patch.around(module.RemoteTestResult, name, add, "self", "test")

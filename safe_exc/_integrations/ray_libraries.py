@@ -1,0 +1,72 @@
+"""The libraries on Ray copy a failure, raise it again, or pass it on inside a value."""
+
+import os
+import sys
+from typing import Any
+
+from .. import sanitize
+from ..integrations import Patch, hook, is_received, redact, wrap
+from .ray import keep_chain, pickler
+
+
+@hook("ray.tune", "ray.air._internal.util")
+@hook("ray.tune", "ray.tune.trainable.trainable")
+@hook("ray.train", "ray.train._internal.worker_group")
+@hook("ray.train", "ray.train.trainer")
+def skip_without_the_constructor(module: Any, patch: Patch) -> None:
+    """``skip_exceptions`` copies with ``copy.copy``, which calls the constructor."""
+    util = sys.modules["ray.air._internal.util"]
+    raises_it_again = module is not util and hasattr(module, "exception_cause")
+
+    def skip_exceptions(original: Any, exc: Any) -> Any:
+        if exc is None:
+            return original(exc)
+        keeps_wrappers = int(os.environ.get("RAY_AIR_FULL_TRACEBACKS", "0"))
+        copy = sanitize(exc, skip=() if keeps_wrappers else util.StartTraceback)
+        if raises_it_again:
+            keep_chain(copy)
+        return copy
+
+    patch.around(module, "skip_exceptions", skip_exceptions, "exc")
+
+
+@hook("ray.train", "ray.train.v2._internal.exceptions")
+def send_from_training(module: Any, patch: Patch) -> None:
+    def reduce(original: Any, self: Any) -> Any:
+        cls, (exc, text) = original(self)
+        context = sys.modules["ray.train.v2._internal.execution.context"].get_train_context()
+        parcel = wrap(exc, pickler(), labels={"rank": context.get_world_rank()})
+        return cls, (parcel, redact(exc, text))
+
+    patch.around(module.UserExceptionWithTraceback, "__reduce__", reduce, "self")
+
+
+@hook("ray.train", "ray.train.v2.api.exceptions", side="caller")
+def pass_through_the_controller(module: Any, patch: Patch) -> None:
+    def reduce(original: Any, self: Any) -> Any:
+        cls, (message, failures) = original(self)
+        ours = {rank: wrap(exc, pickler()) for rank, exc in failures.items() if is_received(exc)}
+        return cls, (message, {**failures, **ours})
+
+    patch.around(module.WorkerGroupError, "__reduce__", reduce, "self")
+
+
+@hook("ray.serve", "ray.serve._private.replica")
+def keep_cause(module: Any, patch: Patch) -> None:
+    """A replica raises the user's error again ``from None``."""
+
+    def on_request_failed(original: Any, self: Any, metadata: Any, e: BaseException) -> Any:
+        keep_chain(e)
+        return original(self, metadata, e)
+
+    for cls in list(vars(module).values()):
+        if isinstance(cls, type) and "_on_request_failed" in vars(cls):
+            patch.around(cls, "_on_request_failed", on_request_failed, "self")
+
+
+@hook("ray.util.multiprocessing", "ray.util.multiprocessing.pool")
+def send_from_pool(module: Any, patch: Patch) -> None:
+    def reduce(_original: Any, self: Any) -> Any:
+        return type(self), (wrap(self.underlying, pickler()),)
+
+    patch.around(module.PoolTaskError, "__reduce__", reduce)

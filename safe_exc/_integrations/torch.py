@@ -1,0 +1,96 @@
+"""PyTorch sends a worker's failure as text, and a data loader calls its constructor with that."""
+
+import contextlib
+import os
+import pickle
+import re
+import sys
+import types
+from typing import Any
+
+from ..integrations import Patch, also_caught_as, hook, is_received, redact, wrap
+from .pools import traceback_of
+
+_KEY = "safe_exc"
+_IN_WORKER = re.compile(r"in DataLoader worker process (\d+)")
+
+
+def _labels(worker: int) -> dict[str, int]:
+    rank = os.environ.get("RANK", "")  # Set by torchrun.
+    return {"worker": worker, **({"rank": int(rank)} if rank.isdecimal() else {})}
+
+
+@hook("torch", "torch._utils")
+def send_from_loader(module: Any, patch: Patch) -> None:
+    def initialise(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        exc, worker = sys.exc_info()[1], _IN_WORKER.fullmatch(self.where)
+        if worker is None or type(exc) is not self.exc_type or exc is None:
+            return  # PyTorch also uses this class between threads.
+        # By plain pickle: PyTorch's own would leave tensors in the worker's shared memory.
+        vars(self)[_KEY] = wrap(exc, labels=_labels(int(worker[1])))
+        self.exc_msg = redact(exc, self.exc_msg)
+        try:
+            pickle.dumps(self.exc_type)
+        except Exception:  # The queue would drop the message, and the loader would wait for ever.
+            self.exc_type = Exception
+
+    patch.around(module.ExceptionWrapper, "__init__", initialise, "self", "exc_info", "where")
+
+
+@hook("torch", "torch._utils", side="caller")
+def receive_from_loader(module: Any, patch: Patch) -> None:
+    def reraise(original: Any, self: Any) -> None:
+        exc = vars(self).pop(_KEY, None)
+        if not is_received(exc):
+            return original(self)  # type: ignore[no-any-return]
+        try:
+            original(self)
+        except RuntimeError:  # What PyTorch raises for a class that it cannot construct.
+            exc = also_caught_as(exc, RuntimeError)
+        except Exception:
+            pass
+        try:
+            raise exc
+        finally:
+            del exc  # Or it would hold itself, and the loader's workers, through this frame.
+
+    patch.around(module.ExceptionWrapper, "reraise", reraise, "self")
+
+
+@hook("torch", "torch.multiprocessing.spawn")
+def send_from_spawn(module: Any, patch: Patch) -> None:
+    """A process pickles the text into a file. We add a second pickle, which PyTorch never reads."""
+
+    def dump(original: Any, text: str, file: Any) -> None:
+        exc = sys.exc_info()[1] or Exception()
+        rank = traceback_of(exc).tb_frame.f_locals["i"]
+        data = pickle.dumps(redact(exc, text)) + pickle.dumps(wrap(exc, labels={"rank": rank}))
+        file.write(data)
+
+    # The function that writes it is already running when an entrypoint fails.
+    own_pickle = types.SimpleNamespace(**vars(module.pickle))
+    patch.around(own_pickle, "dump", dump)
+    patch.attribute(module, "pickle", own_pickle)
+
+
+@hook("torch", "torch.multiprocessing.spawn", side="caller")
+def receive_from_spawn(module: Any, patch: Patch) -> None:
+    failed = module.ProcessRaisedException
+
+    def join(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(self, *args, **kwargs)
+        except failed as error:
+            path = self.error_files[error.error_index]
+            with contextlib.suppress(Exception), open(path, "rb") as file:  # It may have no second.
+                pickle.load(file)
+                error.__cause__ = pickle.load(file)
+            raise
+
+    def without_the_text(error: Any) -> str | None:
+        text = f"process {error.error_index} terminated with the error above"
+        return text if is_received(error.__cause__) else None
+
+    patch.around(module.ProcessContext, "join", join, "self")
+    patch.printed_text(failed, without_the_text)

@@ -1,0 +1,206 @@
+"""What may leave the process: the user's `Policy`, and the `Rules` that follow for one failure."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterable, Mapping
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple, NoReturn
+
+from .._util.public import PublicName
+from .._util.secrets import Masker, words_of
+
+# Room for a class's name and the start of a message, in either form.
+MIN_BYTES = 1000
+
+Locals = bool | Literal["values"]
+Source = Literal["none", "line", "function", "file"]
+Labels = Mapping[str, str | int | float | bool]
+Redact = Callable[[str], str]
+
+_SOURCES = ("none", "line", "function", "file")
+_SWITCHES = ("attributes", "suppressed", "frames", "origin", "origin_note")
+
+
+@dataclasses.dataclass(frozen=True, init=False, repr=False)
+class Policy:
+    """What may leave the process with a failure. A field that is left out keeps its default.
+
+    ``install``, ``entrypoint``, ``dumps`` and ``to_dict`` take one as ``policy=``.
+    """
+
+    locals: Locals | None
+    source: Source | None
+    attributes: bool | None
+    suppressed: bool | None
+    frames: bool | None
+    origin: bool | None
+    max_bytes: int | None
+    secret_names: frozenset[str]
+    public_names: frozenset[str]
+    redact: Redact | None
+    labels: Labels = dataclasses.field(hash=False)
+    origin_note: bool | None
+
+    def __init__(
+        self,
+        *,
+        locals: Locals | None = None,
+        source: Source | None = None,
+        attributes: bool | None = None,
+        suppressed: bool | None = None,
+        frames: bool | None = None,
+        origin: bool | None = None,
+        max_bytes: int | None = None,
+        secret_names: Collection[str] = (),
+        public_names: Collection[str] = (),
+        redact: Redact | None = None,
+        labels: Labels | None = None,
+        origin_note: bool | None = None,
+    ) -> None:
+        vars(self).update(
+            locals=locals,
+            source=source,
+            attributes=attributes,
+            suppressed=suppressed,
+            frames=frames,
+            origin=origin,
+            max_bytes=max_bytes,
+            secret_names=_names("secret_names", secret_names),
+            public_names=_names("public_names", public_names),
+            redact=redact,
+            labels=MappingProxyType(checked_labels(labels)),
+            origin_note=origin_note,
+        )
+        _check(self)
+
+    def __repr__(self) -> str:
+        return f"Policy({', '.join(f'{name}={value!r}' for name, value in _given(self).items())})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PublicName(Policy), (), _given(self)
+
+    def __setstate__(self, given: dict[str, Any]) -> None:
+        vars(self).update(vars(Policy(**given)))
+
+
+def _given(policy: Policy) -> dict[str, Any]:
+    fields = {**vars(policy), "labels": dict(policy.labels)}
+    return {name: value for name, value in fields.items() if value not in (None, frozenset(), {})}
+
+
+def _refuse(error: type[Exception], field: str, expected: str, value: object) -> NoReturn:
+    raise error(f"{field} takes {expected}, but got {value!r}")
+
+
+def _names(field: str, names: Any) -> frozenset[str]:
+    if isinstance(names, (str, bytes)) or not isinstance(names, Iterable):
+        _refuse(TypeError, field, "a collection of names", names)
+    names = list(names)
+    for name in names:
+        if not isinstance(name, str) or not words_of(name):
+            _refuse(ValueError if isinstance(name, str) else TypeError, field, "names", name)
+    return frozenset(names)
+
+
+def checked_labels(labels: object) -> dict[str, Any]:
+    if labels is None:
+        return {}
+    if not isinstance(labels, Mapping):
+        _refuse(TypeError, "labels", "a mapping", labels)
+    for name, value in labels.items():
+        if type(name) is not str or type(value) not in (str, int, float, bool):
+            _refuse(TypeError, "labels", "names with text, numbers or booleans", {name: value})
+    return dict(labels)
+
+
+def _check(policy: Policy) -> None:
+    for field in _SWITCHES:
+        if type(getattr(policy, field)) not in (bool, type(None)):
+            _refuse(TypeError, field, "True or False", getattr(policy, field))
+    if type(policy.locals) not in (bool, type(None)) and policy.locals != "values":
+        _refuse(ValueError, "locals", "True, False or 'values'", policy.locals)
+    if policy.source is not None and policy.source not in _SOURCES:
+        _refuse(ValueError, "source", f"one of {_SOURCES}", policy.source)
+    if policy.redact is not None and not callable(policy.redact):
+        _refuse(TypeError, "redact", "a function from text to text", policy.redact)
+    if type(policy.max_bytes) not in (int, type(None)):
+        _refuse(TypeError, "max_bytes", "an integer", policy.max_bytes)
+    if policy.max_bytes is not None and policy.max_bytes < MIN_BYTES:
+        expected = f"at least {MIN_BYTES}, to hold a class and the start of its message"
+        _refuse(ValueError, "max_bytes", expected, policy.max_bytes)
+    both = set(map(words_of, policy.secret_names)) & set(map(words_of, policy.public_names))
+    if both:
+        raise ValueError(f"secret_names and public_names both have {min(both)!r}")
+    if policy.origin is False and (policy.origin_note or policy.labels):
+        raise ValueError("origin=False leaves nothing for origin_note or labels to describe")
+
+
+def require_policy(policy: object) -> None:
+    if policy is not None and not isinstance(policy, Policy):
+        _refuse(TypeError, "policy", "a safe_exc.Policy", policy)
+
+
+def with_keywords(policy: Policy | None, **keywords: Any) -> Policy | None:
+    """`policy`, overridden by the older keyword arguments that are not None."""
+    require_policy(policy)
+    given = {name: value for name, value in keywords.items() if value is not None}
+    if given.get("locals", "values") != "values":
+        given["locals"] = bool(given["locals"])
+    return dataclasses.replace(policy or Policy(), **given) if given else policy
+
+
+class Rules(NamedTuple):
+    """Every field of a policy, decided. The defaults are those of a pickle."""
+
+    # None reads no locals, but passes on those that a frame has brought along.
+    locals: Locals | None = None
+    source: Source = "function"
+    attributes: bool = True
+    suppressed: bool = True
+    frames: bool = True
+    origin: bool = True
+    max_bytes: int | None = None
+    secret_names: frozenset[str] = frozenset()
+    public_names: frozenset[str] = frozenset()
+    redact: Redact | None = None
+    labels: Labels = MappingProxyType({})
+    origin_note: bool = False
+
+    def masker(self) -> Masker:
+        return Masker(self.secret_names, self.public_names)
+
+    def under(self, policy: Policy | None) -> "Rules":
+        """These rules, changed by each field that `policy` gives. Names and labels add up."""
+        if policy is None:
+            return self
+        sums: dict[str, Any] = {
+            "secret_names": self.secret_names | policy.secret_names,
+            "public_names": (self.public_names - policy.secret_names) | policy.public_names,
+            "labels": {**self.labels, **policy.labels},
+        }
+        return self._replace(**_given(policy) | sums)
+
+
+# The defaults of each route.
+PICKLE = Rules()
+JSON = Rules(locals=False, source="line")
+RESULT_STORE = Rules(source="line", suppressed=False)
+
+_installed: Policy | None = None
+# Not empty once an entrypoint with a policy has failed. Until then, no chain is searched for one.
+ENTRYPOINT_POLICIES: set[bool] = set()
+
+
+def set_installed_policy(policy: Policy | None) -> None:
+    global _installed
+    _installed = policy
+
+
+def installed_policy() -> Policy | None:
+    return _installed
+
+
+def rules_for(route: Rules, entrypoints: Policy | None, given: Policy | None = None) -> Rules:
+    """The call's own policy wins over an entrypoint's, and that over the installed one."""
+    if _installed is None and entrypoints is None and given is None:
+        return route
+    return route.under(_installed).under(entrypoints).under(given)
