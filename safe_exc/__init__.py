@@ -14,6 +14,8 @@ from ._pickle.data import dumps, loads
 from ._runtime.entrypoint import entrypoint
 from ._runtime.install import Installation, install
 from ._runtime.sanitize import sanitize
+from ._text.fingerprint import fingerprint
+from ._text.read import from_text
 from ._util.errors import DecodeError, RemoteError
 
 __version__ = "0.2.0"
@@ -29,7 +31,9 @@ __all__ = [
     "diagnose",
     "dumps",
     "entrypoint",
+    "fingerprint",
     "from_dict",
+    "from_text",
     "install",
     "loads",
     "origin",

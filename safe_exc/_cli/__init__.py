@@ -6,13 +6,21 @@ import sys
 
 from .. import __version__
 from .check import check
+from .debug import debug
 from .demo import demo
 from .show import show
+from .summary import summarise
 
 
-def _parser() -> argparse.ArgumentParser:
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a number from 1, but got {text!r}")
+    return int(text)
+
+
+def _parser(prog: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="python -m safe_exc", description="Get a worker's failure to its caller whole."
+        prog=prog, description="Get a worker's failure to its caller whole."
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     demo = commands.add_parser("demo", help="run the same failures without and with safe_exc")
@@ -30,15 +38,40 @@ def _parser() -> argparse.ArgumentParser:
         "--pickler", metavar="MODULE", help="default: ray.cloudpickle or cloudpickle, if installed"
     )
     check.add_argument("--json", action="store_true", help="print the report as JSON")
-    show = commands.add_parser("show", help="print stored JSON failures as tracebacks")
-    show.add_argument("file", metavar="FILE", help="JSON or JSON Lines; - for standard input")
-    for each in (parser, demo, check, show):
+    show = commands.add_parser(
+        "show",
+        help="print the failures in logs and JSON files",
+        description="Print each failure that is in the files, as a JSON document or as a printed "
+        "traceback. Exits 1 if something cannot be read, or if there is no failure.",
+    )
+    show.add_argument(
+        "files", nargs="+", metavar="FILE", help="text, JSON or gzip; - for standard input"
+    )
+    show.add_argument("--summary", action="store_true", help="one row for each kind of failure")
+    show.add_argument("--json", action="store_true", help="print the summary as JSON")
+    debug = commands.add_parser("debug", help="open pdb on a stored failure")
+    debug.add_argument("file", metavar="FILE", help="any file that show reads")
+    debug.add_argument(
+        "--trusted",
+        action="store_true",
+        help="also read bytes from dumps(), which can run any code",
+    )
+    debug.add_argument(
+        "--number", type=_positive, metavar="N", help="which failure, from 1; default: the last"
+    )
+    for each in (parser, demo, check, show, debug):
         each.add_argument("--version", action="version", version=f"safe_exc {__version__}")
     return parser
 
 
-def main(argv: list[str] | None = None) -> int:
-    options = _parser().parse_args(argv)
+def script() -> int:
+    """The ``safe-exc`` command. As with ``python -m``, the current folder is importable."""
+    sys.path.insert(0, os.getcwd())
+    return main(prog="safe-exc")
+
+
+def main(argv: list[str] | None = None, prog: str = "python -m safe_exc") -> int:
+    options = _parser(prog).parse_args(argv)
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -47,6 +80,8 @@ def main(argv: list[str] | None = None) -> int:
     except BrokenPipeError:  # As with ``| head``.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 1
+    except KeyboardInterrupt:
+        return 130
     return status
 
 
@@ -55,4 +90,8 @@ def _run(options: argparse.Namespace) -> int:
         return demo(on_ray=options.ray)
     if options.command == "check":
         return check(options.targets, options.pickler, as_json=options.json)
-    return show(options.file)
+    if options.command == "debug":
+        return debug(options.file, options.number, trusted=options.trusted)
+    if options.summary or options.json:
+        return summarise(options.files, as_json=options.json)
+    return show(options.files)

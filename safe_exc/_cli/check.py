@@ -15,9 +15,12 @@ from typing import Any
 from .._diagnose.report import Culprit, diagnose
 from .._model.classes import is_exception_class
 from .._model.engines import task_body
-from .._util.attempt import Caught, or_else
+from .._util.attempt import Caught, or_else, shorten
 from .._util.text import name_of
+from .fresh import load_elsewhere
 from .samples import sample_instance
+
+_FRESH_ADVICE = "Define each class that it uses at the top level of a module that workers import."
 
 
 class _Report:
@@ -27,6 +30,8 @@ class _Report:
         self.findings: list[tuple[str, Culprit]] = []
         self.not_tried: dict[str, str] = {}
         self.errors: dict[str, str] = {}
+        # Each object that passed in this process, with its pickle.
+        self.to_load: dict[str, tuple[object, bytes]] = {}
 
     def load(self, target: str, find: Callable[[], Any]) -> Any:
         try:
@@ -65,6 +70,7 @@ def check(targets: list[str], pickler_name: str | None, *, as_json: bool) -> int
         report.pickler = None if pickler is None else pickler.__name__
         for name, obj in found.items() if pickler or not pickler_name else ():
             _try(name, obj, pickler, report)
+        _try_in_a_fresh_process(report)
     print(report.as_json() if as_json else report.as_text(), file=out, flush=True)
     for target, reason in report.errors.items():
         print(f"safe_exc check: cannot import {target}: {reason}", file=sys.stderr)
@@ -147,7 +153,19 @@ def _try(name: str, obj: Any, pickler: types.ModuleType | None, report: _Report)
     elif type(obj) is types.FunctionType and pickler is not pickle:
         obj = _unnamed_copy(obj)
     report.tried.append(name)
-    report.findings += ((name, culprit) for culprit in diagnose(obj, pickler=pickler))
+    culprits = diagnose(obj, pickler=pickler)
+    report.findings += ((name, culprit) for culprit in culprits)
+    if not culprits and (data := or_else(None, (pickler or pickle).dumps, obj)) is not None:
+        report.to_load[name] = obj, data
+
+
+def _try_in_a_fresh_process(report: _Report) -> None:
+    problems = load_elsewhere([data for _, data in report.to_load.values()])
+    for (name, (obj, _)), problem in zip(report.to_load.items(), problems, strict=True):
+        if problem is not None:
+            path = name.rpartition(":")[2]
+            reason = f"it fails to load in a fresh process ({shorten(problem)})"
+            report.findings.append((name, Culprit(path, type(obj), reason, _FRESH_ADVICE)))
 
 
 def _unnamed_copy(func: types.FunctionType) -> types.FunctionType:

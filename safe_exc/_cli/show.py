@@ -1,93 +1,111 @@
-"""Print stored JSON failures as tracebacks."""
+"""Print the failures in files as tracebacks, or as one row for each kind."""
 
-import codecs
-import json
 import re
 import sys
 import traceback
+import zlib
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
 
-from .._json.read import from_dict
+from .._json.trust import Trust
+from .._model.origin import describe_origin, first_sender, is_origin_note
+from .._text.grammar import Printed
+from .._text.read import rebuild
 from .._util.attempt import Caught, attempt
 from .._util.errors import DecodeError
+from .documents import Damaged
+from .files import open_text
+from .logs import Log
 
 # All but newline and tab, and the marks that reorder text or break lines.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
-# Files joined with ``cat`` have a BOM in the middle, and DOS tools end one with Ctrl-Z.
-_GAP = re.compile(r"[\s\ufeff\x1a]*")
-_ONE_LINE_FIELDS = ("class", "name", "module", "file", "function")
 
 
-def _escape(text: str) -> str:
+def escape(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def _decode(data: bytes) -> str:
-    encoding = json.detect_encoding(data)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = codecs.decode(data[: error.start], encoding, "replace").count("\n") + 1
-        name = encoding.upper().removesuffix("-SIG")
-        raise DecodeError(f"line {line}: the file is not valid {name}; save it as UTF-8") from None
+def one_line(text: str) -> str:
+    return escape(text).replace("\n", "\\n")
 
 
-def _documents(text: str) -> Iterator[tuple[int, Any]]:
-    """Each JSON value with its first line, however the values are laid out."""
-    decoder, end, line, counted = json.JSONDecoder(), 0, 1, 0
-    while (start := _GAP.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-        line, counted = line + text.count("\n", counted, start), start
+class Failures:
+    """Iterating gives each failure in the files. What is wrong goes to standard error."""
+
+    def __init__(self, command: str, names: list[str], *, progress: bool = False) -> None:
+        self._command, self._names, self._progress = command, names, progress
+        self._name, self._line = "", 0
+        self.status = 0
+
+    def complain(self, problem: str, place: str | None = None) -> None:
+        """By default about the failure that was given last."""
+        self.status = 1
+        sys.stdout.flush()
+        place = f"line {self._line}: " if place is None else place
+        name = "standard input" if self._name == "-" else self._name
+        print(one_line(f"safe_exc {self._command}: {name}: {place}{problem}"), file=sys.stderr)
+
+    def __iter__(self) -> Iterator[BaseException | Printed]:
+        count, without_any = 0, []
+        for name in self._names:
+            self._name = name
+            try:
+                with open_text(self._name, progress=self._progress) as file:
+                    log, before = Log(self._until_damaged(file)), count
+                    for line, found in log:
+                        self._line, count = line, count + 1
+                        if isinstance(found, Damaged):
+                            column = f", column {found.column}" if found.column else ""
+                            self.complain(found.reason, f"line {self._line}{column}: ")
+                        else:
+                            yield found
+                    without_any += [(self._name, _why_none(log))] if count == before else []
+            except BrokenPipeError:
+                raise
+            except (OSError, EOFError, zlib.error, DecodeError) as error:
+                self.complain(getattr(error, "strerror", None) or str(error), "")
+        # Among many logs, most have no failure.
+        for name, reason in without_any if not count else ():
+            self._name = name
+            self.complain(reason, "")
+
+    def _until_damaged(self, lines: Iterator[str]) -> Iterator[str]:
+        """A gzip file that is still being written has no end, but what it has so far counts."""
         try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            place = f"line {error.lineno}, column {error.colno}"
-            raise DecodeError(f"{place}: not JSON: {error.msg.removesuffix(' at')}") from None
-        except (RecursionError, ValueError) as error:
-            raise DecodeError(f"line {line}: cannot be read: {Caught(error).reason}") from None
-        for document in value if isinstance(value, list) and value else [value]:
-            yield line, document
+            yield from lines
+        except (OSError, EOFError, zlib.error) as error:
+            self.complain(f"the rest cannot be read ({error})", "")
+
+    def exceptions(self) -> Iterator[BaseException]:
+        for found in self:
+            try:
+                yield rebuild(found, Trust(None)) if isinstance(found, Printed) else found
+            except DecodeError as error:
+                self.complain(str(error))
 
 
-def _keep_names_on_one_line(document: Any) -> None:
-    """A newline in a name could forge a line of the traceback."""
-    for record in document["exceptions"]:
-        for entry in (record, *record["frames"]):
-            for key in _ONE_LINE_FIELDS:
-                if isinstance(entry.get(key), str):
-                    entry[key] = entry[key].replace("\n", "\\n")
+def _why_none(log: Log) -> str:
+    if log.is_blank:
+        return "it is empty"
+    if log.undecodable is not None:
+        return f"no failure was found, and line {log.undecodable}: the file is not valid UTF-8"
+    return f"no failure was found from line 1 to line {log.length:,}"
 
 
-def _format(line: int, document: Any) -> str:
-    attempt(_keep_names_on_one_line, document)  # ``from_dict`` reports a wrong shape.
-    try:
-        exc = from_dict(document)
-    except DecodeError as error:
-        raise DecodeError(f"line {line}: {error}") from None
-    lines = attempt(lambda: traceback.format_exception(exc))
-    if isinstance(lines, Caught):
-        raise DecodeError(f"line {line}: Python cannot print this failure: {lines.reason}")
-    return _escape("".join(lines))
+def format_failure(exc: BaseException) -> str:
+    lines = traceback.format_exception(exc)
+    sender, notes = first_sender(exc), vars(exc).get("__notes__", ())
+    if sender is not None and not any(map(is_origin_note, notes)):
+        lines.insert(0, one_line(describe_origin(*sender)) + "\n")
+    return escape("".join(lines))
 
 
-def show(name: str) -> int:
-    count = 0
-    try:
-        data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
-        for count, (line, document) in enumerate(_documents(_decode(data)), 1):
-            sys.stdout.write(("\n" if count > 1 else "") + _format(line, document))
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        problem = error.strerror or str(error)
-    except DecodeError as error:
-        problem = str(error)
-    else:
-        if count:
-            return 0
-        problem = "it is empty"
-    sys.stdout.flush()
-    shown = "standard input" if name == "-" else name
-    print(_escape(f"safe_exc show: {shown}: {problem}").replace("\n", "\\n"), file=sys.stderr)
-    return 1
+def show(names: list[str]) -> int:
+    failures, gap = Failures("show", names), ""
+    for exc in failures.exceptions():
+        text = attempt(format_failure, exc)
+        if isinstance(text, Caught):
+            failures.complain(f"Python cannot print this failure: {text.reason}")
+        else:
+            sys.stdout.write(gap + text)
+            gap = "\n"
+    return failures.status

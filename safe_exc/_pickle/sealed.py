@@ -111,7 +111,7 @@ class _Attempt:
         self.has_finalizers |= hasattr(kind, "__del__")
         if self._hides_its_type(kind) and len(self.opaque) < MAX_LABELS:
             self.opaque.append(obj)
-        elif self.traits.override is None:
+        elif not self.traits.can_send_code:
             self.ordinary.add(kind)
         return self.traits.reduce(obj)
 

@@ -3,6 +3,7 @@
 import copyreg
 import io
 import pickle
+import threading
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,6 +20,8 @@ PROTOCOL = 5
 CONSTRUCTIBLE_PACKAGES: set[str] = set()
 # An attribute of our own ``reducer_override``: the one that it replaced, or None.
 DISPLACED = "__safe_exc_displaced__"
+
+_RLOCK = type(threading.RLock())
 
 Override = Callable[[Any], Any]
 
@@ -105,6 +108,8 @@ class PicklerTraits:
         return self.pickler(file or Discard(), override, buffer_callback=lambda _: False)
 
     def reduce(self, obj: object) -> Any:
+        if self.python_class is not None and type(obj) is _RLOCK:
+            return _RLOCK, ()  # Such a pickler may send it as held, by a thread that is not there.
         return NotImplemented if self.override is None else self.override(obj)
 
     def hands_over(self, obj: Any) -> bool:

@@ -1,13 +1,13 @@
 """A whole traceback as data. Programs fail at the same places again and again, so it is cached."""
 
 from collections.abc import Callable, Container, Iterable
-from types import CodeType, FrameType, TracebackType
+from types import CodeType, TracebackType
 from typing import Any
 
 from .._util.cache import Cache
 from .context import numbered
 from .display import ShownFile
-from .frames import frame_for
+from .frames import Rebuilt, frame_for
 from .sites import MAX_SITES, CallSite, site_of, walk
 from .source import known_files, read_file
 
@@ -21,7 +21,7 @@ class Stack:
         self.sites = tuple(sites)
         # Kept here by `packing`.
         self.packed: Any = None
-        self._frames: list[tuple[FrameType, int]] | None = None
+        self._frames: list[Rebuilt] | None = None
         self._files: Iterable[ShownFile] = ()
         self._variants: dict[str, Stack] = {}
 
@@ -64,11 +64,12 @@ class Stack:
             if not file.refresh(load):
                 frames = None
         if frames is None:
-            rebuilt = [frame_for(site, load, unread) for site in reversed(self.sites)]
-            self._files = {each.file for each in rebuilt if each.file is not None}
-            self._frames = frames = [(each.frame, each.lineno) for each in rebuilt]
+            distinct = {id(site): site for site in reversed(self.sites)}.items()
+            rebuilt = {key: frame_for(site, load, unread) for key, site in distinct}
+            self._files = {each.file for each in rebuilt.values() if each.file is not None}
+            self._frames = frames = [rebuilt[id(site)] for site in reversed(self.sites)]
         tb = None
-        for frame, lineno in frames:
+        for frame, lineno, _ in frames:
             tb = TracebackType(tb, frame, 0, lineno)
         return tb
 

@@ -1,0 +1,44 @@
+"""Open ``pdb`` on a stored failure."""
+
+import pdb
+import sys
+from collections import deque
+from itertools import islice
+
+from .._pickle.data import is_dumps_data, loads
+from .._util.errors import DecodeError
+from .files import open_bytes
+from .show import Failures, format_failure, one_line
+
+
+def _load_trusted(name: str) -> BaseException | None:
+    with open_bytes(name) as file:
+        return loads(file.read()) if is_dumps_data(file.peek(32)) else None
+
+
+def _refuse(name: str, problem: str) -> int:
+    print(one_line(f"safe_exc debug: {name}: {problem}"), file=sys.stderr)
+    return 1
+
+
+def debug(name: str, number: int | None, *, trusted: bool) -> int:
+    if name == "-":
+        return _refuse(name, "pdb reads its commands from standard input, so give a file")
+    try:
+        exc = _load_trusted(name) if trusted else None
+    except (OSError, EOFError, DecodeError) as error:
+        return _refuse(name, getattr(error, "strerror", None) or str(error))
+    if exc is None:
+        failures = Failures("debug", [name])
+        found = deque(enumerate(islice(failures.exceptions(), number), 1), maxlen=1)
+        if not found:
+            return 1
+        count, exc = found[0]
+        if number not in (None, count):
+            return _refuse(name, f"there is no failure {number}: the last is number {count}")
+    sys.stdout.write(format_failure(exc))
+    if exc.__traceback__ is None:
+        return _refuse(name, "this failure has no frames")
+    # From 3.13, pdb's ``exceptions`` command moves along the chain.
+    pdb.post_mortem(exc if sys.version_info >= (3, 13) else exc.__traceback__)  # type: ignore[arg-type,unused-ignore]
+    return 0

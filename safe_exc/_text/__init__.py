@@ -1,0 +1,1 @@
+"""Read printed tracebacks: `scanner` finds them, `grammar` parses them, `read` rebuilds them."""

@@ -1,0 +1,48 @@
+"""Recognise what a log puts before each line of one traceback, whatever that is.
+
+The prefix of the first frame is the model. Times may change from line to line, and so may any word
+or number that differs on the header's line. The rest must stay the same, which is what tells one
+rank, pid or container from another when their lines are mixed.
+"""
+
+import functools
+import re
+
+MAX_PREFIX = 500
+_TIME = r"\d{4}-\d\d-\d\d|\d+(?:[:./]\d+)+(?:,\d+)?|\d{9,}|\d+(?=m?s\b)"
+_TOKEN = re.compile(rf" *({_TIME})| *(\d+|[^\W\d]+)|.", re.DOTALL)
+_ANY_TIME, _ANY_NUMBER, _ANY_WORD = rf" *(?:{_TIME})", r" *\d+", r" *[^\W\d]+"
+
+
+class Prefix:
+    def __init__(self, parts: tuple[str, ...], spaces: int) -> None:
+        # Each space after the prefix is part of the traceback, but a blank line may have none.
+        self._pattern = re.compile(f"{''.join(parts)}(?: {{{spaces}}}| *$)")
+        self.is_blank = not parts
+        self.size = len(parts), spaces
+
+    def strip(self, line: str) -> str | None:
+        """The rest of the line, or None if it has another prefix."""
+        match = self._pattern.match(line)
+        return None if match is None else line[match.end() :]
+
+
+_cached = functools.lru_cache(maxsize=1024)(Prefix)
+
+
+def prefix_like(model: str, other: str | None = None) -> Prefix:
+    """`other` is the same prefix on another line."""
+    text = model.rstrip(" ")
+    tokens = list(_TOKEN.finditer(text))
+    others = [] if other is None else list(_TOKEN.finditer(other.rstrip(" ")))
+    if len(others) != len(tokens):
+        others = tokens
+    return _cached(tuple(map(_part, tokens, others)), len(model) - len(text))
+
+
+def _part(token: re.Match[str], other: re.Match[str]) -> str:
+    if token[1]:
+        return _ANY_TIME
+    if token[0] == other[0] or not token[2]:
+        return re.escape(token[0])
+    return _ANY_NUMBER if token[2].isdigit() else _ANY_WORD
