@@ -12,6 +12,7 @@ import sys
 import tempfile
 import traceback
 from pathlib import Path
+from unittest import mock
 
 import safe_exc
 
@@ -64,6 +65,13 @@ def through_pickle(exc, protocol=None):
 def through_json(exc, allow=None, **options):
     text = json.dumps(safe_exc.to_dict(exc, **options), allow_nan=False, ensure_ascii=False)
     return safe_exc.from_dict(json.loads(text.encode()), allow=allow)
+
+
+def without_safe_exc(data):
+    """Load a pickle as a process would that cannot import safe_exc."""
+    ours = {name: None for name in sys.modules if name.partition(".")[0] == "safe_exc"}
+    with mock.patch.dict(sys.modules, ours):
+        return pickle.loads(data)
 
 
 def environment(*paths):

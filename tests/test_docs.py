@@ -2,39 +2,20 @@
 
 import doctest
 import inspect
-import itertools
 import os
 import re
 
-import docutils.core
 import pytest
 from celery_worker import running_worker
 from docutils import nodes
 from helpers import ROOT, isolated, python, succeeds
+from pages import parse, scripts, write_files
 
 import safe_exc
 import safe_exc.testing
 
 PAGES = [ROOT / "README.rst", *sorted((ROOT / "docs").glob("*.rst"))]
 EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-
-
-def parse(page):
-    settings = {"halt_level": 2, "syntax_highlight": "none"}
-    return docutils.core.publish_doctree(page.read_text("utf-8"), settings_overrides=settings)
-
-
-def blocks(page):
-    found = parse(page).findall(nodes.literal_block)
-    return [(block["classes"][-1], block.astext() + "\n", block.parent) for block in found]
-
-
-def scripts(page):
-    """Each Python block that is followed by its output, with the title of its section."""
-    listed = blocks(page)
-    for (language, source, section), (after, output, _) in itertools.pairwise(listed):
-        if (language, after) == ("python", "text"):
-            yield section[0].astext(), source, output
 
 
 def assert_prints(result, expected):
@@ -47,11 +28,12 @@ def script_cases():
         for title, source, output in scripts(page):
             if title != "Celery":  # It needs a worker, and has a test of its own.
                 marks = [pytest.mark.full] if title in ("joblib", "Ray", "Dask") else []
-                yield pytest.param(source, output, id=f"{page.stem}: {title}", marks=marks)
+                yield pytest.param(page, source, output, id=f"{page.stem}: {title}", marks=marks)
 
 
-@pytest.mark.parametrize(("source", "output"), list(script_cases()))
-def test_script_prints_what_follows_it(source, output, tmp_path):
+@pytest.mark.parametrize(("page", "source", "output"), list(script_cases()))
+def test_script_prints_what_follows_it(page, source, output, tmp_path):
+    write_files(page, tmp_path)
     (tmp_path / "example.py").write_text(source)
     assert_prints(python(tmp_path / "example.py", engine=True), output)
 
@@ -67,9 +49,8 @@ def test_interactive_examples(page):
 @isolated(engine=True)
 def test_celery_recipe(tmp_path):
     page = ROOT / "docs" / "engines.rst"
-    (tasks,) = [source for _, source, _ in blocks(page) if source.startswith("# tasks.py")]
     ((_, client, output),) = [script for script in scripts(page) if script[0] == "Celery"]
-    (tmp_path / "tasks.py").write_text(tasks)
+    write_files(page, tmp_path)
     (tmp_path / "client.py").write_text(client)
     os.environ.update(SAFE_EXC_FOLDER=str(tmp_path), SAFE_EXC_SERIALIZER="json")
     with running_worker("tasks", cwd=tmp_path):
@@ -90,14 +71,19 @@ def test_readme_lists_every_page():
     assert listed >= {f"docs/{page.name}" for page in PAGES[1:]}
 
 
-@pytest.mark.parametrize("module", [safe_exc, safe_exc.testing], ids=lambda module: module.__name__)
+@pytest.mark.parametrize(
+    "module",
+    [safe_exc, safe_exc.testing, safe_exc.integrations],
+    ids=lambda module: module.__name__,
+)
 def test_every_public_name_has_a_docstring_and_its_arguments_in_the_reference(module):
     terms = [term.astext() for term in parse(ROOT / "docs" / "reference.rst").findall(nodes.term)]
     entries = {term.partition("(")[0]: re.findall(r"(?<=[( ])\w+", term) for term in terms}
     for name in module.__all__:
         obj = getattr(module, name)
         assert obj.__doc__, name
-        parameters = list(inspect.signature(obj).parameters) if inspect.isfunction(obj) else []
+        has_arguments = inspect.isfunction(obj) or obj is safe_exc.Policy
+        parameters = list(inspect.signature(obj).parameters) if has_arguments else []
         assert entries[name] == parameters
 
 

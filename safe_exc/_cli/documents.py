@@ -21,7 +21,7 @@ MAX_ENCODINGS = 5
 _START = re.compile(r'\{\s*"|(?<!\\)"')
 _OURS = re.compile(r'"format\\*"\s*:\s*\\*"safe_exc|"suppress_context\\*"\s*:')
 _ONE_LINE_FIELDS = ("class", "name", "module", "file", "function")
-_DECODER = json.JSONDecoder(strict=False)
+_DECODER = json.JSONDecoder()
 
 
 class Damaged(NamedTuple):

@@ -5,14 +5,15 @@ import sys
 import types
 from collections.abc import Iterable, Iterator
 from typing import TypeGuard
+from weakref import WeakValueDictionary
 
-from .._util.attempt import Caught, or_else
+from .._util.attempt import Caught
 from .layout import GROUP_NAMES, MADE_FOR, ClassName, group_class
 from .native import class_dict, module_dict, native_name
 from .synthetic import stand_in
 
-# Marks a copy of a class that we passed over, so that it does not make its name ambiguous.
-_SET_ASIDE = "__safe_exc_set_aside__"
+# By name: classes of which a pickler has since made copies. Those do not make the name ambiguous.
+_originals: WeakValueDictionary[tuple[str, str], type[BaseException]] = WeakValueDictionary()
 
 
 def find_global(module: str, qualname: str) -> object | Caught:
@@ -55,17 +56,20 @@ class LoadedClasses:
     def __init__(self) -> None:
         self._by_name: dict[tuple[str, str], list[type[BaseException]]] | None = None
 
-    def only(self, module: str, qualname: str, but: object = None) -> type[BaseException] | None:
-        """The one loaded class of this name, or None if there are none or several."""
+    def named(self, module: str, qualname: str) -> list[type[BaseException]]:
         if self._by_name is None:
             self._by_name = {}
             for cls in every_exception_class():
-                if MADE_FOR not in class_dict(cls) and _SET_ASIDE not in class_dict(cls):
+                if MADE_FOR not in class_dict(cls):
                     self._by_name.setdefault(native_name(cls), []).append(cls)
-        found = [cls for cls in self._by_name.get((module, qualname), ()) if cls is not but]
+        return self._by_name.get((module, qualname), [])
+
+    def only(self, module: str, qualname: str) -> type[BaseException] | None:
+        """The one loaded class of this name, or None if there are none or several."""
+        found = self.named(module, qualname)
         if "<locals>" in qualname:  # Each call makes another, unless the module keeps one.
             found = [cls for cls in found if _is_bound(cls, [sys.modules.get(module)])]
-        return found[0] if len(found) == 1 else None
+        return found[0] if len(found) == 1 else _originals.get((module, qualname))
 
 
 def _is_bound(cls: type, modules: Iterable[object]) -> bool:
@@ -102,8 +106,9 @@ def resolve_copy(name: ClassName, copy: type[BaseException]) -> type[BaseExcepti
     if is_importable(copy, name.module, name.qualname):
         return copy
     # The ``except`` clauses here name a class that some module holds, and never a fresh copy.
-    real, modules = LoadedClasses().only(name.module, name.qualname, copy), sys.modules.copy()
-    if real is None or not _is_bound(real, modules.values()) or _is_bound(copy, modules.values()):
+    named = LoadedClasses().named(name.module, name.qualname)
+    modules = list(sys.modules.values()) if len(named) > 1 else []
+    held = [cls for cls in named if _is_bound(cls, modules)]
+    if len(held) != 1:
         return copy
-    or_else(None, type.__setattr__, copy, _SET_ASIDE, True)
-    return real
+    return _originals.setdefault((name.module, name.qualname), held[0])

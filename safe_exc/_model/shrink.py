@@ -287,7 +287,9 @@ class _Cutter:
         if short is message and not record.lost and members == len(whole.members):
             return
         record.message, record.lost = short, (*record.lost, "message")
-        if layout.builtin_str:  # If the class itself prints the same start, it needs no subclass.
+        # If the class itself prints the same start, it needs no subclass. Only atoms are sure to
+        # print here as they will there: an exception among them has not been through the policy.
+        if layout.builtin_str and (record.group or ATOMS.issuperset(map(type, quoted))):
             sample = Record(record.cls, record.args, record.fields, group=record.group)
             shown = message_of(restore_one(sample, [Exception()] * members)) or ""
             start = min(limit, 20) if record.group is None else len(record.group[0])

@@ -33,7 +33,7 @@ def set_installed(installed: bool) -> None:
     if not installed:
         reducers.release_installed()
         return
-    reducers.claim(TracebackType, reduce_traceback, lasting=False)
+    reducers.claim(TracebackType, _reduce_traceback, lasting=False)
     for cls in every_exception_class():
         # Our own classes need no entry, which would keep them alive, unless tblib made one.
         if Synthetic not in cls.__mro__ or cls in reducers.table:
@@ -50,7 +50,7 @@ ON_EXTENSION.append(register)
 
 
 def register_beneath(cls: type, reducer: reducers.Reducer) -> None:
-    ours = reduce_traceback if cls is TracebackType else reduce_exception
+    ours = _reduce_traceback if cls is TracebackType else reduce_exception
     reducers.register_beneath(cls, reducer, ours)
 
 
@@ -67,7 +67,7 @@ def _asks_about(obj: Any, traits: PicklerTraits) -> bool:
     """Whether a pickler with these traits will have us write this exception or traceback."""
     reducer = traits.table.get(type(obj))
     if type(obj) is TracebackType:
-        return reducer is reduce_traceback
+        return reducer is _reduce_traceback
     if reducer is not None:
         return reducer is reduce_exception and _is_ours(obj)
     return issubclass(type(obj), Synthetic) or (traits.asks_us and _is_late(obj))
@@ -75,6 +75,13 @@ def _asks_about(obj: Any, traits: PicklerTraits) -> bool:
 
 def reduce_exception(exc: BaseException) -> Any:
     return _reduce(exc, current_frame().f_back, None) if _is_ours(exc) else _bare_reduction(exc)
+
+
+def _reduce_traceback(tb: TracebackType) -> Any:
+    if calling_module(current_frame().f_back) in BARE_CALLERS or UNHOOKED.get():
+        displaced = reducers.displaced_reducer(TracebackType)
+        return tb.__reduce_ex__(4) if displaced is None else displaced(tb)
+    return reduce_traceback(tb)
 
 
 def _reduce_singleton(exc: BaseException) -> Any:
@@ -96,9 +103,7 @@ def _reduce(exc: BaseException, caller: FrameType | None, traits: PicklerTraits 
         return _bare_reduction(exc)
     rules, token = rules_of(exc, PICKLE), current_token()
     if module in SEALING_CALLERS or (rules is not PICKLE and _needs_sealing(rules)):
-        traits = traits or traits_of_caller()
-        usable = traits.known and traits.persistent_id is None
-        return parcel_of(exc, rules, Wrapping(traits if usable else PLAIN))[0]
+        return _reduce_sealed(exc, rules, traits)
     if is_untouched(exc) and rules.attributes:
         is_planned = token is not None and token.scope.is_concerned_with(exc)
         if not is_planned and travels_as_data(exc, traits):
@@ -114,6 +119,15 @@ def _needs_sealing(rules: Rules) -> bool:
     """Whether no value may reach the calling pickler by itself, out of the policy's sight."""
     is_strict = rules.redact is not None or rules.max_bytes is not None
     return is_strict or rules != rules_for(PICKLE, None)  # An entrypoint has its own.
+
+
+def _reduce_sealed(exc: BaseException, rules: Rules, traits: PicklerTraits | None) -> Any:
+    try:
+        traits = traits or traits_of_caller()
+        is_usable = traits.known and traits.persistent_id is None
+        return parcel_of(exc, rules, Wrapping(traits if is_usable else PLAIN))[0]
+    except Exception:
+        return _bare_reduction(exc)
 
 
 def _reduce_in_scope(exc: Any, traits: Any, token: Any, times_pickled: int) -> Any:

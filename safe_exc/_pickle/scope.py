@@ -151,13 +151,16 @@ class DumpScope:
 
     def _write_annex(self, start: int) -> object:
         self._annex = self._annex or _Annex(self, None)
-        written = attempt(self._annex.write, start)
+        written: object = attempt(self._annex.write, start)
         if isinstance(written, Caught):
             self._annex.close()
             self._annex = _Annex(
                 self, f"a value passed its trial and then failed ({written.reason})"
             )
-            return self._annex.write(start)
+            written = attempt(self._annex.write, start)
+        if isinstance(written, Caught):  # Out of memory. The rest is what plain pickle would send.
+            self._annex.close()
+            self._annex = written = None
         return written
 
     def close(self) -> None:

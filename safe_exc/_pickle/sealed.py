@@ -198,6 +198,8 @@ def seal(plan: Plan, file: io.BytesIO) -> Notes:
 
     notes = attempt(write, False)
     if isinstance(notes, Caught):
+        if file.closed:  # As happens when it cannot grow.
+            raise MemoryError("there is no room to pickle this failure")
         notes = attempt(write, True)
     if isinstance(notes, Caught):
         notes = write(True, f"a value passed its trial and then failed ({notes.reason})")

@@ -138,7 +138,9 @@ class Values:
             if any(other.record.lost for other in others):
                 lost["args"] = None
         if lost:
-            record.lost, record.message = tuple(lost), message_of(record.source)
+            record.lost = tuple(lost)
+            if record.message is None:  # One that is set may have been through the policy.
+                record.message = message_of(record.source)
 
     def _in_the_bare_pickle(self, record: Record) -> set[int]:
         """For a pickler that we cannot imitate: the values that it would be given without us."""

@@ -21,7 +21,7 @@ from .read import UNKNOWN, last_printed
 _UNPRINTED_MODULES = ("builtins", "__main__", "__mp_main__")
 # From 3.12 these have no frame.
 _INLINED = ("<listcomp>", "<dictcomp>", "<setcomp>")
-_REMOTE = re.compile(r" \[remote \w+\]\Z")
+_REMOTE = re.compile(r" \[remote \w+\]")
 
 
 def fingerprint(exc: BaseException) -> str:

@@ -8,7 +8,7 @@ import unicodedata
 from typing import Any
 
 from .._json.frames import MAX_COMPARED_BYTES
-from .._traceback.display import locate
+from .._traceback.display import locate, received_text
 from .._traceback.sites import MAX_SPAN_LINES
 from .._traceback.source import excerpt, read_file
 from .grammar import Frame
@@ -89,7 +89,9 @@ class FrameDecoder:
             size = locate(name)[1]
             self._room -= size or 0
             self._is_readable[name] = size is not None and self._room >= 0
-        return excerpt(read_file(name).lines, first, last) if self._is_readable[name] else ""
+        if not self._is_readable[name]:
+            return received_text(name, first, last)
+        return excerpt(read_file(name).lines, first, last)
 
 
 def _with_span(text: str, *span: int | None) -> dict[str, Any]:

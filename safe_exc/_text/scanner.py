@@ -225,7 +225,11 @@ def _prefix_and_header(model: str, earlier: list[_Line]) -> tuple[Prefix, _Line 
     if candidates and candidates[0][0] is earlier[-1]:
         line, frames, headers = candidates[0]
         return prefix_like(frames, headers[:MAX_PREFIX]), line
-    return prefix_like(model), None
+    # With no header, the line before shows what changes, unless another has this very prefix.
+    prefix = prefix_like(model)
+    if earlier and all(prefix.strip(line.text) is None for line in earlier[-LOOK_AHEAD:]):
+        prefix = prefix_like(model, earlier[-1].text[: len(model)])
+    return prefix, None
 
 
 def _first_line(lines: list[str]) -> int:

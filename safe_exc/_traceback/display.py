@@ -184,3 +184,10 @@ def file_that_shows(
             if file.accept(first, text, around):
                 break
     return file
+
+
+def received_text(name: str, first: int, last: int) -> str:
+    """The lines that other failures have brought of a file which this process lacks."""
+    file = _remote_files.get(name)
+    known = {} if file is None else file.lines.known
+    return "".join(known.get(position, "") for position in range(first - 1, last))

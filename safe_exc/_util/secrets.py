@@ -117,6 +117,8 @@ class Masker:
                 continue
             start, end = value.span(value.lastindex or 0)
             bare = value[3] or ""
+            if in_query and "#" in bare:
+                end = start + bare.index("#")
             sample = 0 if bare.isdigit() and not in_query else _CONSTANTS.get(bare, "")
             is_secret = start < end and (signs or self.is_secret(name[1], sample))
             if is_secret and not text.startswith(MASK, end - len(MASK) + 1):

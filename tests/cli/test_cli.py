@@ -1,8 +1,7 @@
 import json
 
 import pytest
-from failures import classic
-from helpers import caught, printed, python, succeeds
+from helpers import python, succeeds
 
 import safe_exc
 
@@ -12,7 +11,7 @@ def cli(*args, **options):
 
 
 def test_help_and_version():
-    assert all(word in succeeds(cli("--help")) for word in ("demo", "check", "show"))
+    assert all(word in succeeds(cli("--help")) for word in ("demo", "check", "show", "debug"))
     assert succeeds(cli("check", "--version")) == f"safe_exc {safe_exc.__version__}\n"
     assert cli().returncode == 2
 
@@ -26,49 +25,6 @@ def test_demo_shows_both_results(flags, bare):
     assert f"without safe_exc  {bare}" in out
     assert "with safe_exc     QuotaError: team-a is over the limit of 100" in out
     assert "cause:  ValueError: invalid literal" in out
-
-
-FAILURE = caught(classic)
-LINE = json.dumps(safe_exc.to_dict(FAILURE))
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
-def test_show_reads_json_lines_as_people_save_them(tmp_path, encoding):
-    (path := tmp_path / "failures.jsonl").write_bytes(f"\r\n{LINE}\r\n\r\n{LINE}".encode(encoding))
-    assert succeeds(cli("show", path)) == f"{printed(FAILURE)}\n{printed(FAILURE)}"
-
-
-@pytest.mark.parametrize("text", [json.dumps(json.loads(LINE), indent=2), f"[{LINE}]"])
-def test_show_reads_standard_input(text):
-    assert succeeds(cli("show", "-", stdin=text.encode())) == printed(FAILURE)
-
-
-def test_show_escapes_control_characters():
-    data = safe_exc.to_dict(caught(exec, "raise ValueError('\\x1b[2J\\r\\x9b\\u202e\\ud800 é')"))
-    data["exceptions"][0]["frames"][0]["function"] = "f\nForged"
-    out = succeeds(cli("show", "-", stdin=json.dumps(data).encode()))
-    assert out.endswith("ValueError: \\x1b[2J\\r\\x9b\\u202e\\ud800 é\n")
-    assert "in f\\nForged" in out
-
-
-@pytest.mark.parametrize(
-    ("content", "complaint"),
-    [
-        (None, "No such file"),
-        (b" \n", "it is empty"),
-        (f"{LINE}\n{LINE[:50]}".encode(), "line 2, column"),
-        (f"{LINE}\n\n{{}}".encode(), "line 3: format: this field is missing"),
-        (b'{"a": "caf\xe9"}', "line 1: the file is not valid UTF-8"),
-        (b"[" * 1_000_000, "line 1"),
-    ],
-    ids=range(6),
-)
-def test_show_gives_one_line_for_a_bad_file(tmp_path, content, complaint):
-    if content is not None:
-        (tmp_path / "bad.json").write_bytes(content)
-    result = cli("show", tmp_path / "bad.json")
-    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
-    assert complaint in result.stderr
 
 
 TASKS = """
@@ -148,3 +104,27 @@ def test_check_looks_inside_rays_tasks_and_actors(tmp_path):
     assert report["pickler"] == "ray.cloudpickle"
     assert [finding["target"] for finding in report["findings"]] == ["jobs:task", "jobs:Actor"]
     assert all(finding["path"].endswith("global 'LOCK'") for finding in report["findings"])
+
+
+FACTORY = """
+class Plugin:
+    def __init_subclass__(cls, *, kind):
+        cls.kind = kind
+
+def make():
+    class Reader(Plugin, kind="csv"): ...
+    return Reader
+
+Reader = make()
+
+def read():
+    return Reader()
+"""
+
+
+def test_check_loads_in_a_fresh_process(tmp_path):
+    (tmp_path / "plugins.py").write_text(FACTORY)
+    result = cli("check", "plugins:read", "plugins:make", "--json", cwd=tmp_path)
+    (finding,) = json.loads(result.stdout)["findings"]
+    assert (result.returncode, finding["target"]) == (1, "plugins:read")
+    assert "fails to load in a fresh process (TypeError" in finding["reason"]

@@ -1,9 +1,10 @@
 import logging
+import sys
 
 import pytest
 from failures import classic
 from helpers import caught, frame_names, isolated, raised, throw
-from modes import MODES, load_work
+from modes import HARD, MODES, SIDE_BY_SIDE, load_work
 
 import safe_exc
 
@@ -69,3 +70,42 @@ def test_locals_arrive():
     while tb.tb_next:
         tb = tb.tb_next
     assert tb.tb_frame.f_locals["rows"] == "12"
+
+
+@pytest.mark.floor
+@SIDE_BY_SIDE
+@isolated(engine=True)
+def test_tasks_actors_and_the_processes_scheduler(mode):
+    import dask
+    from distributed import Client
+
+    work = load_work(mode)
+    options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": "1GB"}
+    names = ["os_error"] if mode in ("bare", "broken") else ["classic", *HARD[:-1]]
+    with Client(n_workers=1, threads_per_worker=1, **options) as client:
+        actor = client.submit(work.Actor, actor=True).result()
+        for name in names:
+            by_actor = caught(actor.run(name).result, 60)
+            by_task = caught(client.submit(work.fail, name, key=f"load-{name}").result, 60)
+            for got in (by_actor, by_task):
+                work.assert_as_the_mode_says(name, got, "FileNotFoundError")
+        if mode in ("entrypoint", "install"):
+            work.assert_whole("classic", caught(getattr, actor, "state"))
+            (worker,) = client.nthreads()
+            assert safe_exc.origin(by_task).labels == {"key": f"load-{name}", "worker": worker}
+            assert safe_exc.origin(by_actor).labels == {"key": actor.key, "worker": worker}
+    for name in names[:1] + names[1:][-1:]:
+        got = caught(dask.delayed(work.fail)(name).compute, scheduler="processes", num_workers=1)
+        work.assert_as_the_mode_says(name, got, "FileNotFoundError")
+
+
+@isolated(engine=True)
+def test_processes_scheduler_without_tblib(tmp_path):
+    (tmp_path / "tblib.py").write_text("raise ImportError")
+    sys.path.insert(0, str(tmp_path))
+    import dask.multiprocessing
+
+    work = load_work("entrypoint")
+    got = caught(dask.delayed(work.fail)("awkward_constructor").compute, scheduler="processes")
+    work.assert_whole("awkward_constructor", got)
+    assert isinstance(got, dask.multiprocessing.RemoteException)

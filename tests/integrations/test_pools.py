@@ -5,7 +5,7 @@ import multiprocessing
 import pytest
 from failures import Empty, Frozen, QuotaError, awkward_constructor, classic, falsy, frozen
 from helpers import caught, frame_names, isolated, throw
-from modes import MODES, load_work
+from modes import MODES, SIDE_BY_SIDE, load_work, names_for
 
 import safe_exc
 
@@ -119,3 +119,21 @@ def test_worker_that_has_run_out_of_descriptors():
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         got = caught(pool.apply_async(work.exhaust_descriptors).get, 60)
     assert got.__cause__.errno == errno.EMFILE
+
+
+@pytest.mark.floor
+@pytest.mark.full
+@SIDE_BY_SIDE
+@isolated(engine=True)
+def test_each_pool_beside_its_bare_self(mode):
+    from joblib import Parallel, delayed
+
+    work, context = load_work(mode), multiprocessing.get_context("spawn")
+    with context.Pool(1) as pool, ProcessPoolExecutor(1, context) as executor:
+        for name in names_for(mode):
+            for got in (
+                caught(pool.apply_async(work.fail, [name]).get, 60),
+                caught(executor.submit(work.fail, name).result, 60),
+                caught(Parallel(2, timeout=60), [delayed(work.fail)(name)]),
+            ):
+                work.assert_as_the_mode_says(name, got, "LookupError")

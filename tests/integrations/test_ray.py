@@ -1,33 +1,19 @@
-import contextlib
 import logging
 import os
+import pickle
 import sys
 import time
 
 import pytest
 from failures import QuotaError, awkward_constructor, frozen, os_error
-from helpers import caught, frame_names, isolated, python, succeeds
+from helpers import caught, frame_names, isolated, printed, python, succeeds
 from library_failures import pydantic_invalid
-from modes import load_work
+from ray_cluster import local_ray
 
 import safe_exc
 
 pytestmark = pytest.mark.full
 EVERY_MODE = pytest.mark.parametrize("mode", ["entrypoint", "install", "driver"])
-
-
-@contextlib.contextmanager
-def local_ray(mode=None, cpus=2):
-    if mode == "driver":
-        safe_exc.install()
-    work = mode and load_work(mode)
-    import ray
-
-    ray.init(address="local", num_cpus=cpus, include_dashboard=False, object_store_memory=2 * 10**8)
-    try:
-        yield ray, work
-    finally:
-        ray.shutdown()
 
 
 def assert_classic(error):
@@ -132,6 +118,8 @@ def test_control_flow_is_as_before(mode, tmp_path):
             error = caught(ray.get, actor.leave.remote())
             assert isinstance(error, ray.exceptions.RayActorError), repr(error)
         assert "team-a is over 5" in str(error)
+        work.assert_whole("awkward_constructor", error.__cause__)
+        assert printed(error).count("QuotaError: team-a is over 5") == 1
 
 
 @isolated(engine=True)
@@ -271,3 +259,86 @@ def test_logger_and_streams_after_a_tee(tmp_path):
         ]
         logger.add(tmp_path / "log")
         assert ray.get(ray.remote(train).remote()) == [{"job": 7}]
+
+
+@pytest.mark.floor
+@pytest.mark.parametrize("mode", ["broken", "driver"])
+@isolated(engine=True)
+def test_task_and_constructor(mode):
+    with local_ray(mode) as (ray, work):
+
+        @ray.remote(num_cpus=0)
+        class Starter:
+            def __init__(self, name):
+                work.fail(name)
+
+            def ready(self): ...
+
+        task = ray.remote(lambda name: work.fail(name))
+        for name in ["os_error"] if mode == "broken" else ["classic", "frozen", "fails_to_load"]:
+            error = caught(ray.get, task.remote(name))
+            assert isinstance(error, type(error.cause))
+            work.assert_as_the_mode_says(name, error.cause, "FileNotFoundError")
+            died = caught(ray.get, Starter.remote(name).ready.remote())
+            assert isinstance(died, ray.exceptions.ActorDiedError)
+            assert (
+                died.__cause__ is None
+                if mode == "broken"
+                else died.__cause__.args == error.cause.args
+            )
+        assert mode == "broken" or safe_exc.install().hooks["ray"] == "hooked"
+
+
+@isolated(engine=True)
+def test_caught_error_travels_onward_with_its_labels():
+    with local_ray("driver") as (ray, work):
+        ref = ray.remote(lambda: work.fail("awkward_constructor")).remote()
+        error = caught(ray.get, ref)
+        returned = ray.get(ray.remote(lambda refs: [caught(ray.get, refs[0])]).remote([ref]))
+        for got in (*ray.get(ray.put([error])), *returned, pickle.loads(pickle.dumps(error))):
+            assert (isinstance(got, QuotaError), got.limit, str(got)) == (True, 5, str(error))
+        labels = safe_exc.origin(error).labels
+        assert (labels["task_id"], "lambda" in labels["task"]) == (ref.task_id().hex(), True)
+
+        def fail():
+            raise ValueError("caf\udce9.csv")
+
+        assert caught(ray.get, ray.remote(max_retries=0)(fail).remote()).cause.args == (
+            "caf\udce9.csv",
+        )
+
+
+UNCAUGHT = """
+import ray, safe_exc
+safe_exc.install(policy=safe_exc.Policy(origin_note=True))
+ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=10**8)
+
+@ray.remote
+def inner():
+    raise {}("row " + "refused") from KeyError("first " + "cause")
+
+try:
+    ray.get(ray.remote(lambda: ray.get(inner.remote())).remote())
+except Exception as error:
+    assert "first " + "cause" in str(error)
+    raise
+"""
+
+
+@pytest.mark.parametrize("cls", ["ValueError", "Exception"])
+def test_uncaught_failure_prints_each_cause_once(tmp_path, cls):
+    (tmp_path / "driver.py").write_text(UNCAUGHT.format(cls))
+    text = python(tmp_path / "driver.py", engine=True).stderr
+    assert [text.count(x) for x in ("first cause", "row refused", "Raised on")] == [1, 1, 1], text
+
+
+@isolated(engine=True)
+def test_drivers_policy_reaches_its_workers():
+    policy = safe_exc.Policy(
+        redact=lambda text: text.replace("team-a", "[team]"), labels={"run": 7}
+    )
+    safe_exc.install(policy=policy)
+    with local_ray() as (ray, _):
+        error = caught(ray.get, ray.remote(awkward_constructor).remote())
+        assert (error.user, safe_exc.origin(error).labels["run"]) == ("[team]", 7)
+        assert "team-a" not in printed(error) + error.traceback_str + repr(error.cause)

@@ -9,10 +9,13 @@ from failures import FAILURES, LoadsBadly, fails_to_load
 from helpers import caught
 
 import safe_exc
+from safe_exc._model import capture
 
 MODE = os.environ.get("SAFE_EXC_MODE")
-if MODE == "install":
+if MODE in ("install", "broken"):
     safe_exc.install()
+if MODE == "broken":  # Every hook then raises, so the library's own path must run.
+    capture.read_state = None
 guard = safe_exc.entrypoint if MODE == "entrypoint" else lambda func: func
 
 
@@ -100,3 +103,35 @@ def exhaust_descriptors():
             os.open(os.devnull, os.O_RDONLY)
     except OSError as error:
         raise RuntimeError("cannot open the shard") from error
+
+
+def assert_as_the_mode_says(name, got, bare):
+    """With no working hook, `got` must be of the class that the bare library raises."""
+    if MODE in ("bare", "broken"):
+        assert (type(got).__name__, safe_exc.origin(got)) == (bare, None), repr(got)
+    else:
+        assert_whole(name, got)
+
+
+def fail_as_rank(_rank, name):
+    fail(name)
+
+
+class Rows:
+    def __init__(self, name):
+        self.name = name
+
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, _index):
+        fail(self.name)
+
+
+class Actor:
+    def run(self, name):
+        fail(name)
+
+    @property
+    def state(self):
+        fail("classic")

@@ -1,0 +1,113 @@
+"""The libraries on Ray, and Ray Client."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+from helpers import caught, isolated, printed
+from ray_cluster import local_ray
+
+import safe_exc
+
+pytestmark = [pytest.mark.full, pytest.mark.heavy]
+MODES = pytest.mark.parametrize("mode", ["broken", "entrypoint", "driver"])
+
+
+def names_for(mode):
+    return ["os_error"] if mode == "broken" else ["classic", "awkward_constructor"]
+
+
+@MODES
+@isolated(engine=True)
+def test_tune(mode, tmp_path):
+    with local_ray(mode) as (_, work):
+        from ray import tune
+
+        config = tune.RunConfig(storage_path=str(tmp_path), verbose=0)
+        space = {"name": tune.grid_search(names_for(mode))}
+        tuner = tune.Tuner(lambda c: work.fail(c["name"]), param_space=space, run_config=config)
+        for result in tuner.fit():
+            got = result.error.cause
+            work.assert_as_the_mode_says(result.config["name"], got, "FileNotFoundError")
+            assert "StartTraceback" not in printed(got)
+
+
+@MODES
+@isolated(engine=True)
+def test_train(mode, tmp_path):
+    with local_ray(mode) as (_, work):
+        from ray import train
+        from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+        name = names_for(mode)[-1]
+        trainer = DataParallelTrainer(
+            lambda: work.fail(name),
+            scaling_config=train.ScalingConfig(num_workers=1),
+            run_config=train.RunConfig(storage_path=str(tmp_path)),
+        )
+        got = caught(trainer.fit).worker_failures[0]
+        work.assert_as_the_mode_says(name, got, "FileNotFoundError")
+        assert mode == "broken" or safe_exc.origin(got).labels == {"rank": 0}
+
+
+@MODES
+@isolated(engine=True)
+def test_serve_handle(mode):
+    with local_ray(mode) as (_, work):
+        from ray import serve
+
+        @serve.deployment
+        class Model:
+            def __call__(self, name):
+                work.fail(name)
+
+        serve.start(proxy_location="Disabled")
+        handle = serve.run(Model.bind(), route_prefix=None)
+        for name in names_for(mode):
+            error = caught(handle.remote(name).result)
+            assert isinstance(error, type(error.cause))
+            work.assert_as_the_mode_says(name, error.cause, "FileNotFoundError")
+            assert error.__cause__ is error.cause.__cause__
+        serve.shutdown()
+
+
+@MODES
+@isolated(engine=True)
+def test_multiprocessing_pool(mode):
+    with local_ray(mode) as (_, work):
+        from ray.util.multiprocessing import Pool
+
+        pool = Pool(1)
+        for name in names_for(mode) + ["fails_to_load"] * (mode != "broken"):
+            got = caught(pool.map, work.fail, [name])
+            work.assert_as_the_mode_says(name, got, "FileNotFoundError")
+
+
+@isolated(engine=True)
+def test_ray_client():
+    with local_ray("install") as (ray, _):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        address = ray.get_runtime_context().gcs_address
+        serve = ["-m", "ray.util.client.server", "--host", "127.0.0.1", "--port", str(port)]
+        command = [sys.executable, *serve, "--mode", "legacy", "--address", address]
+        with subprocess.Popen(command) as server:
+            try:
+                client = f"import {__name__} as test; test.use_client({port})"
+                subprocess.run([sys.executable, "-c", client], check=True, timeout=150)
+            finally:
+                server.terminate()
+
+
+def use_client(port):
+    import ray
+    import work
+
+    ray.init(f"ray://127.0.0.1:{port}")
+    for name in ("classic", "awkward_constructor", "unpicklable_values"):
+        error = caught(ray.get, ray.remote(lambda name: work.fail(name)).remote(name))
+        assert isinstance(error, type(error.cause))
+        work.assert_whole(name, error.cause)
+    os._exit(0)

@@ -1,0 +1,167 @@
+"""The recipes in docs/queues.rst, on the real libraries. Redis must be on the path."""
+
+import asyncio
+import contextlib
+import importlib
+import logging
+import multiprocessing
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+from failures import QuotaError, awkward_constructor
+from helpers import ROOT, caught, frame_names, isolated
+from pages import write_files
+
+from safe_exc._model import capture
+
+WORKS = pytest.mark.parametrize("works", [True, False], ids=["whole", "when ours raises"])
+
+
+def heavy(test):
+    return pytest.mark.full(pytest.mark.heavy(WORKS(isolated(test, engine=True))))
+
+
+def recipe(name, folder, works):
+    write_files(ROOT / "docs" / "queues.rst", folder)
+    sys.path.append(str(folder))
+    if not works:
+        capture.read_state = None
+    return importlib.import_module(f"{name}_recipe")
+
+
+@contextlib.contextmanager
+def redis_server(folder):
+    import redis
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server:
+        try:
+            for _ in range(300):
+                with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.1)
+            yield redis.Redis("127.0.0.1", port), port
+        finally:
+            server.terminate()
+
+
+def is_whole(got):
+    facts = isinstance(got, QuotaError), str(got), getattr(got, "limit", None), frame_names(got)[-1]
+    return facts == (True, "team-a is over 5", 5, "awkward_constructor")
+
+
+@heavy
+def test_rq(works, tmp_path):
+    import rq
+
+    ours = recipe("rq", tmp_path, works)
+    with redis_server(tmp_path) as (client, _):
+        queue = rq.Queue(connection=client)
+        job = queue.enqueue(awkward_constructor, on_failure=rq.Callback(ours.keep_failure))
+        rq.Worker([queue], connection=client).work(burst=True)
+        assert "team-a is over 5" in job.latest_result().exc_string
+        if works:
+            assert is_whole(caught(ours.result_of, job))
+        else:
+            assert ours.result_of(job) is None
+
+
+@heavy
+def test_dramatiq(works, tmp_path):
+    import dramatiq
+    from dramatiq.brokers.redis import RedisBroker
+    from dramatiq.results import ResultFailure, Results
+
+    ours = recipe("dramatiq", tmp_path, works)
+    with redis_server(tmp_path) as (client, _):
+        broker, backend = RedisBroker(client=client), ours.Backend(client=client)
+        broker.add_middleware(Results(backend=backend))
+        task = dramatiq.actor(awkward_constructor, broker=broker, store_results=True, max_retries=0)
+        worker = dramatiq.Worker(broker, worker_threads=1)
+        worker.start()
+        got = caught(task.send().get_result, backend=backend, block=True, timeout=60_000)
+        worker.stop()
+    assert (isinstance(got, ResultFailure), got.orig_exc_type) == (True, "QuotaError")
+    assert is_whole(got) == works
+
+
+@heavy
+def test_huey(works, tmp_path):
+    import huey
+
+    ours = recipe("huey", tmp_path, works)
+    queue = type("Huey", (ours.KeepsFailures, huey.SqliteHuey), {})(filename=str(tmp_path / "db"))
+    handle = queue.task()(awkward_constructor)()
+    queue.execute(queue.dequeue())
+    got = caught(ours.result_of, handle)
+    assert isinstance(got, huey.exceptions.TaskException)
+    assert "team-a is over 5" in got.metadata["traceback"]
+    assert is_whole(got) == works
+
+
+@heavy
+def test_taskiq(works, tmp_path):
+    import taskiq
+
+    ours = recipe("taskiq", tmp_path, works)
+    broker = taskiq.InMemoryBroker().with_middlewares(ours.KeepsFailures())
+
+    async def run():
+        task = await broker.task(task_name="fail")(lambda: awkward_constructor()).kiq()
+        return (await task.wait_result(timeout=60)).model_dump_json()  # As a backend stores it.
+
+    got = caught(ours.value_of, taskiq.TaskiqResult.model_validate_json(asyncio.run(run())))
+    assert "team-a is over 5" in str(got)
+    assert is_whole(got) == works
+
+
+@heavy
+def test_arq(works, tmp_path):
+    import arq
+
+    ours = recipe("arq", tmp_path, works)
+
+    async def fail(_context):
+        awkward_constructor() if works else int("x")
+
+    async def run(port):
+        pool = await arq.create_pool(arq.connections.RedisSettings("127.0.0.1", port))
+        job = await pool.enqueue_job("fail")
+        options = {"redis_pool": pool, "burst": True, "job_serializer": ours.serialize}
+        await arq.Worker([arq.func(fail, name="fail")], **options).main()
+        await job.result(60)
+
+    with redis_server(tmp_path) as (_, port):
+        got = caught(asyncio.run, run(port))
+    assert is_whole(got) == works
+    assert works or type(got) is ValueError
+
+
+def log_a_failure(handler):
+    logger = logging.getLogger("job")
+    logger.addHandler(handler)
+    logger.error("row %d failed", 7, exc_info=caught(awkward_constructor))
+
+
+@WORKS
+@isolated
+def test_queue_handler(works, tmp_path):
+    ours, records = recipe("logging", tmp_path, works), []
+    context = multiprocessing.get_context("fork")
+    queue = context.Queue()
+    worker = context.Process(target=log_a_failure, args=[ours.Handler(queue)])
+    worker.start()
+    worker.join()
+    listener = ours.Listener(queue, type("Keep", (logging.Handler,), {"emit": records.append})())
+    listener.start()
+    listener.stop()
+    (record,) = records
+    assert (record.process != os.getpid(), record.getMessage()[:12]) == (True, "row 7 failed")
+    assert logging.Formatter().format(record).count("QuotaError: team-a is over 5") == 1
+    assert is_whole(record.exc_info[1]) if works else record.exc_info is None
