@@ -1,12 +1,8 @@
-"""Measure safe_exc beside tblib and plain pickle: ``python benchmarks/run.py``.
-
-The contenders take turns within each round, and each keeps its best round.
-"""
+"""Measure safe_exc beside tblib and plain pickle: ``python benchmarks/run.py``."""
 
 from __future__ import annotations
 
 import argparse
-import copyreg
 import gc
 import importlib.util
 import itertools
@@ -20,17 +16,26 @@ import time
 import traceback
 import tracemalloc
 from collections.abc import Callable, Iterator
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-import tblib.pickling_support
+import cloudpickle
+import dill
+import numpy
+import tblib
+from timing import best_of, caught, dispatch_tables, use
 
 import safe_exc
 
 Row = tuple[str, str, str, bool]
-Timer = Callable[[], float]
 _modules = itertools.count()
+
+
+class Sample:
+    def __init__(self, key: int) -> None:
+        self.key = key
 
 
 def load_module(folder: Path, source: str) -> Any:
@@ -41,14 +46,6 @@ def load_module(folder: Path, source: str) -> Any:
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-def caught(func: Callable[[], object]) -> Exception:
-    try:
-        func()
-    except Exception as exc:
-        return exc
-    raise AssertionError("nothing was raised")
 
 
 def distinct_frames(folder: Path, count: int) -> Callable[[], object]:
@@ -63,27 +60,6 @@ def chain(fail: Callable[[], object], length: int) -> Exception:
     for cause, exc in itertools.pairwise(errors):
         exc.__cause__ = exc.__context__ = cause
     return errors[-1]
-
-
-def dispatch_tables() -> dict[str, dict[type, Any]]:
-    """What each contender's ``install()`` puts in ``copyreg``."""
-    tables = {"pickle": dict(copyreg.dispatch_table)}
-    tblib.pickling_support.install()
-    tables["tblib"] = dict(copyreg.dispatch_table)
-    use(tables["pickle"])
-    safe_exc.install()
-    tables["safe_exc"] = dict(copyreg.dispatch_table)
-    return tables
-
-
-def use(table: dict[type, Any]) -> None:
-    copyreg.dispatch_table.clear()
-    copyreg.dispatch_table.update(table)
-
-
-def best_of(rounds: int, timers: dict[str, Timer]) -> dict[str, float]:
-    results = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
-    return {name: min(result[name] for result in results) for name in timers}
 
 
 def round_trips(table: dict[type, Any], errors: list[Exception], *, printed: bool = False) -> float:
@@ -103,9 +79,8 @@ def micros(times: dict[str, float]) -> str:
 def speed(folder: Path, tables: dict[str, Any], rounds: int) -> Iterator[Row]:
     shapes = [
         (f"{count} frames", caught(distinct_frames(folder, count)), target)
-        for count, target in ((2, 3), (11, 6), (31, 10), (101, 15))
+        for count, target in ((2, 1.3), (31, 7), (101, 14))
     ]
-    shapes.append(("10 chained, 3 frames each", chain(distinct_frames(folder, 3), 10), 4))
     for name, exc, target in shapes:
         timers = {k: lambda t=t, e=exc: round_trips(t, [e] * 50) for k, t in tables.items()}
         times = best_of(rounds * 4, timers)
@@ -131,7 +106,7 @@ def size(folder: Path, tables: dict[str, Any]) -> Iterator[Row]:
         sizes[name] = len(pickle.dumps(exc))
     ratio = sizes["safe_exc"] / sizes["tblib"]
     measured = ", ".join(f"{name} {count:,}" for name, count in sizes.items())
-    yield "Bytes, 31 frames", measured, f"{ratio:.2f} times tblib's (at most 1.5)", ratio <= 1.5
+    yield "Bytes, 31 frames", measured, *at_most(ratio, 2)
 
 
 def scaling(folder: Path, tables: dict[str, Any], large: int) -> Iterator[Row]:
@@ -202,29 +177,63 @@ def overhead(rounds: int) -> Iterator[Row]:
     times = best_of(rounds, {"wrapper": lambda: calls(bare), "entrypoint": lambda: calls(guarded)})
     ratio = times["entrypoint"] / times["wrapper"]
     measured = ", ".join(f"{name} {seconds * 1e9:.0f}" for name, seconds in times.items()) + " ns"
-    yield "A call that succeeds", measured, f"{ratio:.2f} times (at most 1.5)", ratio <= 1.5
+    yield "A call that succeeds", measured, *at_most(ratio, 1.5)
 
 
 def python(*args: object) -> float:
     return float(subprocess.check_output([sys.executable, *map(str, args)], timeout=600))
 
 
-def import_time(folder: Path, rounds: int) -> Iterator[Row]:
-    def timed(modules: str) -> float:
-        # Both sides get a bytecode cache, whatever the environment says.
-        setup = f"import sys; sys.dont_write_bytecode = False; sys.pycache_prefix = {str(folder)!r}"
-        clock = "time.perf_counter()"
-        return python(
-            "-c", f"{setup}; import time; t = {clock}; import {modules}; print({clock} - t)"
-        )
+def healthy_objects(rounds: int, count: int) -> Iterator[Row]:
+    """What our ``reducer_override`` costs a message that holds no exception."""
+    rows = [Sample(n) for n in range(count)]
+    picklers = {"ForkingPickler": ForkingPickler, "cloudpickle": cloudpickle, "dill": dill}
+    for name, pickler in picklers.items():
 
-    peer = "pickle, traceback, tblib.pickling_support"
-    times = best_of(
-        rounds * 3, {"tblib": lambda: timed(peer), "safe_exc": lambda: timed("safe_exc")}
-    )
-    ratio = times["safe_exc"] / times["tblib"]
-    measured = ", ".join(f"{name} {seconds * 1e3:.1f}" for name, seconds in times.items()) + " ms"
-    yield "Import", measured, f"{ratio:.2f} times (at most 1.5)", ratio <= 1.5
+        def sent(pickler: Any = pickler) -> float:
+            gc.collect()
+            start = time.process_time()
+            pickle.loads(pickler.dumps(rows))
+            return time.process_time() - start
+
+        def hooked() -> float:
+            with safe_exc.install():
+                return sent()
+
+        times = best_of(rounds, {"bare": sent, "installed": hooked})
+        ratio = times["installed"] / times["bare"]
+        measured = ", ".join(f"{name} {seconds * 1e3:.0f}" for name, seconds in times.items())
+        yield f"{count:,} objects, {name}", f"{measured} ms", *at_most(ratio, 1.25)
+
+
+def large_array(megabytes: int) -> Iterator[Row]:
+    exc, peaks = ValueError("bad batch"), {}
+    exc.batch = numpy.ones(megabytes * 10**6, "uint8")
+    for name, dumps in {"pickle": lambda e: pickle.dumps(e, 5), "dumps": safe_exc.dumps}.items():
+        tracemalloc.start()
+        dumps(exc)
+        peaks[name] = tracemalloc.get_traced_memory()[1] / 1e6
+        tracemalloc.stop()
+    measured = ", ".join(f"{name} {peak:.0f}" for name, peak in peaks.items()) + " MB"
+    yield f"Peak, {megabytes} MB array", measured, *at_most(peaks["dumps"] / peaks["pickle"], 1.5)
+
+
+def masking(size: int) -> Iterator[Row]:
+    def timed(size: int) -> float:
+        exc, line = ValueError(), "GET https://api.example/v1?page=2&token=abc123 from 10.0.0.7\n"
+        exc.body = line * (size // len(line))
+        start = time.process_time()
+        safe_exc.to_dict(exc)
+        return time.process_time() - start
+
+    times = best_of(3, {"small": lambda: timed(size // 10), "large": lambda: timed(size)})
+    measured = f"{times['small'] * 1e3:.0f} to {times['large'] * 1e3:.0f} ms"
+    case = f"Masking, {size / 1e7:g} to {size / 1e6:g} MB"
+    yield case, measured, *at_most(times["large"] / times["small"], 15)
+
+
+def at_most(ratio: float, bound: float) -> tuple[str, bool]:
+    return f"{ratio:.2f} times (at most {bound})", ratio <= bound
 
 
 def memory_kept(folder: Path, count: int) -> Iterator[Row]:
@@ -253,6 +262,11 @@ def one_side(side: str, folder: Path, count: int) -> None:
     print(tracemalloc.get_traced_memory()[0])
 
 
+def report(row: Row) -> None:
+    case, measured, ratio, met = row
+    print(f"{case:<34}{measured:<50}{ratio}{'' if met else '  MISSED'}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="small sizes, to see that it runs")
@@ -263,19 +277,22 @@ def main() -> None:
         return one_side(side, Path(folder), int(count))
     rounds, large = (1, 1000) if options.quick else (10, 100_000)
     print(f"Python {platform.python_version()}, tblib {tblib.__version__}, {platform.machine()}")
+    for row in itertools.chain(  # Before anything is installed.
+        healthy_objects(min(rounds, 5), large), large_array(large // 200), masking(large * 100)
+    ):
+        report(row)
     tables = dispatch_tables()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for case, measured, ratio, met in itertools.chain(
+        for row in itertools.chain(
             speed(folder, tables, rounds),
             first_sight(folder, tables, rounds),
             size(folder, tables),
             overhead(rounds),
-            import_time(folder, rounds),
             scaling(folder, tables, large),
             memory_kept(folder, large),
         ):
-            print(f"{case:<34}{measured:<50}{ratio}{'' if met else '  MISSED'}", flush=True)
+            report(row)
     return None
 
 

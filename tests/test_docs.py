@@ -9,7 +9,7 @@ import pytest
 from celery_worker import running_worker
 from docutils import nodes
 from helpers import ROOT, isolated, python, succeeds
-from pages import parse, scripts, write_files
+from pages import blocks, parse, scripts, write_files
 
 import safe_exc
 import safe_exc.testing
@@ -57,6 +57,20 @@ def test_celery_recipe(tmp_path):
         assert_prints(python(tmp_path / "client.py"), output)
 
 
+def test_steps_to_a_pdb_prompt(tmp_path):
+    page = ROOT / "docs" / "debugging.rst"
+    write_files(page, tmp_path)
+    (session,) = [text for language, text, _ in blocks(page) if language == "console"]
+    typed = "".join(re.findall(r"\(Pdb\) (.*\n)", session)).encode()
+    for program, *args in (line.split() for line in re.findall(r"^\$ (.*)", session, re.M)):
+        if program == "rm":
+            (tmp_path / args[0]).unlink()
+        else:
+            result = python(*args, cwd=tmp_path, stdin=typed)
+    expected = re.sub(r"\(Pdb\) .*\n", "(Pdb) ", session[session.index("(Pdb)") :])
+    assert_prints(result, f"...{expected}...")
+
+
 @EACH_PAGE
 def test_links_lead_somewhere(page):
     for reference in parse(page).findall(nodes.reference):
@@ -90,7 +104,13 @@ def test_every_public_name_has_a_docstring_and_its_arguments_in_the_reference(mo
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("command", "last"),
-    [(["run.py", "--quick"], "Kept after"), (["fidelity.py"], "safe_exc"), (["diagnose.py"], "- ")],
+    [
+        (["run.py", "--quick"], "Kept after"),
+        (["everyday.py", "--quick"], "Mean"),
+        (["logs.py", "--quick"], "Log of"),
+        (["fidelity.py"], "safe_exc"),
+        (["diagnose.py"], "- "),
+    ],
 )
 def test_benchmark_runs(command, last):
     output = succeeds(python(ROOT / "benchmarks" / command[0], *command[1:], engine=True))

@@ -23,6 +23,7 @@ _BETWEEN_CAUSES = re.compile(
     r"|During handling of the above exception, another exception occurred):\n+",
     re.MULTILINE,
 )
+_HEADER = re.compile(r"^\S+\(\)\S* \(pid=", re.MULTILINE)
 
 
 def pickler() -> Any:
@@ -134,7 +135,9 @@ def _without_the_chain(error: Any) -> str | None:
         return None
     text = str(error)
     if error.__cause__ is not None or not error.__suppress_context__:
-        text = _BETWEEN_CAUSES.split(text)[-1]
+        *causes, text = _BETWEEN_CAUSES.split(text)
+        if not causes and (header := _HEADER.search(text)):
+            text = text[header.start() :]  # Ray drops the line after a cause that has no frames.
     for note in reversed(getattr(error, "__notes__", ())):
         text = text.removesuffix(f"\n{note}")
     return text

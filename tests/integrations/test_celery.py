@@ -36,7 +36,8 @@ def eventually(condition):
 def test_prefork_worker(mode, serializer, tmp_path):
     with worker(tmp_path, mode, serializer):
         work, tasks = load_work(mode), importlib.import_module("celery_app")
-        for name, result in [(name, tasks.fail.delay(name)) for name in work.NAMES]:
+        names = [name for name in work.NAMES if name != "context_hidden"]  # A store drops that.
+        for name, result in [(name, tasks.fail.delay(name)) for name in names]:
             work.assert_whole(name, caught(get, result))
         work.assert_whole("awkward_constructor", caught(get, tasks.retries.delay()))
         assert (tmp_path / "retries").read_text() == "xx"

@@ -27,7 +27,11 @@ def run(body, serializer="json", backend="cache+memory://", prepare=None, policy
     warnings.simplefilter("ignore")
     app = celery.Celery(broker="memory://", backend=backend)
     app.conf.update(result_serializer=serializer, result_accept_content=[serializer])
-    task = app.task(name="job", bind=True)(lambda self: body(self))
+
+    @app.task(name="job", bind=True, shared=False)
+    def task(self):
+        return body(self)
+
     if prepare is not None:
         prepare(app)
     request = {"id": "7", "called_directly": False, "delivery_info": {}}

@@ -1,6 +1,7 @@
 import concurrent.futures
 import errno
 import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 from failures import Empty, Frozen, QuotaError, awkward_constructor, classic, falsy, frozen

@@ -341,4 +341,4 @@ def test_drivers_policy_reaches_its_workers():
     with local_ray() as (ray, _):
         error = caught(ray.get, ray.remote(awkward_constructor).remote())
         assert (error.user, safe_exc.origin(error).labels["run"]) == ("[team]", 7)
-        assert "team-a" not in printed(error) + error.traceback_str + repr(error.cause)
+        assert "team-a" not in printed(error) + str(error) + repr(error.cause)
