@@ -41,13 +41,10 @@ def capture(exc: BaseException, rules: Rules | None, skip: ExceptionClasses = ()
 
 
 def rules_of(exc: BaseException, route: Rules, given: Policy | None = None) -> Rules:
-    own = metadata_of(exc).policy
-    if own is None and ENTRYPOINT_POLICIES:
-        own = _policy_further_down(exc)
-    return rules_for(route, own, given)
+    return rules_for(route, _entrypoints_policy(exc) if ENTRYPOINT_POLICIES else None, given)
 
 
-def _policy_further_down(root: BaseException) -> Policy | None:
+def _entrypoints_policy(root: BaseException) -> Policy | None:
     """An engine, or the user, may have wrapped what an entrypoint raised."""
     found, seen = [root], {id(root)}
     for exc in found:
@@ -173,9 +170,13 @@ def _keep_likeness(record: Record) -> None:
 
 def _subject(obj: Any) -> Subject:
     """``AttributeError.obj`` can be a whole model. Its names are enough for "Did you mean"."""
-    names = or_else([], dir, obj)
-    joined = or_else("", "\0".join, names) if len(names) <= MAX_NAMES else ""
+    joined = or_else("", _joined_names, obj)
     return obj.type_name if type(obj) is Placeholder else name_of(type(obj)), joined
+
+
+def _joined_names(obj: object) -> str:
+    names = dir(obj)
+    return "\0".join(names) if len(names) <= MAX_NAMES else ""
 
 
 def _annotated(stack: Stack, exc: BaseException, tb: TracebackType, rules: Rules) -> Stack:

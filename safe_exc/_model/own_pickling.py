@@ -49,7 +49,7 @@ def honour_own_pickling(record: Record) -> None:
         return
     if getattr(cls, "__getstate__", None) not in _BUILTIN_METHODS:
         or_else(None, _honour_getstate, record)
-    elif record.attributes and _defines(cls, "__setstate__"):
+    elif record.attributes and cls.__setstate__ not in _BUILTIN_METHODS:
         record.state = dict(record.attributes), None, None, None
 
 
@@ -74,7 +74,7 @@ def own_reduction(exc: BaseException) -> Any:
         return reducer(exc)
     plain = cls.__reduce_ex__ in _BUILTIN_METHODS or issubclass(cls, Synthetic)
     reduction = cls.__reduce__(exc) if plain else cls.__reduce_ex__(exc, 4)
-    is_ours = layout_of(cls).extension and metadata_of(exc) is not NO_METADATA
+    is_ours = metadata_of(exc) is not NO_METADATA and layout_of(cls).extension
     return _with_native_fields(exc, reduction) if is_ours else reduction
 
 
@@ -98,7 +98,8 @@ def _sends_whole_dict(exc: BaseException, reduction: Any) -> bool:
 
 
 def split_reduction(reduction: Any) -> tuple[Recipe, State]:
-    func, args, state, items, pairs, setter = list(reduction) + [None] * (6 - len(reduction))
+    padded: Any = (*reduction, *_NO_STATE[len(reduction) - 2 :])
+    func, args, state, items, pairs, setter = padded
     if not callable(func) or not isinstance(args, tuple):
         raise TypeError("__reduce__ must return a callable and a tuple of arguments")
     return (func, tuple(args)), (state, items and list(items), pairs and list(pairs), setter)
@@ -123,7 +124,7 @@ def _honour_reducer(record: Record, cls: type[BaseException]) -> bool:
     try:
         if type(probe) is not cls and type(probe) is not record.cls:
             return False
-        chosen = not all(map(operator.is_, state, _NO_STATE))
+        chosen = len(reduction) > 2 and not all(map(operator.is_, state, _NO_STATE))
         if not chosen and _defines(cls, "__getstate__"):
             chosen, state = True, (exc.__getstate__(), None, None, None)
         if chosen:
@@ -184,10 +185,11 @@ def _shows_the_same(probe: BaseException, record: Record) -> bool:
 
 def _same_items(ones: Collection[Any], others: Collection[Any]) -> bool:
     """Runs no ``__eq__`` of the user's."""
-    return len(ones) == len(others) and all(
-        one is other or (type(one) is type(other) and type(one) in ATOMS and one == other)
-        for one, other in zip(ones, others, strict=True)
-    )
+    return len(ones) == len(others) and all(map(_is_same, ones, others))
+
+
+def _is_same(one: object, other: object) -> bool:
+    return one is other or (type(one) is type(other) and type(one) in ATOMS and one == other)
 
 
 def _keep_only_chosen(record: Record, probe: Record, args: tuple[Any, ...], state: State) -> None:

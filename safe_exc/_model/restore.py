@@ -175,7 +175,7 @@ def populate(
     if record.subject is not None and "obj" in layout.fields:
         _set_field(exc, layout, "obj", for_subject(*record.subject), record)
     if record.attributes:
-        if not metadata and not layout.added:
+        if not layout.added and (not metadata or _all_arrived(record.attributes, record)):
             metadata.update(record.attributes)
         else:
             _merge_attributes(exc, layout, metadata, record)
@@ -216,6 +216,10 @@ def _set_field(exc: object, layout: Layout, name: str, value: object, record: Re
     rebuilt = record.recipe is not None and or_else(None, descriptor.__get__, exc) is not None
     if not rebuilt or _arrived(name, value, record):
         or_else(None, descriptor.__set__, exc, value)  # Extension types have read-only fields.
+
+
+def _all_arrived(attributes: dict[str, Any], record: Record) -> bool:
+    return not (record.state or record.lost or Placeholder in map(type, attributes.values()))
 
 
 def _arrived(name: str, value: object, record: Record) -> bool:

@@ -162,7 +162,7 @@ def widened_class(cls: type[BaseException], other: type[BaseException]) -> type[
 
 def real_class(cls: type[BaseException]) -> type[BaseException]:
     """Undo `frozen_class` and `widened_class`."""
-    while layout_of(cls).synthetic and not is_stand_in(cls):
+    while issubclass(cls, Synthetic) and layout_of(cls).synthetic and not is_stand_in(cls):
         cls = next(base for base in cls.__bases__ if base is not Synthetic)
     return cls
 

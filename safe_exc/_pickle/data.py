@@ -78,10 +78,10 @@ def loads(data: bytes | bytearray | memoryview) -> BaseException:
     if not isinstance(data, (bytes, bytearray, memoryview)):
         raise DecodeError(f"loads() takes the bytes from dumps(), but got {type(data).__name__}")
     data = bytes(data)
-    if not _HEADER.startswith(data[: len(_HEADER)]):
+    if not data.startswith(_HEADER) and not _HEADER.startswith(data):
         raise DecodeError("at byte 0: the data does not start with the header that dumps() writes")
     body = memoryview(data)[_BODY:]
-    if data[len(_HEADER) : _BODY] != binascii.crc32(body).to_bytes(4, "big") + pickle.POP:
+    if not data.startswith(binascii.crc32(body).to_bytes(4, "big") + pickle.POP, len(_HEADER)):
         raise DecodeError(
             f"the checksum at byte {len(_HEADER)} does not match: "
             f"these {len(data)} bytes are truncated or damaged"

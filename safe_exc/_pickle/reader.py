@@ -59,7 +59,8 @@ def _class_in(table: Table, name: str, by_value: object) -> type[BaseException]:
     """The table also remembers classes, because a missing one is slow to look for."""
     key = name if by_value is None else (name, id(by_value))
     if key not in table:
-        table[key] = class_for(unpack_name(name), by_value)
+        unpacked = unpack_name(name)
+        table[key] = resolve(unpacked) if by_value is None else class_for(unpacked, by_value)
     return table[key]  # type: ignore[no-any-return]
 
 
@@ -83,14 +84,14 @@ def _exception(
     *_bare: object,
     singleton: bool = False,
 ) -> BaseException:
-    cls = _class_in(table, name, by_value)
+    cls = table[name] if by_value is None and name in table else _class_in(table, name, by_value)
     if recipe is not None and recipe[0] is None:
         recipe = cls, recipe[1]
     stack = None if frames is None else unpack_stack(frames)
     record = Record(
-        cls, args, fields, attributes, group, recipe, state, message, lost, stack, origin
+        cls, args, fields, attributes, group, recipe, state, message, lost, stack, origin, subject
     )
-    record.singleton, record.subject = singleton, subject
+    record.singleton = singleton
     if members is not None:  # A plain row has their indexes, and a step has the exceptions.
         members = [table[i] for i in members] if type(members) is list else members[1]
     message_token = table.setdefault("", [])  # Unlike the table, it keeps nothing alive.

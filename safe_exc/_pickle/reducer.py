@@ -109,9 +109,9 @@ def _reduce(exc: BaseException, caller: FrameType | None, traits: PicklerTraits 
         if not is_planned and travels_as_data(exc, traits):
             return own_reduction(exc)
     if token is None or (rules is not PICKLE and token.scope.rules != rules):
-        return _reduce_in_new_scope(exc, traits)
+        return _reduce_in_new_scope(exc, rules, traits)
     # That scope may be another pickler's. If so, this one has not seen the token, and pickles it.
-    decide = Later(_reduce_in_scope, exc, traits, token, token.times_pickled)
+    decide = Later(_reduce_in_scope, exc, rules, traits, token, token.times_pickled)
     return operator.getitem, ((token, decide), 1)
 
 
@@ -130,15 +130,15 @@ def _reduce_sealed(exc: BaseException, rules: Rules, traits: PicklerTraits | Non
         return _bare_reduction(exc)
 
 
-def _reduce_in_scope(exc: Any, traits: Any, token: Any, times_pickled: int) -> Any:
+def _reduce_in_scope(exc: Any, rules: Rules, traits: Any, token: Any, times_pickled: int) -> Any:
     if token.times_pickled != times_pickled:
-        return _reduce_in_new_scope(exc, traits)
+        return _reduce_in_new_scope(exc, rules, traits)
     return token.scope.reduce(exc)
 
 
-def _reduce_in_new_scope(exc: BaseException, traits: PicklerTraits | None) -> Any:
+def _reduce_in_new_scope(exc: BaseException, rules: Rules, traits: PicklerTraits | None) -> Any:
     try:
-        token = new_token(DumpScope(rules_of(exc, PICKLE), _asks_about, traits))
+        token = new_token(DumpScope(rules, _asks_about, traits))
         return token.scope.reduce(exc)
     except Exception:  # Even MemoryError: the pickler may yet manage by itself.
         return _bare_reduction(exc)

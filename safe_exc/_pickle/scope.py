@@ -189,7 +189,7 @@ class _Annex:
         self._memo: Table = {}
         self._shared = {id(outer.table)}
         self._outside: list[object] = []
-        self._start = self._parts_seen = 0
+        self._start = self._stacks_seen = 0
 
     def _was_sent(self, index: int) -> bool:
         return index < self._start or index in self._outer.visits
@@ -203,9 +203,9 @@ class _Annex:
 
     def _refer(self, obj: object) -> int | None:
         salvage, persistent_id = self._outer.values.salvage, self._traits.persistent_id
-        if len(parts := self._outer.graph.packer.parts) > self._parts_seen:
-            self._shared.update(map(id, parts[self._parts_seen :]))  # Source lines travel once.
-            self._parts_seen = len(parts)
+        if type(obj) is bytes:  # Source lines travel once, in the outer pickle.
+            self._stacks_seen, parts = self._outer.graph.packer.parts_since(self._stacks_seen)
+            self._shared.update(map(id, parts))
         is_shared = id(obj) in self._shared or (
             salvage is not None
             and salvage.is_whole(obj)

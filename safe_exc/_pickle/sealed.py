@@ -4,6 +4,7 @@ Here we run the pickler, so we try first and ask afterwards. A healthy value is 
 if that dump fails do we look for the part to blame, and dump again.
 """
 
+import dataclasses
 import io
 import pickle
 import sys
@@ -72,7 +73,8 @@ def _bare_traceback(tb: TracebackType | None) -> Call | None:
     return None if failed else _only_without_us(pickle.loads, file.getvalue())
 
 
-class Plan(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Plan:
     graph: Graph
     traits: PicklerTraits
     table: Table
@@ -137,10 +139,12 @@ class _Attempt:
                 writer.style, count = direct, 1
             # The rows go first, since a value may hold one of their exceptions.
             rows = list(plan.rows.values())
-            before = [Call(direct((steps.CHAIN, plan.table, rows, (), None), NO_PROGRAMS))]
             while writer.has_more():
                 turns, links = writer.next_round()
-                pickler.dump((before + turns if rows else turns, links, plan.table))
+                if rows:
+                    step = steps.CHAIN, plan.table, rows, (), None
+                    turns.insert(0, Call(direct(step, NO_PROGRAMS)))
+                pickler.dump((turns, links, plan.table))
                 rows, count = [], count + 1
             return count, self._labels(pickler) if self.opaque else {}, self.has_finalizers
         finally:
@@ -189,6 +193,10 @@ def seal(plan: Plan, file: io.BytesIO) -> Notes:
         message = (), links_of(graph, graph.order), plan.table, rows, plan.bare_root
         pickle.dump(message, file, PROTOCOL)
         return ONE_PICKLE
+    return _seal_with_steps(plan, file)
+
+
+def _seal_with_steps(plan: Plan, file: io.BytesIO) -> Notes:
     start = file.tell()
 
     def write(careful: bool, distrust: str | None = None) -> Notes:

@@ -18,51 +18,78 @@ Packed = tuple[bytes, ...]
 Source = dict[tuple[str, str], dict[int, str]]
 
 
+# A file's name and version, a line's number, and its text.
+Line = tuple[tuple[str, str], int, str]
+
+
 class _Alone(NamedTuple):
     """A stack as it goes when it is the first of its message."""
 
     packed: Packed
     source: Source
+    lines: frozenset[Line]
+
+
+# The lines that a message's first stack lacks: each one's text, and the part that has it.
+LaterLines = dict[tuple[object, int], tuple[str, bytes]]
+# By the source of a first stack and of a second. A chain fails at the same places again and again.
+_seconds: Cache[tuple[bytes, bytes], tuple[Packed, LaterLines]] = Cache(4 << 20)
 
 
 class Packer:
     """Packs the stacks of one message."""
 
-    __slots__ = ("_done", "_later_lines", "parts")
+    __slots__ = ("_done", "_first", "_later")
 
     def __init__(self) -> None:
         self._done: dict[Stack, Packed] = {}
-        # The source objects so far.
-        self.parts: list[bytes] = []
-        # The lines that the first stack lacks: each one's text, and the index of its part.
-        self._later_lines: dict[tuple[object, int], tuple[str, int]] = {}
 
     def pack(self, stack: Stack) -> Packed:
-        packed = self._done.get(stack)
-        if packed is None:
-            packed, source = stack.packed or _pack_alone(stack)
+        if stack not in self._done:
+            alone: _Alone = stack.packed or _pack_alone(stack)
             if self._done:
-                packed = packed[0], *self._parts_with(source)
+                self._done[stack] = alone.packed[0], *self._source_of(alone)
             else:
-                self.parts.append(packed[1])
-            self._done[stack] = packed
-        return packed
+                self._done[stack], self._first = alone.packed, alone
+        return self._done[stack]
 
-    def _parts_with(self, source: Source) -> list[bytes]:
-        first: Source = next(iter(self._done)).packed.source
-        needed, new = set(), {}  # type: ignore[var-annotated]
-        for file, lines in source.items():
-            earlier = first.get(file, {})
-            for number, line in lines.items():
-                sent, part = self._later_lines.get((file, number)) or (earlier.get(number), 0)
-                if sent != line:
-                    part = len(self.parts)
-                    self._later_lines[file, number] = line, part
-                    new.setdefault(file, {})[number] = line
-                needed.add(part)
-        if new:
-            self.parts.append(pickle.dumps(new, 4))
-        return [self.parts[part] for part in sorted(needed)]  # A later one wins over an earlier.
+    def parts_since(self, count: int) -> tuple[int, list[bytes]]:
+        """How many stacks it has packed, and the source of those after the first `count`."""
+        latest = itertools.islice(reversed(self._done.values()), len(self._done) - count)
+        return len(self._done), [part for packed in latest for part in packed[1:]]
+
+    def _source_of(self, alone: _Alone) -> Packed:
+        first = self._first
+        if len(self._done) > 1:
+            if len(self._done) == 2:
+                self._later = self._later.copy()  # The cache keeps its own.
+            parts = _later_parts(first, self._later, alone)
+        elif known := _seconds.get(key := (first.packed[1], alone.packed[1])):
+            parts, self._later = known
+        else:
+            self._later = {}
+            parts = _later_parts(first, self._later, alone)
+            _seconds.put(key, (parts, self._later), 1000 + 4 * sum(map(len, key)))
+        return parts if alone.lines.isdisjoint(first.lines) else (first.packed[1], *parts)
+
+
+def _later_parts(first: _Alone, later: LaterLines, alone: _Alone) -> Packed:
+    """The parts with the lines that `first` lacks. Adds those of a new part to `later`."""
+    parts: dict[bytes, None] = {}
+    new: Source = {}
+    for file, number, line in sorted(alone.lines - first.lines):
+        sent, part = later.get((file, number), (None, b""))
+        if sent == line:
+            parts[part] = None
+        elif sent is not None or number in first.source.get(file, ()):
+            return alone.packed[1:]  # One line has two texts. The last part wins.
+        else:
+            new.setdefault(file, {})[number] = line
+    if new:
+        parts[part := pickle.dumps(new, 4)] = None
+        for file, lines in new.items():
+            later.update({(file, number): (line, part) for number, line in lines.items()})
+    return tuple(parts)
 
 
 def _pack_alone(stack: Stack) -> _Alone:
@@ -88,7 +115,8 @@ def _pack_alone(stack: Stack) -> _Alone:
     # A recursion repeats its sites. Given one tuple for each, pickle writes it once.
     rows = {key: row(site) for key, site in {id(site): site for site in stack.sites}.items()}
     sites = pickle.dumps([rows[id(site)] for site in stack.sites], 4)
-    alone = stack.packed = _Alone((sites, pickle.dumps(source, 4)), source)
+    every = frozenset((file, *line) for file, lines in source.items() for line in lines.items())
+    alone = stack.packed = _Alone((sites, pickle.dumps(source, 4)), source, every)
     return alone
 
 

@@ -5,8 +5,8 @@ from types import CodeType, TracebackType
 from typing import Any
 
 from .._util.cache import Cache
-from .context import numbered
-from .display import ShownFile
+from .context import is_installed, numbered
+from .display import RemoteFile, ShownFile
 from .frames import Rebuilt, frame_for
 from .sites import MAX_SITES, CallSite, site_of, walk
 from .source import known_files, read_file
@@ -66,7 +66,9 @@ class Stack:
         if frames is None:
             distinct = {id(site): site for site in reversed(self.sites)}.items()
             rebuilt = {key: frame_for(site, load, unread) for key, site in distinct}
-            self._files = {each.file for each in rebuilt.values() if each.file is not None}
+            files = {each.file for each in rebuilt.values() if each.file is not None}
+            # Nobody edits an installed library under a running program, and a look costs a stat.
+            self._files = [f for f in files if type(f) is RemoteFile or not is_installed(f.name)]
             self._frames = frames = [rebuilt[id(site)] for site in reversed(self.sites)]
         tb = None
         for frame, lineno, _ in frames:

@@ -279,7 +279,8 @@ def test_task_and_constructor(mode):
             error = caught(ray.get, task.remote(name))
             assert isinstance(error, type(error.cause))
             work.assert_as_the_mode_says(name, error.cause, "FileNotFoundError")
-            died = caught(ray.get, Starter.remote(name).ready.remote())
+            actor = Starter.remote(name)
+            died = caught(ray.get, actor.ready.remote())
             assert isinstance(died, ray.exceptions.ActorDiedError)
             assert (
                 died.__cause__ is None
