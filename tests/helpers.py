@@ -67,11 +67,11 @@ def through_json(exc, allow=None, **options):
     return safe_exc.from_dict(json.loads(text.encode()), allow=allow)
 
 
-def without_safe_exc(data):
+def without_safe_exc(data, load=pickle.loads):
     """Load a pickle as a process would that cannot import safe_exc."""
     ours = {name: None for name in sys.modules if name.partition(".")[0] == "safe_exc"}
     with mock.patch.dict(sys.modules, ours):
-        return pickle.loads(data)
+        return load(data)
 
 
 def environment(*paths):

@@ -92,7 +92,7 @@ def test_readme_lists_every_page():
 )
 def test_every_public_name_has_a_docstring_and_its_arguments_in_the_reference(module):
     terms = [term.astext() for term in parse(ROOT / "docs" / "reference.rst").findall(nodes.term)]
-    entries = {term.partition("(")[0]: re.findall(r"(?<=[( ])\w+", term) for term in terms}
+    entries = {term.partition("(")[0]: re.findall(r"(?<=[( *])\w+", term) for term in terms}
     for name in module.__all__:
         obj = getattr(module, name)
         assert obj.__doc__, name

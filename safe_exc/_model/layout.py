@@ -34,6 +34,8 @@ class Layout:
         self.name: ClassName = vars(cls)[MADE_FOR] if self.synthetic else _name(cls)
         self.packed_name = pack_name(self.name)
         self.package = package_of(cls)
+        # What plain pickle calls it. That differs for the backport of groups.
+        self.bare_name = str(cls.__module__), self.name.qualname
         # Defined in C, so its methods cannot change.
         self.static = not cls.__flags__ & _HEAP_TYPE
         self.group: Any = next((base for base in cls.__mro__ if _is_group_root(base)), None)
@@ -48,7 +50,7 @@ class Layout:
         self.builtin_str = (
             type(cls.__str__) is types.WrapperDescriptorType
             and cls.__str__.__objclass__.__module__ == "builtins"
-        )
+        ) or (self.group is not None and id(cls.__str__) == id(self.group.__str__))
         # Descriptors by name. `added` are those of no builtin, and `slots` those from Python code.
         self.fields: dict[str, Any] = {}
         self.added: set[str] = set()

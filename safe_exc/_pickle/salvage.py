@@ -10,7 +10,7 @@ from .._model.classes import is_exception_class
 from .._model.layout import MADE_FOR
 from .._model.placeholder import Placeholder
 from .._util.attempt import Caught, attempt, or_else
-from .._util.cpython import lock_of_condition
+from .._util.cpython import lock_of_condition, new_lock
 from .._util.text import bounded_repr, name_of
 from . import fallback, steps
 from .scan import CONTAINERS, LOST, REWRITTEN, WHOLE, Part, Scan
@@ -27,7 +27,7 @@ MAX_FAILED_DEEP_TRIALS = 8
 HEADROOM = 24
 MAX_VIEW_ITEMS = 100_000
 _NEW_LOCK = {
-    type(threading.Lock()): threading.Lock,
+    type(threading.Lock()): new_lock,
     type(threading.RLock()): type(threading.RLock()),
 }
 

@@ -256,7 +256,7 @@ def _parcel(
     rows = {} if bare_chain else _plain_rows(graph, traits, table)
     name, state = None, None
     if 0 in rows and not root.members:
-        name, state = layout_of(root.cls).name[:2], bare_state(root)
+        name, state = layout_of(root.cls).bare_name, bare_state(root)
         plan = Plan(graph, traits, table, rows, bare_root=(bare_call(root, None)[1], state))
     else:
         plan = Plan(graph, traits, table, {}, portable, bare_chain)

@@ -48,7 +48,7 @@ def reduce_global(module: str, qualname: str, style: Style) -> Reduction:
 
 def reduce_class(cls: type[BaseException], style: Style) -> Reduction:
     layout = layout_of(cls)
-    return style((steps.CLASS, layout.packed_name), fallback.for_global(*layout.name[:2]))
+    return style((steps.CLASS, layout.packed_name), fallback.for_global(*layout.bare_name))
 
 
 def reduce_placeholder(placeholder: Placeholder, style: Style = portable) -> Reduction:

@@ -88,7 +88,7 @@ class Writer:
         else:
             func, args = bare_call(record, members and members[1])
             func, state = prepared.by_value if func is None else func, bare_state(record)
-            name = layout_of(record.cls).name[:2] if func is None else None
+            name = layout_of(record.cls).bare_name if func is None else None
             # A value may have needed the instance before its constructor could run.
             shared = not prepared.plain or members is not None
             programs = fallback.for_exception(name, True, shared, state is not None)
@@ -118,7 +118,7 @@ class Writer:
         constructed = bool(with_recipe or members)
         func, args = bare_call(record, members and members[1]) if constructed else (None, ())
         func = prepared.by_value if func is None else func
-        name = layout.name[:2] if func is None else None
+        name = layout.bare_name if func is None else None
         programs = fallback.for_exception(
             name, constructed=constructed, shared=True, with_state=False
         )

@@ -40,7 +40,7 @@ def entrypoint(
     ``locals=True``, the frames carry short reprs of their locals, with secrets masked. `policy`
     says what may leave the process with its failures.
     """
-    if policy is not None or not locals:  # By itself, ``locals=True`` needs no policy.
+    if policy is not None:
         policy = with_keywords(policy, locals=locals)
     options = skip_classes(skip), locals, *([] if policy is None else [policy])
     if target is ...:

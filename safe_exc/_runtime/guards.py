@@ -12,7 +12,7 @@ from .._model.frame_locals import read_locals
 from .._model.layout import members_of
 from .._model.metadata import NO_METADATA, metadata_of
 from .._model.native import context_of, set_context, set_traceback, traceback_of
-from .._model.policy import ENTRYPOINT_POLICIES, PICKLE, Locals, Policy
+from .._model.policy import ENTRYPOINT_POLICIES, PICKLE, Locals, Policy, with_keywords
 from .._pickle.reducer import register
 from .._traceback.sites import is_rebuilt, walk
 from .._util.attempt import or_else
@@ -74,7 +74,9 @@ def _prepare_to_leave(
 ) -> None:
     """Leave the policy on each copy, and read the locals before an engine can clear the frames."""
     rules = rules_of(copies[0], PICKLE, policy)
-    rules = rules._replace(locals=locals) if locals else rules
+    if locals is not None and rules.locals not in (None, locals):  # The keyword wins.
+        policy = with_keywords(policy, locals=locals)
+    rules = rules if locals is None else rules._replace(locals=locals)
     for copy in copies:
         if (metadata := metadata_of(copy)) is NO_METADATA:
             continue

@@ -33,6 +33,9 @@ class Inherited:
 class _InheritedStatic(Inherited, staticmethod):  # type: ignore[type-arg]
     """Ray tells a static method by its type."""
 
+    def __new__(cls, _name: str, guarded: Any) -> "_InheritedStatic":
+        return staticmethod.__new__(cls, guarded.__func__)  # type: ignore[call-arg]
+
     def __init__(self, name: str, guarded: Any) -> None:
         staticmethod.__init__(self, guarded.__func__)
         super().__init__(name, guarded)

@@ -10,8 +10,9 @@ import re
 
 MAX_PREFIX = 500
 _TIME = r"\d{4}-\d\d-\d\d|\d+(?:[:./]\d+)+(?:,\d+)?|\d{9,}|\d+(?=m?s\b)"
-_TOKEN = re.compile(rf" *({_TIME})| *(\d+|[^\W\d]+)|.", re.DOTALL)
-_ANY_TIME, _ANY_NUMBER, _ANY_WORD = rf" *(?:{_TIME})", r" *\d+", r" *[^\W\d]+"
+_ID = r"\b(?=[a-f]{0,30}\d)[\da-f]{6,64}\b"
+_TOKEN = re.compile(rf" *({_TIME})| *({_ID}|\d+|[^\W\d]+)|.", re.DOTALL)
+_ANY_TIME, _ANY_NUMBER, _ANY_WORD = rf" *(?:{_TIME})", r" *[\da-f]+", r" *[^\W\d]+"
 
 
 class Prefix:
@@ -45,4 +46,4 @@ def _part(token: re.Match[str], other: re.Match[str]) -> str:
         return _ANY_TIME
     if token[0] == other[0] or not token[2]:
         return re.escape(token[0])
-    return _ANY_NUMBER if token[2].isdigit() else _ANY_WORD
+    return _ANY_WORD if token[2].isalpha() else _ANY_NUMBER

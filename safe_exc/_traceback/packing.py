@@ -40,6 +40,8 @@ class Packer:
     """Packs the stacks of one message."""
 
     __slots__ = ("_done", "_first", "_later")
+    _first: _Alone
+    _later: LaterLines
 
     def __init__(self) -> None:
         self._done: dict[Stack, Packed] = {}

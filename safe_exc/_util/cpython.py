@@ -1,5 +1,6 @@
 """Every use of CPython's private parts. A new Python version is most likely to break this file."""
 
+import _thread
 import abc
 import linecache
 import pickle
@@ -13,6 +14,8 @@ from typing import Any
 PythonPickler: Any = pickle._Pickler
 PythonUnpickler: Any = pickle._Unpickler
 current_frame = sys._getframe
+# From 3.13, ``threading.Lock`` pickles under a name that older versions lack.
+new_lock = _thread.allocate_lock
 
 
 def lock_resetter(lock: Any) -> Callable[[], None]:

@@ -324,8 +324,7 @@ def test_reference_that_leads_nowhere_travels_as_a_copy(make, send):
     exc = raised(make())
     got = send(exc)
     assert printed(got) == printed(exc)
-    # Python 3.10 gives such an enum the module "<unknown>".
-    importable = "<" not in type(exc).__module__ + type(exc).__qualname__
+    importable = "<locals>" not in type(exc).__qualname__
     assert type(got) is type(exc) if importable else isinstance(got, safe_exc.RemoteError)
 
 

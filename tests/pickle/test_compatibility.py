@@ -1,10 +1,15 @@
 """What a release stored opens whole in every later one. Never rewrite a file in samples/."""
 
+import functools
+
 import pytest
 import stored
+import stored_details
 import stored_engines
 import stored_references
-from helpers import TESTS, isolated, python, succeeds
+from helpers import TESTS, caught, isolated, python, succeeds, without_safe_exc
+
+import safe_exc
 
 SAMPLES = TESTS / "samples"
 
@@ -35,16 +40,35 @@ def test_what_this_release_stores_opens_whole(tmp_path):
     stored_references.check(tmp_path)
 
 
-@pytest.mark.full
+@pytest.mark.parametrize("folder", sorted(SAMPLES.glob("*-details")), ids=lambda path: path.name)
 @isolated
-def test_samples_use_every_step_of_version_1():
+def test_stored_details_open_whole(folder):
+    stored_details.check(folder)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("version", [1, 2])
+@isolated(engine=True)
+def test_samples_use_every_step(version):
     from safe_exc._pickle.reader import STEPS
 
     used = set()
-    for step, run in list(STEPS[1].items()):
-        STEPS[1][step] = lambda *args, step=step, run=run: (used.add(step), run(*args))[1]
-    stored.check(SAMPLES / "v1-python3.15")
-    stored_references.check(SAMPLES / "v1-references")
-    stored_engines.check(SAMPLES / "v1-engines", "pool")
-    stored_engines.check(SAMPLES / "v1-engines", "ray")
-    assert used == set(range(14))
+    for step, run in list(STEPS[version].items()):
+        STEPS[version][step] = lambda *args, step=step, run=run: (used.add(step), run(*args))[1]
+    stored.check(SAMPLES / f"v{version}-python3.15")
+    stored_references.check(SAMPLES / f"v{version}-references")
+    for engine in ("pool", "ray", "dask"):
+        stored_engines.check(SAMPLES / f"v{version}-engines", engine)
+    assert used == set(STEPS[version])
+
+
+@pytest.mark.full
+@isolated(engine=True)
+def test_what_each_engine_sends_opens_without_safe_exc():
+    import distributed.worker  # noqa: F401
+
+    for engine in stored_engines.ENGINES:
+        with safe_exc.install():
+            data = stored_engines.send(engine, caught(open, "missing/a"))
+        got = without_safe_exc(data, functools.partial(stored_engines.receive, engine))
+        assert (type(got), got.errno) == (FileNotFoundError, 2), engine

@@ -299,7 +299,7 @@ def test_shared_value_travels_whole_and_once(wrap):
 def test_attribute_errors_object_never_travels(send):
     model = Box(weights="heavy" * 1000)
     exc = caught(lambda: model.weigths)
-    assert b"heavyheavy" not in safe_exc.dumps(exc)
+    assert b"heavy" * 2 not in safe_exc.dumps(exc)
     assert "weights" in dir(send(exc).obj)
 
 

@@ -41,7 +41,7 @@ def test_importing_changes_nothing():
     script = """
 import copyreg, sys, traceback
 state = lambda: (dict(copyreg.dispatch_table), list(sys.meta_path), sys.excepthook)
-import re
+import re, typing  # These register reducers of their own.
 before = state()
 import safe_exc
 assert state() == before
