@@ -12,6 +12,8 @@ from .._text.scanner import Block, Scanner
 from .._util.attempt import or_else
 from .documents import Found, failures_in, may_hold_a_failure
 
+MAX_MESSAGE_LINES = 10_000
+
 _STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 _NOT_JSON = re.compile(r"[^\s\d{}\[\],:.+eE-]")
 _WORDS = re.compile(r"true|false|null|NaN|Infinity")
@@ -33,7 +35,7 @@ class Log:
     """Iterating gives each failure with the number of its line."""
 
     def __init__(self, lines: Iterable[str]) -> None:
-        self._lines, self._scanner = lines, Scanner()
+        self._lines, self._scanner = lines, Scanner(MAX_MESSAGE_LINES)
         self.length = 0
         self.is_blank = True
         # The first line with bytes that are not text.

@@ -156,6 +156,6 @@ class ValueWriter:
 
 def _contents(value: Any, base: type) -> Any:
     if base is object:
-        kept = {} if isinstance(value, BaseException) else kept_attributes(value)
+        kept = {} if issubclass(type(value), BaseException) else kept_attributes(value)
         return {name: item for name, item in kept.items() if is_plain_name(name)}
     return list(deque.__iter__(value)) if base is deque else as_builtin(value)

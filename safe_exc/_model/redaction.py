@@ -64,6 +64,9 @@ class Redactor:
         record.replace_values(self.value)
         if record.attributes:
             record.attributes = {k: v for k, v in record.attributes.items() if type(k) is str}
+        if record.subject is not None:  # An object's names can be data, such as its columns.
+            kept = (name for name in record.subject[1].split("\0") if self.text(name) == name)
+            record.subject = record.subject[0], "\0".join(kept)
         if record.group is not None:
             record.group = self.text(record.group[0]), record.group[1]
         if record.recipe is not None:

@@ -62,7 +62,11 @@ def shrink(graph: Graph, limit: int, encode: Encode[T]) -> T:
         fitting[:] = [outcome[0]]
         return True
 
-    bisect.bisect_left(ladder, True, key=fits)
+    # Rungs that only replace values encode all the rest, so first see whether any of them will do.
+    values_suffice = bool(ranks) and fits(ladder[len(ranks) - 1])
+    bisect.bisect_left(
+        ladder[: len(ranks) - 1] if values_suffice else ladder[len(ranks) :], True, key=fits
+    )
     return fitting[0] if fitting else encode(_Cutter(graph, ladder[-1], ranks).graph)[0]
 
 

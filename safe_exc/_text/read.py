@@ -25,6 +25,7 @@ from .scanner import blocks_in
 UNKNOWN = "safe_exc.RemoteError"
 # Python says how many members it left out. We add that many, so that the group prints as it did.
 MAX_UNPRINTED = 50_000
+MAX_MODULE_PARTS = 20
 
 _LITERAL = r"""(?:b?'(?:[^'\\]|\\[\\'nrtxuU]){0,999}'|b?"[^"\\]{0,999}"|-?\d{1,15})"""
 _OS_ERROR = re.compile(rf"\[Errno (\d{{1,9}})\] ([^:]*)(?:: ({_LITERAL})(?: -> ({_LITERAL}))?)?")
@@ -80,9 +81,8 @@ def split_name(name: str) -> tuple[str, str]:
     )
     if len(parts) == 1:
         return "builtins" if parts[0] in (*vars(builtins), *GROUP_NAMES) else "__main__", parts[0]
-    splits = [(".".join(parts[:n]) or "__main__", ".".join(parts[n:])) for n in range(len(parts))][
-        :20
-    ]
+    starts = range(min(len(parts), MAX_MODULE_PARTS))
+    splits = [(".".join(parts[:n]) or "__main__", ".".join(parts[n:])) for n in starts]
     for module, qualname in reversed(splits):
         if issubclass(type(already_imported(module, qualname)), type):
             return module, qualname

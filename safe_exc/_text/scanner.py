@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -17,7 +18,6 @@ LOOK_AHEAD = 30
 # How many lines of other processes may come between two of one traceback.
 MAX_GAP = 1000
 MAX_OPEN = 128
-MAX_MESSAGE_LINES = 10_000
 
 _FIRST_WORD = re.compile(r"\W{0,3}\w+")
 _DIGITS = re.compile(r"\d+")
@@ -55,9 +55,10 @@ def _anchor(text: str) -> int:
 class _Open:
     """A traceback that may have more lines to come."""
 
-    def __init__(self, prefix: Prefix, start: int, before: list[str]) -> None:
+    def __init__(self, prefix: Prefix, start: int, before: list[str], max_lines: int) -> None:
         self.prefix, self.start, self.last = prefix, start, start
         self.lines: list[str] = []
+        self._max_lines = max_lines
         # A later line that starts as an earlier one did is more of the log, and no message.
         self._shapes = {_shape(line) for line in before} - {None}
         self._in_a_log = any(before)
@@ -113,7 +114,7 @@ class _Open:
 
     def _feed_message(self, line: _Line, text: str, tail: list[tuple[_Line, str]]) -> bool:
         is_log = patterns.is_log_record(text) or _shape(text) in self._shapes
-        if self._end is None and (is_log or len(tail) >= MAX_MESSAGE_LINES):
+        if self._end is None and (is_log or len(tail) >= self._max_lines):
             self._end = len(tail)
         is_own_line = text in (HEADER, f"  + {GROUP_HEADER}") or patterns.WORKER_HEADER.fullmatch(
             text
@@ -148,12 +149,17 @@ def _message_length(lines: list[str]) -> int:
 
 
 class Scanner:
-    """Give it each line of a log. It gives back each traceback once that has ended."""
+    """Give it each line of a log. It gives back each traceback once that has ended.
 
-    def __init__(self) -> None:
+    A message ends after `max_lines`, so that it cannot swallow the rest of a huge log.
+    """
+
+    def __init__(self, max_lines: int = sys.maxsize) -> None:
+        self._max_lines = max_lines
         self._recent: deque[_Line] = deque(maxlen=LOOK_BACK)
         # With the longest prefix first, since a short one matches the lines of a longer one too.
         self._open: list[_Open] = []
+        self._is_padded = False
 
     def first_open_line(self) -> int | None:
         return min((each.start for each in self._open), default=None)
@@ -161,6 +167,8 @@ class Scanner:
     def feed(self, number: int, text: str) -> list[Block]:
         if "\x1b" in text:
             text = patterns.COLOUR.sub("", text)
+        if text[-1:] in " \t" or "\xa0" in text:
+            text = self._unpadded(text)
         line = _Line(number, text)
         done: list[Block] = []
         is_taken = bool(self._open) and self._offer(line, done)
@@ -169,6 +177,13 @@ class Scanner:
             self._begin(line, start, done)
         self._recent.append(line)
         return done
+
+    def _unpadded(self, text: str) -> str:
+        """Terminals pad lines, and web pages change spaces. We undo that once we have seen it."""
+        plain = text.replace("\xa0", " ").rstrip(" \t")
+        if plain.endswith(HEADER) or text.startswith("\xa0\xa0") or _anchor(plain) >= 0:
+            self._is_padded = True
+        return plain if self._is_padded else text
 
     def finish(self) -> list[Block]:
         done, self._open = [each.finish() for each in self._open], []
@@ -198,7 +213,7 @@ class Scanner:
         lines.append((line, prefix.strip(line.text) or ""))
         first = _first_line([text for _, text in lines])
         before = [text for _, text in lines[max(first - 8, 0) : first]]
-        opened = _Open(prefix, lines[first][0].number, before)
+        opened = _Open(prefix, lines[first][0].number, before, self._max_lines)
         for each, text in lines[first:]:
             opened.feed(each, text)
         self._open.append(opened)

@@ -38,6 +38,7 @@ _SHAPES = [
     re.compile(r"\ABearer (?![Tt]oken\Z)(\w+)\Z"),
     re.compile(r"(?<![\w-])(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"),
 ]
+_MARKS = re.compile(r"[=:]|-----|eyJ|(?i:bearer )")
 _NAME = r"(?<![\w-])([\w-]{1,64})"
 _NAME_IN_TEXT = re.compile(rf"""{_NAME}(?:=(?!=)|['"]: ?)""")
 _NAME_IN_REPR = re.compile(rf"""{_NAME}(?:['"]? ?[=:](?!=) ?|['"], )""")
@@ -93,6 +94,8 @@ class Masker:
 
     def in_text(self, text: str) -> str:
         """`text` with each part masked that has the shape of a secret. Takes linear time."""
+        if not _MARKS.search(text):
+            return text  # Most texts are a few plain words.
         return self._named_values(_shapes(text), _NAME_IN_TEXT)
 
     def in_bytes(self, data: bytes | bytearray) -> bytes | bytearray:
@@ -104,27 +107,30 @@ class Masker:
 
     def _named_values(self, text: str, names: re.Pattern[str]) -> str:
         pieces: list[str] = []
-        done = 0
+        done = read = 0
+        may_be_secret = functools.lru_cache(1024)(self._may_be_secret)
         for name in names.finditer(text):
-            if name.start() < done:
+            if not may_be_secret(name[1]) or name.start() < read:
                 continue
             in_query = text[name.start() - 1 : name.start()] in ("?", "&")
             signs = in_query and words_of(name[1]) in _IN_A_QUERY.difference(self._public)
-            if not signs and not self.is_secret(name[1], ""):
+            if not (signs or self.is_secret(name[1], "")):
                 continue
-            value = _VALUE.match(text, name.end())
-            if value is None:
+            if (value := _VALUE.match(text, name.end())) is None:
                 continue
-            start, end = value.span(value.lastindex or 0)
+            start, read = value.span(value.lastindex or 0)
             bare = value[3] or ""
             if in_query and "#" in bare:
-                end = start + bare.index("#")
+                read = start + bare.index("#")
             sample = 0 if bare.isdigit() and not in_query else _CONSTANTS.get(bare, "")
-            is_secret = start < end and (signs or self.is_secret(name[1], sample))
-            if is_secret and not text.startswith(MASK, end - len(MASK) + 1):
+            is_secret = start < read and (signs or self.is_secret(name[1], sample))
+            if is_secret and not text.startswith(MASK, read - len(MASK) + 1):  # Not masked yet.
                 pieces += text[done:start], MASK
-                done = end
+                done = read
         return "".join([*pieces, text[done:]]) if pieces else text
+
+    def _may_be_secret(self, name: str) -> bool:
+        return words_of(name) in _IN_A_QUERY or self.is_secret(name, "")
 
 
 def _shapes(text: str) -> str:

@@ -144,3 +144,12 @@ def test_args_and_notes_count_toward_the_limit(field, monkeypatch):
     monkeypatch.setattr(value_reader, "MAX_VALUES", 10)
     with pytest.raises(DecodeError, match="more than 10 values"):
         from_dict(document({field: ["x"] * 6}, {field: ["x"] * 6}))
+
+
+class Proxy:
+    def __getattribute__(self, name):
+        raise SystemExit("it has no request to stand for")
+
+
+def test_object_is_read_without_running_its_code():
+    assert type(sent(Proxy())) is Placeholder

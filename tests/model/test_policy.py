@@ -6,6 +6,7 @@ import os
 import pickle
 import socket
 import threading
+import types
 
 import pytest
 from failures import FAILURES, QuotaError, context_hidden
@@ -268,3 +269,9 @@ def test_labels_and_one_note_that_further_hops_keep(send):
     assert safe_exc.origin(onward).labels == {"job": 7}
     assert {safe_exc.origin(onward)} == {safe_exc.Origin(socket.gethostname(), os.getpid())}
     assert pickle.loads(pickle.dumps(safe_exc.origin(got))).labels == {"job": 7}
+
+
+def test_redact_reaches_the_names_of_an_attribute_errors_object(send):
+    exc = caught(getattr, types.SimpleNamespace(**{MARK: 1}, total=2), "totl")
+    data, got = send(exc, redact=scrub)
+    assert (MARK.encode() in data, "total" in dir(got.obj)) == (False, True)

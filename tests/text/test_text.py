@@ -44,6 +44,8 @@ FORMS = {
     "syslog": each_line(lambda n: f"Mar  1 09:00:{n % 60:02} node-7 python[4121]: "),
     "line numbers": each_line(lambda n: f"{n + 8:6}\t"),
     "ids": each_line(lambda n: f"[{n * 7919 + 0xA10000:x}] "),
+    "padded": lambda text: "\n".join(line.ljust(200) for line in text.splitlines()),
+    "web page": lambda text: text.replace(" ", "\xa0"),
     "container": each_line(lambda n: "worker-1  | "),
     "trimmed": lambda text: "\n".join(f"web.1 | {x}".rstrip() for x in text.splitlines()),
     "colour": each_line(lambda n: "\x1b[36m(train pid=4121)\x1b[0m "),

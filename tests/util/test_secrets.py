@@ -172,8 +172,9 @@ def test_message_is_masked_only_where_no_traceback_prints_it():
 
 # In quadratic time, each of these would take hours.
 @pytest.mark.parametrize(
-    "piece", ["://a:", "token='\\", "a", "Bearer ", "eyJaaaaaaaaa.", "password=(", "token=1 "]
+    "piece",
+    ["://a:", "token='\\", "a", "Bearer ", "eyJaaaaaaaaa.", "password=(", "token=1 ", "token="],
 )
 def test_a_megabyte_of_near_misses_is_masked(piece):
-    text = piece * (1_000_000 // len(piece)) + f"')]\nhttps://h/?token={S}"
+    text = piece * (1_000_000 // len(piece)) + f"<masked>')]\nhttps://h/?token={S}"
     assert S not in by_name("text", text)
