@@ -1,5 +1,6 @@
 """Picklers that can ask us about every exception, even of a class defined after ``install()``."""
 
+from types import FunctionType
 from typing import Any
 
 from .._pickle.caller import PASS_THROUGH
@@ -14,7 +15,10 @@ PASS_THROUGH.update(["cloudpickle.cloudpickle", "cloudpickle.cloudpickle_fast", 
 def _ask_us(pickler: type, patch: Patch) -> None:
     displaced = getattr(pickler, "reducer_override", None)
     if not hasattr(displaced, DISPLACED):
-        patch.attribute(pickler, "reducer_override", reducer_override(displaced))
+        cares_for: tuple[type, ...] = () if displaced is None else (object,)
+        if getattr(displaced, "__module__", "").endswith("cloudpickle.cloudpickle"):
+            cares_for = type, FunctionType
+        patch.attribute(pickler, "reducer_override", reducer_override(displaced, cares_for))
 
 
 @hook("multiprocessing queues", "multiprocessing.reduction")

@@ -155,10 +155,16 @@ def _is_late(obj: object) -> bool:
     return _installed and issubclass(type(obj), BaseException) and not is_engines_own(type(obj))
 
 
-def reducer_override(displaced: Any) -> Callable[[Any, Any], Any]:
-    """A ``reducer_override``. Unlike ``copyreg``, it sees classes that are defined later."""
+def reducer_override(displaced: Any, cares_for: tuple[type, ...]) -> Callable[[Any, Any], Any]:
+    """A ``reducer_override``. Unlike ``copyreg``, it sees classes that are defined later.
+
+    It runs for each object, so `displaced` is called only for instances of `cares_for`.
+    """
+    wanted = (BaseException, *cares_for)
 
     def override(self: Any, obj: Any) -> Any:
+        if not issubclass(type(obj), wanted):
+            return NotImplemented
         if issubclass(type(obj), BaseException) and _is_late(obj):
             traits, cls = PicklerTraits(self), type(obj)
             # The pickler may have a reducer of its own for this class.

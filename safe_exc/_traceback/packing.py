@@ -4,6 +4,7 @@ The first object has the sites, and the others have source lines. Stacks in one 
 and the pickler writes a shared object once, so each line travels once.
 """
 
+import binascii
 import itertools
 import pickle
 from typing import Any, NamedTuple
@@ -117,6 +118,7 @@ def _pack_alone(stack: Stack) -> _Alone:
     # A recursion repeats its sites. Given one tuple for each, pickle writes it once.
     rows = {key: row(site) for key, site in {id(site): site for site in stack.sites}.items()}
     sites = pickle.dumps([rows[id(site)] for site in stack.sites], 4)
+    sites += binascii.crc32(sites).to_bytes(4, "big")  # The key of the receiver's cache.
     every = frozenset((file, *line) for file, lines in source.items() for line in lines.items())
     alone = stack.packed = _Alone((sites, pickle.dumps(source, 4)), source, every)
     return alone
@@ -134,16 +136,18 @@ def _runs(lines: Lines) -> tuple[int, ...]:
 
 
 _REQUIRED = len(CallSite._fields) - len(CallSite._field_defaults)
-_received: Cache[Packed, Stack] = Cache(MAX_SITES)
+_received: Cache[tuple[bytes, int], tuple[Packed, Stack]] = Cache(MAX_SITES)
 
 
 def unpack_stack(packed: Packed) -> Stack:
-    stack = _received.get(packed)
-    if stack is None:
-        stack = _unpack(*packed)
-        if stack.is_shareable():
-            # The key holds the source, which may be mostly another stack's.
-            _received.put(packed, stack, len(stack.sites) + sum(map(len, packed)) // 2000)
+    key = packed[0][-4:], len(packed[-1])  # Comparing the rest is much quicker than hashing it.
+    known = _received.get(key)
+    if known is not None and known[0] == packed:
+        return known[1]
+    stack = _unpack(*packed)
+    if stack.is_shareable():
+        # The source counts too, since it may be mostly another stack's.
+        _received.put(key, (packed, stack), len(stack.sites) + sum(map(len, packed)) // 2000)
     return stack
 
 

@@ -49,7 +49,7 @@ class CallSite(NamedTuple):
     def is_shareable(self) -> bool:
         """Whether a cache may hold it: it is small, and says nothing about one failure."""
         texts = self.filename, self.module, self.name, self.qualname, self.text
-        size = sum(len(text or "") for text in texts) + sum(len(line) for _, line in self.around)
+        size = sum(map(len, filter(None, (*texts, *dict(self.around).values()))))
         return not (self.variables or self.values or self.suggestion) and size <= MAX_SHARED_TEXT
 
 
