@@ -61,7 +61,7 @@ def outgoing_graph(rules: Rules) -> Graph:
     """An empty graph that captures each exception which is added to it."""
     if rules is PICKLE:
         return Graph(capture_one)
-    redactor = rules.redact and Redactor(rules.redact)
+    redactor = None if rules.redact is None else Redactor(rules.redact)
 
     def read(exc: BaseException) -> Record:
         record = capture_one(exc, rules)
