@@ -1,6 +1,7 @@
 """What a release stored opens whole in every later one. Never rewrite a file in samples/."""
 
 import functools
+import pickle
 
 import pytest
 import stored
@@ -72,3 +73,8 @@ def test_what_each_engine_sends_opens_without_safe_exc():
             data = stored_engines.send(engine, caught(open, "missing/a"))
         got = without_safe_exc(data, functools.partial(stored_engines.receive, engine))
         assert (type(got), got.errno) == (FileNotFoundError, 2), engine
+
+
+@pytest.mark.parametrize("name", ["Culprit", "Diagnosis"])
+def test_report_that_the_first_release_pickled_finds_its_class(name):
+    assert pickle.loads(f"csafe_exc._diagnose\n{name}\n.".encode()) is getattr(safe_exc, name)
