@@ -120,24 +120,23 @@ def installed(exc, policy):
         return pickle.dumps(exc)
 
 
-# How to write, how to read, and the least that the route can take.
+# How to write, and how to read.
 ROUTES = {
-    "dumps": (lambda exc, policy: safe_exc.dumps(exc, policy=policy), safe_exc.loads, 1000),
+    "dumps": (lambda exc, policy: safe_exc.dumps(exc, policy=policy), safe_exc.loads),
     "json": (
         lambda exc, policy: json.dumps(safe_exc.to_dict(exc, policy=policy)).encode(),
         lambda data: safe_exc.from_dict(json.loads(data)),
-        1000,
     ),
-    "install": (installed, pickle.loads, 3000),
-    "engine": (lambda e, p: pickle.dumps(integrations.wrap(e, policy=p)), pickle.loads, 3000),
+    "install": (installed, pickle.loads),
+    "engine": (lambda e, p: pickle.dumps(integrations.wrap(e, policy=p)), pickle.loads),
 }
-EACH_ROUTE = pytest.mark.parametrize(("write", "read", "least"), ROUTES.values(), ids=list(ROUTES))
+EACH_ROUTE = pytest.mark.parametrize(("write", "read"), ROUTES.values(), ids=list(ROUTES))
 LOCALS = st.sampled_from([False, True, "values"])
 
 
 @EACH_ROUTE
 @given(failures(), LOCALS, st.sampled_from([None, 5000]))
-def test_marker_is_nowhere(write, read, least, exc, locals, max_bytes):
+def test_marker_is_nowhere(write, read, exc, locals, max_bytes):
     def redact(text):
         return text.replace(MARKER, "[gone]")
 
@@ -152,10 +151,10 @@ def test_marker_is_nowhere(write, read, least, exc, locals, max_bytes):
 
 
 @EACH_ROUTE
-@given(failures(), LOCALS, st.integers(0, 3000) | st.integers(0, 30_000))
-def test_size_never_exceeds_the_bound(write, read, least, exc, locals, spare):
-    data = write(exc, Policy(max_bytes=least + spare, locals=locals))
-    assert len(data) <= least + spare
+@given(failures(), LOCALS, st.integers(0, 500) | st.integers(0, 30_000))
+def test_size_never_exceeds_the_bound(write, read, exc, locals, spare):
+    data = write(exc, Policy(max_bytes=1000 + spare, locals=locals))
+    assert len(data) <= 1000 + spare
     got = read(data)
     assert isinstance(got, type(exc))
     assert printed(got)

@@ -37,6 +37,7 @@ NODES = st.builds(
 def test_text_prints_again_as_it_was(exc, prefix):
     text = text_of(raised(exc) if prefix else exc)
     assume(text.replace("\n", "").isprintable())  # Colour codes and other line ends are removed.
+    assume(not text.endswith("\n\n"))  # So are blank lines at the end.
     got = from_text("".join(f"{prefix}{line}\n" for line in text.splitlines()))
     assert text_of(got) == text
     assert fingerprint(got) == fingerprint(exc)

@@ -64,9 +64,11 @@ def _encodable(text: str) -> str:
 
 
 def _labels(error: Any) -> dict[str, str]:
-    labels = {"task": error.function_name, "actor": getattr(error, "_actor_id", None)}
+    labels = {"task": error.function_name, "actor_id": getattr(error, "_actor_id", None)}
     with contextlib.suppress(Exception):  # Only a worker's thread has a task.
-        labels["task_id"] = sys.modules["ray._private.worker"].global_worker.current_task_id.hex()
+        worker = sys.modules["ray._private.worker"].global_worker
+        labels["actor"] = next((type(actor).__name__ for actor in worker.actors.values()), None)
+        labels["task_id"] = worker.current_task_id.hex()
     return {name: str(value) for name, value in labels.items() if value is not None}
 
 

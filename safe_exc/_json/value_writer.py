@@ -144,7 +144,7 @@ class ValueWriter:
         if base is dict:
             keys = [self.write(name, depth, key=True) for name in items]
             values = [self.named(name, item, depth) for name, item in items.items()]
-            # Our tags start with "$", and those of other JSON codecs, such as Celery's, with "__".
+            # Our tags start with "$", and those of other JSON codecs with "__".
             plain = all(type(name) is str and not name.startswith(("$", "__")) for name in keys)
             if plain and len(set(keys)) == len(keys):
                 return dict(zip(keys, values, strict=True))

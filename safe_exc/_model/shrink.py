@@ -225,6 +225,8 @@ class _Cutter:
             fields = {k: v for k, v in (record.fields or {}).items() if k not in added}
             record.fields = {k: v for k, v in fields.items() if cut.keep and type(v) in ATOMS}
             record.args, attributes = record.args[: cut.keep or 1], {}
+            if not cut.keep and any(type(arg) is not str for arg in record.args):
+                record.args = ()  # Even a placeholder is too much now, and the message stays.
             if slot is not None and slot >= len(record.args):
                 record.group = record.group and (record.group[0], None)
         record.args = tuple(

@@ -203,8 +203,13 @@ def for_parcel(name: tuple[str, str] | None, with_state: bool, with_function: bo
     return give(root), give(_ERROR)
 
 
+def first_that_loads(first: bytes, second: bytes) -> bytes:
+    """A pickle that gives what the pickle `first` does, or if that raises, what `second` does."""
+    inputs = _dict("buffers", _tuple(_constant(first), _constant(second), _tuple()))
+    return _program(_call(_substitute_loader(), inputs))
+
+
 def call_if_importable(module: str, name: str, *args: bytes) -> bytes:
     """Opcodes that call a function, or give None if anything goes wrong. They use no memo."""
-    first, second = _program(_call(_global(module, name), *map(_constant, args))), _program(_NONE)
-    inputs = _dict("buffers", _tuple(_constant(first), _constant(second), _tuple()))
-    return _call(_LOADS, _constant(_program(_call(_substitute_loader(), inputs))))
+    call = _program(_call(_global(module, name), *map(_constant, args)))
+    return _call(_LOADS, _constant(first_that_loads(call, _program(_NONE))))

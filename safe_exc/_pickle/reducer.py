@@ -18,8 +18,9 @@ from .._model.synthetic import Synthetic
 from .._util.cpython import current_frame
 from .as_data import is_untouched, travels_as_data
 from .caller import BARE_CALLERS, SEALING_CALLERS, UNHOOKED, calling_module, traits_of_caller
+from .parcels import Wrapping, parcel_of
 from .scope import DumpScope, current_token, new_token
-from .sealed import Wrapping, parcel_of, reduce_traceback
+from .sealed import reduce_traceback
 from .steps import Later
 from .traits import DISPLACED, PLAIN, PicklerTraits
 

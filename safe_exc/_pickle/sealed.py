@@ -9,33 +9,29 @@ import io
 import pickle
 import sys
 from types import FunctionType, TracebackType
-from typing import Any, NamedTuple
+from typing import Any
 
-from .._model.capture import capture, outgoing_stack
+from .._model.capture import outgoing_stack
 from .._model.graph import Graph
-from .._model.layout import layout_of
 from .._model.native import traceback_of
-from .._model.policy import PICKLE, Rules, rules_for
+from .._model.policy import PICKLE, rules_for
 from .._model.reducers import displaced_reducer
-from .._model.shrink import fit, shrink
 from .._traceback.packing import Packer
 from .._traceback.sites import walk
 from .._traceback.stack import Stack
 from .._util.attempt import Caught, attempt
 from .._util.text import name_of, package_of
 from . import fallback, steps
-from .rows import Table, bare_call, bare_state, describe, links_of, plain_rows
+from .rows import Table, links_of, plain_rows
 from .steps import Call, Later, Reduction, Row
 from .styles import NO_PROGRAMS, Loader, Style, direct, portable
 from .tolerant import Labels
-from .traits import PLAIN, PROTOCOL, PicklerTraits
+from .traits import PROTOCOL, PicklerTraits
 from .values import Values
 from .writer import Writer
 
 MAX_LABELS = 1000
 MAX_BARE_CHAIN = 100
-# The size that a failure is cut to when there is no memory to pickle all of it.
-SHORT_OF_MEMORY = 1 << 18
 _OURS = frozenset({Call, Later, Loader})
 
 # How many pickles there are, the labels, and whether any value has a finaliser.
@@ -181,7 +177,7 @@ def _bare_chain(writer: Writer) -> list[Call]:
     return calls
 
 
-def _plain_rows(graph: Graph, traits: PicklerTraits, table: Table) -> dict[int, Row]:
+def rows_for(graph: Graph, traits: PicklerTraits, table: Table) -> dict[int, Row]:
     by_value = traits.sends_class_whole if traits.can_send_code else None
     return plain_rows(graph, graph.order, table, by_value)
 
@@ -212,56 +208,3 @@ def _seal_with_steps(plan: Plan, file: io.BytesIO) -> Notes:
     if isinstance(notes, Caught):
         notes = write(True, f"a value passed its trial and then failed ({notes.reason})")
     return notes
-
-
-class Wrapping(NamedTuple):
-    """How an engine's failure arrives."""
-
-    traits: PicklerTraits = PLAIN
-    # The name of a function that a receiver with safe_exc calls with the exception.
-    on_arrival: tuple[str, str] | None = None
-    # ``(func, *extra)``: a receiver without safe_exc gets ``func(exc, *extra)``.
-    without_us: tuple[Any, ...] | None = None
-    # Whether that receiver gets the chain too.
-    bare_chain: bool = False
-
-
-def parcel_of(exc: BaseException, rules: Rules, wrapping: Wrapping) -> tuple[Reduction, Graph]:
-    """A reduction that any receiver can load, and the records that it holds."""
-
-    def measured(graph: Graph) -> tuple[tuple[Reduction, Graph], int]:
-        reduction = _parcel(graph, *wrapping)
-        # Older protocols take a few more bytes.
-        return (reduction, graph), len(pickle.dumps(Call(reduction), 3)) + 32
-
-    graph = capture(exc, rules)
-    try:
-        if rules.max_bytes is None:
-            return _parcel(graph, *wrapping), graph
-        return fit(graph, rules.max_bytes, measured)
-    except MemoryError:
-        pass  # Leaving this block frees what the failed try had written.
-    return shrink(graph, min(rules.max_bytes or SHORT_OF_MEMORY, SHORT_OF_MEMORY), measured)
-
-
-def _parcel(
-    graph: Graph,
-    traits: PicklerTraits,
-    on_arrival: tuple[str, str] | None,
-    without_us: tuple[Any, ...] | None,
-    bare_chain: bool,
-) -> Reduction:
-    file, root = io.BytesIO(), graph.records[0]
-    table: Table = {}
-    rows = {} if bare_chain else _plain_rows(graph, traits, table)
-    name, state = None, None
-    if 0 in rows and not root.members:
-        name, state = layout_of(root.cls).bare_name, bare_state(root)
-        plan = Plan(graph, traits, table, rows, bare_root=(bare_call(root, None)[1], state))
-    else:
-        plan = Plan(graph, traits, table, {}, portable, bare_chain)
-    notes = seal(plan, file)
-    func, *extra = without_us or (None,)
-    row = steps.PARCEL, file.getvalue(), notes, on_arrival, func, tuple(extra), describe(root)
-    programs = fallback.for_parcel(name, state is not None, func is not None)
-    return portable(row, programs)

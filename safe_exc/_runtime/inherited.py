@@ -31,7 +31,7 @@ class Inherited:
 
 
 class _InheritedStatic(Inherited, staticmethod):  # type: ignore[type-arg]
-    """Ray tells a static method by its type."""
+    """An engine may tell a static method by its type."""
 
     def __new__(cls, _name: str, guarded: Any) -> "_InheritedStatic":
         return staticmethod.__new__(cls, guarded.__func__)  # type: ignore[call-arg]

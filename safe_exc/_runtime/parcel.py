@@ -21,7 +21,8 @@ from .._model.policy import (
 from .._model.redaction import Redactor
 from .._model.shrink import mark
 from .._model.synthetic import widened_class
-from .._pickle.sealed import Wrapping, parcel_of, reduce_stack
+from .._pickle.parcels import Wrapping, parcel_of
+from .._pickle.sealed import reduce_stack
 from .._pickle.steps import Call, Reduction
 from .._pickle.traits import PLAIN, traits_of_class
 from .._traceback.stack import Stack

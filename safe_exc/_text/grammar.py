@@ -168,4 +168,9 @@ def parse(lines: list[str]) -> Printed | None:
             leave(depth if margin[3] == FIRST_MEMBER else depth - 1)
             chains.append(_Chain())
     leave(0)
-    return chains[0].finish()
+    raised = chains[0].finish()
+    if raised is None or raised.has_header or raised.before is not None or raised.members:
+        return raised
+    # Frames with no header can also be a stack that was logged, which is no failure.
+    is_named = raised.place is not None or patterns.names_an_exception(raised.name or "")
+    return raised if is_named or not raised.frames else None

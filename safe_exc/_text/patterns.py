@@ -30,6 +30,7 @@ _LOG_RECORD = re.compile(
     # What shells, schedulers and Python itself print around a traceback.
     r"|\$ |>>>|\{\"|(?:Killed|Terminated|Aborted)$|Process finished with "
     r"|(?:make|srun|slurmstepd): |Exception (?:in thread|ignored) |Process [\w:-]+:$"
+    r"|\S{1,300}:\d+: \w*Warning: |\tat [\w.$]+\("
 )
 
 

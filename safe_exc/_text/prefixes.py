@@ -9,7 +9,10 @@ import functools
 import re
 
 MAX_PREFIX = 500
-_TIME = r"\d{4}-\d\d-\d\d|\d+(?:[:./]\d+)+(?:,\d+)?|\d{9,}|\d+(?=m?s\b)"
+_TIME = (
+    r"\d{4}-\d\d-\d\d|\d+(?:[:./]\d+)+(?:,\d+)?(?: [AP]M)?|\d{9,}|\d+(?=m?s\b)"
+    r"|(?:[A-Z][a-z]{2} ){1,2} ?\d\d?(?= \d\d:)"
+)
 _ID = r"\b(?=[a-f]{0,30}\d)[\da-f]{6,64}\b"
 _TOKEN = re.compile(rf" *({_TIME})| *({_ID}|\d+|[^\W\d]+)|.", re.DOTALL)
 _ANY_TIME, _ANY_NUMBER, _ANY_WORD = rf" *(?:{_TIME})", r" *[\da-f]+", r" *[^\W\d]+"

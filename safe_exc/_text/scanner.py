@@ -132,7 +132,11 @@ class _Open:
 
     def finish(self) -> Block:
         tail = (self._tail or [])[: self._end]
-        self._keep(tail[: _message_length([text for _, text in tail])] if self._in_a_log else tail)
+        if self._in_a_log:
+            del tail[_message_length([text for _, text in tail]) :]
+        while tail and not tail[-1][1]:  # ``print(format_exc())`` adds one.
+            tail.pop()
+        self._keep(tail)
         return Block(self.start, self.lines)
 
 

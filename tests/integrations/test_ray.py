@@ -65,6 +65,9 @@ def test_tasks_actors_and_generators(mode):
         relayed = relay.remote(failed), relay.remote([failed])
         for ref in (actor.run.remote(), async_actor.run.remote(), *last, *relayed):
             assert_classic(caught(ray.get, ref))
+        for each, name in ((actor, "Actor"), (async_actor, "AsyncActor")):
+            labels = safe_exc.origin(caught(ray.get, each.run.remote())).labels
+            assert (labels["actor"], labels["actor_id"]) == (name, each._actor_id.hex())
         first = safe_exc.origin(caught(ray.get, failed))
         assert safe_exc.origin(caught(ray.get, relayed[1])) == first
 

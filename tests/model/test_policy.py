@@ -275,3 +275,13 @@ def test_redact_reaches_the_names_of_an_attribute_errors_object(send):
     exc = caught(getattr, types.SimpleNamespace(**{MARK: 1}, total=2), "totl")
     data, got = send(exc, redact=scrub)
     assert (MARK.encode() in data, "total" in dir(got.obj)) == (False, True)
+
+
+def test_smallest_bound_holds_on_every_route(send):
+    data, got = send(caught(fail_for, "é" * 900), max_bytes=1000)
+    assert (len(data) <= 1000, isinstance(got, QuotaError), str(got)[:4]) == (True, True, "éééé")
+
+
+def test_under_the_smallest_bound_a_receiver_without_us_still_gets_the_class_name():
+    got = without_safe_exc(by_engine(caught(fail_for, "ann"), Policy(max_bytes=1000)))
+    assert "QuotaError: ann" in str(got)
