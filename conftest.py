@@ -1,5 +1,7 @@
 """Every test starts with no hook in place, whatever ran before it."""
 
+import sys
+
 import pytest
 
 from safe_exc._model import policy, reducers
@@ -19,3 +21,11 @@ def _no_hooks_left_behind():
     reducers._installed.update(reducers._lasting)
     reducers._lasting.clear()
     reducer.set_installed(False)
+
+
+@pytest.fixture(autouse=True)
+def _tracer_stays():
+    """pdb removes the trace function as it quits, which would end the measuring of coverage."""
+    tracer = sys.gettrace()
+    yield
+    sys.settrace(tracer)

@@ -239,7 +239,7 @@ class _Cutter:
         if notes is not None and cut.keep:
             record.attributes["__notes__"] = _cut_notes(notes, cut)
         record.group = record.group and (shorten_text(record.group[0], cut.text), record.group[1])
-        if set(map(id, before)) != set(map(id, record.values())):
+        if sorted(map(id, before)) != sorted(map(id, record.values())):
             record.lost += ("max_bytes",)
         if cut.bare and len(before) > len(record.values()):
             yield "attributes"
