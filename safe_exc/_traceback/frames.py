@@ -30,10 +30,11 @@ def frame_for(site: CallSite, load: object, unread: Container[str]) -> Rebuilt:
 
 
 def _build(site: CallSite, *, may_read: bool) -> Rebuilt:
-    file = file_that_shows(
-        site.filename, site.version, site.line or 0, site.text, site.around, may_read=may_read
-    )
-    filename = site.filename if file is None else file.name
+    # A tracer, such as a coverage tool's, looks for the file, and no path may hold a NUL.
+    filename = site.filename.replace("\0", "\\x00")
+    line = site.line or 0
+    file = file_that_shows(filename, site.version, line, site.text, site.around, may_read=may_read)
+    filename = filename if file is None else file.name
     # Holding the file keeps its lines in ``linecache`` for as long as the frame lives.
     frame_globals: dict[str, Any] = {"__file__": filename, REBUILT: (site, file)}
     if site.module is not None:
