@@ -184,9 +184,11 @@ class Scanner:
 
     def _unpadded(self, text: str) -> str:
         """Terminals pad lines, and web pages change spaces. We undo that once we have seen it."""
-        plain = text.replace("\xa0", " ").rstrip(" \t")
-        if plain.endswith(HEADER) or text.startswith("\xa0\xa0") or _anchor(plain) >= 0:
+        plain = _with_plain_spaces(text)
+        if not self._is_padded and (plain.endswith(HEADER) or _anchor(plain) >= 0):
             self._is_padded = True
+            for line in self._recent:
+                line.text = _with_plain_spaces(line.text)
         return plain if self._is_padded else text
 
     def finish(self) -> list[Block]:
@@ -226,6 +228,10 @@ class Scanner:
             oldest = min(self._open, key=lambda each: each.last)
             self._open.remove(oldest)
             done.append(oldest.finish())
+
+
+def _with_plain_spaces(text: str) -> str:
+    return text.replace("\xa0", " ").rstrip(" \t")
 
 
 def _prefix_and_header(model: str, earlier: list[_Line]) -> tuple[Prefix, _Line | None]:
