@@ -7,7 +7,7 @@ import pickle
 import subprocess
 
 import pytest
-from helpers import ExceptionGroup, raised, without_safe_exc
+from helpers import ExceptionGroup, installed_pickle, raised, without_safe_exc
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
@@ -99,15 +99,10 @@ def facts(value):
     return type(value)(map(facts, value)) if type(value) in (list, tuple) else (type(value), value)
 
 
-def installed(exc):
-    with safe_exc.install():
-        return pickle.dumps(exc)
-
-
 @pytest.mark.parametrize(
     "write",
     [
-        installed,
+        installed_pickle,
         lambda exc: pickle.dumps(safe_exc.sanitize(exc)),
         lambda exc: pickle.dumps(integrations.wrap(exc)),
     ],

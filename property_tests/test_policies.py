@@ -8,11 +8,10 @@ import pickle
 import threading
 
 import pytest
-from helpers import ExceptionGroup, printed
+from helpers import POLICY_ROUTES, ExceptionGroup, printed
 from hypothesis import given
 from hypothesis import strategies as st
 
-import safe_exc
 from safe_exc import Policy, integrations
 
 MARKER = "zq" + "7marker"
@@ -115,19 +114,9 @@ def failures(draw, depth=0):
     return exc
 
 
-def installed(exc, policy):
-    with safe_exc.install(policy=policy):
-        return pickle.dumps(exc)
-
-
 # How to write, and how to read.
 ROUTES = {
-    "dumps": (lambda exc, policy: safe_exc.dumps(exc, policy=policy), safe_exc.loads),
-    "json": (
-        lambda exc, policy: json.dumps(safe_exc.to_dict(exc, policy=policy)).encode(),
-        lambda data: safe_exc.from_dict(json.loads(data)),
-    ),
-    "install": (installed, pickle.loads),
+    **POLICY_ROUTES,
     "engine": (lambda e, p: pickle.dumps(integrations.wrap(e, policy=p)), pickle.loads),
 }
 EACH_ROUTE = pytest.mark.parametrize(("write", "read"), ROUTES.values(), ids=list(ROUTES))

@@ -1,19 +1,14 @@
 """Print, parse and print again. Damaged text gives only an exception or ``DecodeError``."""
 
 import contextlib
-import traceback
 
 from failures import FAILURES, QuotaError
-from helpers import caught, raised
+from helpers import caught, raised, text_of
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from safe_exc import DecodeError, fingerprint, from_text
 from safe_exc.testing import exception_graphs
-
-
-def text_of(exc):
-    return "".join(traceback.format_exception(exc))
 
 
 def make(cls, message, notes, was_raised):

@@ -46,8 +46,12 @@ def raised(exc, **attributes):
     return caught(throw, exc)
 
 
+def text_of(exc):
+    return "".join(traceback.format_exception(exc))
+
+
 def printed(exc):
-    return re.sub(r"0x[0-9a-f]{6,}", "0x", "".join(traceback.format_exception(exc)))
+    return re.sub(r"0x[0-9a-f]{6,}", "0x", text_of(exc))
 
 
 def frame_names(exc):
@@ -65,6 +69,22 @@ def through_pickle(exc, protocol=None):
 def through_json(exc, allow=None, **options):
     text = json.dumps(safe_exc.to_dict(exc, **options), allow_nan=False, ensure_ascii=False)
     return safe_exc.from_dict(json.loads(text.encode()), allow=allow)
+
+
+def installed_pickle(exc, policy=None, protocol=None):
+    with safe_exc.install(policy=policy):
+        return pickle.dumps(exc, protocol)
+
+
+# Under a policy: how to write a failure, and how to read it.
+POLICY_ROUTES = {
+    "dumps": (lambda exc, policy: safe_exc.dumps(exc, policy=policy), safe_exc.loads),
+    "json": (
+        lambda exc, policy: json.dumps(safe_exc.to_dict(exc, policy=policy)).encode(),
+        lambda data: safe_exc.from_dict(json.loads(data)),
+    ),
+    "install": (installed_pickle, pickle.loads),
+}
 
 
 def without_safe_exc(data, load=pickle.loads):

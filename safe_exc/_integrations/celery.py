@@ -99,9 +99,8 @@ def _labels(task_id: object, request: Any) -> dict[str, str]:
 
 
 def _is_stored(backend: Any, task_id: str, state: str) -> bool:
-    if (
-        type(backend).__module__ == "celery.backends.rpc"
-    ):  # A reply goes to the client, and cannot be read back.
+    # A reply goes to the client, and cannot be read back.
+    if type(backend).__module__ == "celery.backends.rpc":
         return True
     return backend.get_task_meta(task_id, cache=False)["status"] in (state, "SUCCESS")
 
@@ -146,12 +145,8 @@ def _store_result(
 
 
 @hook("celery", "celery.backends.base")
-def store_what_fits(module: Any, patch: Patch) -> None:
-    parameters = "self", "task_id", "result", "state", "traceback", "request"
-    patch.around(module.Backend, "store_result", _store_result, *parameters)
-
-
 @hook("celery", "celery.backends.rpc")
-def reply_with_what_fits(module: Any, patch: Patch) -> None:
+def store_what_fits(module: Any, patch: Patch) -> None:
+    backend = module.RPCBackend if module.__name__.endswith("rpc") else module.Backend
     parameters = "self", "task_id", "result", "state", "traceback", "request"
-    patch.around(module.RPCBackend, "store_result", _store_result, *parameters)
+    patch.around(backend, "store_result", _store_result, *parameters)

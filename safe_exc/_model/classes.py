@@ -4,7 +4,7 @@ import importlib
 import sys
 import types
 from collections.abc import Iterable, Iterator
-from typing import TypeGuard
+from typing import Any, TypeGuard
 from weakref import WeakValueDictionary
 
 from .._util.attempt import Caught
@@ -37,6 +37,14 @@ def is_exception_class(value: object) -> TypeGuard[type[BaseException]]:
 def is_importable(obj: object, module: str, qualname: str) -> bool:
     """Whether the name leads back to `obj` in this process."""
     return module in sys.modules and find_global(module, qualname) is obj
+
+
+def named_by(obj: Any) -> Any:
+    """The class or function whose name leads to `obj`: itself, or a class method's class."""
+    is_method = type(obj) in (types.MethodType, types.BuiltinMethodType)
+    owner = obj.__self__ if is_method and isinstance(obj.__self__, type) else obj
+    is_code = issubclass(type(owner), (type, types.FunctionType, types.BuiltinFunctionType))
+    return owner if is_code else None
 
 
 def every_exception_class() -> Iterator[type[BaseException]]:

@@ -4,7 +4,6 @@ import datetime
 import decimal
 import pathlib
 import pkgutil
-import types
 import uuid
 from collections import deque
 from typing import Any
@@ -13,7 +12,7 @@ from .._traceback.sites import CallSite
 from .._traceback.stack import Stack
 from .._util.attempt import or_else
 from .._util.text import message_of, name_of
-from .classes import is_importable
+from .classes import is_importable, named_by
 from .native import as_builtin
 from .objects import is_enum_member, kept_attributes
 from .placeholder import Placeholder, placeholder_with_names
@@ -28,8 +27,6 @@ _NO_TEXT = (int, float, bool, complex, type(None))
 _SPELT_OUT = {datetime.datetime, datetime.date, datetime.time, datetime.timedelta}
 _SPELT_OUT |= {decimal.Decimal, uuid.UUID, range}
 _PATHS = {pathlib.PosixPath, pathlib.WindowsPath, pathlib.PurePosixPath, pathlib.PureWindowsPath}
-_METHODS = (types.MethodType, types.BuiltinMethodType)
-_CODE = (type, types.FunctionType, types.BuiltinFunctionType)
 
 
 def withhold(_text: str) -> str:
@@ -157,7 +154,5 @@ def _replaced(value: object, attributes: dict[str, Any] | None = None) -> Placeh
 
 def _is_named(value: Any) -> bool:
     """Whether it is a class or function that travels as its name."""
-    if type(value) in _METHODS and isinstance(value.__self__, type):
-        value = value.__self__
-    is_code = issubclass(type(value), _CODE)
-    return is_code and is_importable(value, value.__module__, value.__qualname__)
+    owner = named_by(value)
+    return owner is not None and is_importable(owner, owner.__module__, owner.__qualname__)

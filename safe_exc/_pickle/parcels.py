@@ -1,6 +1,5 @@
 """A sealed failure inside an engine's pickle, with what a receiver without safe_exc needs."""
 
-import functools
 import io
 import pickle
 from collections.abc import Callable
@@ -10,9 +9,9 @@ from .._model.capture import capture
 from .._model.graph import Graph
 from .._model.layout import layout_of
 from .._model.policy import Rules
-from .._model.shrink import fit, shrink
+from .._model.shrink import Encode, fit, shrink
 from . import fallback, steps
-from .rows import Table, bare_call, bare_state, describe
+from .rows import Table, bare_call, bare_state, describe, has_plain_values
 from .sealed import Plan, rows_for, seal
 from .steps import Call, Reduction
 from .styles import NO_PROGRAMS, direct, portable
@@ -37,29 +36,33 @@ class Wrapping(NamedTuple):
 def parcel_of(exc: BaseException, rules: Rules, wrapping: Wrapping) -> tuple[Reduction, Graph]:
     """A reduction that any receiver can load, and the records that it holds."""
     graph, limit = capture(exc, rules), rules.max_bytes
-    usual = functools.partial(_measured, _parcel, wrapping)
     try:
         if limit is None:
             return _parcel(graph, *wrapping), graph
-        parcel = fit(graph, limit, usual)
+        parcel = fit(graph, limit, _measuring(_parcel, wrapping))
         for make in (_short_parcel, _parcel_for_us_alone):
-            if _size(parcel[0]) > limit:
-                parcel = shrink(graph, limit, functools.partial(_measured, make, wrapping))
+            if _size(parcel[0]) <= limit:
+                break
+            parcel = shrink(graph, limit, _measuring(make, wrapping))
         return parcel
     except MemoryError:
         pass  # Leaving this block frees what the failed try had written.
-    return shrink(graph, min(limit or SHORT_OF_MEMORY, SHORT_OF_MEMORY), usual)
+    limit = min(limit or SHORT_OF_MEMORY, SHORT_OF_MEMORY)
+    return shrink(graph, limit, _measuring(_parcel, wrapping))
 
 
 def _size(reduction: Reduction) -> int:
     return len(pickle.dumps(Call(reduction), 3)) + 16  # Newer protocols add a few bytes.
 
 
-def _measured(
-    make: Callable[..., Reduction], wrapping: Wrapping, graph: Graph
-) -> tuple[tuple[Reduction, Graph], int]:
-    reduction = make(graph, *wrapping)
-    return (reduction, graph), _size(reduction)
+def _measuring(
+    make: Callable[..., Reduction], wrapping: Wrapping
+) -> Encode[tuple[Reduction, Graph]]:
+    def encode(graph: Graph) -> tuple[tuple[Reduction, Graph], int]:
+        reduction = make(graph, *wrapping)
+        return (reduction, graph), _size(reduction)
+
+    return encode
 
 
 def _short_parcel(graph: Graph, *_wrapping: object) -> Reduction:
@@ -85,9 +88,10 @@ def _parcel(
 ) -> Reduction:
     file, root = io.BytesIO(), graph.records[0]
     table: Table = {}
-    rows = {} if bare_chain else rows_for(graph, traits, table)
+    may_be_a_row = not (bare_chain or root.members) and has_plain_values(root)
+    rows = rows_for(graph, traits, table) if may_be_a_row else {}
     name, state = None, None
-    if 0 in rows and not root.members:
+    if 0 in rows:
         name, state = layout_of(root.cls).bare_name, bare_state(root)
         plan = Plan(graph, traits, table, rows, bare_root=(bare_call(root, None)[1], state))
     else:

@@ -166,7 +166,7 @@ def reducer_override(displaced: Any, cares_for: tuple[type, ...]) -> Callable[[A
     def override(self: Any, obj: Any) -> Any:
         if not issubclass(type(obj), wanted):
             return NotImplemented
-        if issubclass(type(obj), BaseException) and _is_late(obj):
+        if _is_late(obj):
             traits, cls = PicklerTraits(self), type(obj)
             # The pickler may have a reducer of its own for this class.
             if type(cls).__hash__ is None or traits.table.get(cls) is reducers.table.get(cls):

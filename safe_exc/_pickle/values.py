@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from .._model.classes import is_exception_class, is_importable
+from .._model.classes import is_exception_class, is_importable, named_by
 from .._model.graph import Graph
 from .._model.layout import layout_of
 from .._model.native import ATOMS
@@ -26,10 +26,8 @@ from .traits import PicklerTraits
 
 MAX_QUOTING_DEPTH = 12
 _PICKLING = ("__new__", "__reduce__", "__reduce_ex__", "__getstate__")
-_CODE = (type, types.FunctionType, types.BuiltinFunctionType)
 _DATA = ATOMS | CONTAINERS
 _attribute = object.__getattribute__
-_METHODS = (types.MethodType, types.BuiltinMethodType)
 
 
 @dataclasses.dataclass(slots=True)
@@ -174,16 +172,15 @@ class Values:
 
     def _by_name(self, obj: Any) -> object:
         """Name a recipe's classes and functions, so that one which is missing breaks nothing."""
-        is_class_method = type(obj) in _METHODS and isinstance(obj.__self__, type)
-        owner = obj.__self__ if is_class_method else obj
-        if not issubclass(type(owner), _CODE) or self._goes_by_value(owner):
+        owner = named_by(obj)
+        if owner is None or self._goes_by_value(owner):
             return obj
         if is_exception_class(obj):
             return Call(reduce_class(obj, self._style))
         module, qualname = str(owner.__module__), owner.__qualname__
         if not is_importable(owner, module, qualname):
             return obj
-        qualname += f".{obj.__name__}" if is_class_method else ""
+        qualname += f".{obj.__name__}" if owner is not obj else ""
         return Call(reduce_global(module, qualname, self._style))
 
     def _sentinel_name(self, value: object, prepared: Prepared) -> tuple[str, str] | None:

@@ -18,7 +18,7 @@ from .._model.policy import (
     checked_labels,
     require_policy,
 )
-from .._model.redaction import Redactor
+from .._model.redaction import Redactor, redacted
 from .._model.shrink import mark
 from .._model.synthetic import widened_class
 from .._pickle.parcels import Wrapping, parcel_of
@@ -85,7 +85,7 @@ def wrap(
 
 def _within(rules: Rules, text: str) -> str:
     """The engine's own text, which travels inside the parcel. Its end says most."""
-    text = text if rules.redact is None else Redactor(rules.redact).text(text)
+    text = redacted(rules.redact, text)
     room = len(text) if rules.max_bytes is None else rules.max_bytes // 10
     return text if len(text) <= room else f"{mark('start cut')} ...{text[-room:]}"
 

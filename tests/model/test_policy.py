@@ -10,7 +10,16 @@ import types
 
 import pytest
 from failures import FAILURES, QuotaError, context_hidden
-from helpers import ExceptionGroup, caught, frame_names, printed, raised, without_safe_exc
+from helpers import (
+    POLICY_ROUTES,
+    ExceptionGroup,
+    caught,
+    frame_names,
+    installed_pickle,
+    printed,
+    raised,
+    without_safe_exc,
+)
 
 import safe_exc
 from safe_exc import Placeholder, Policy, integrations
@@ -20,11 +29,6 @@ MARK = "ann@" + "example.org"
 
 def scrub(text):
     return text.replace(MARK, "[email]")
-
-
-def by_install(exc, policy):
-    with safe_exc.install(policy=policy):
-        return pickle.dumps(exc)
 
 
 def by_entrypoint(exc, policy):
@@ -41,12 +45,7 @@ def by_engine(exc, policy):
 
 
 ROUTES = {
-    "dumps": (lambda exc, policy: safe_exc.dumps(exc, policy=policy), safe_exc.loads),
-    "json": (
-        lambda exc, policy: json.dumps(safe_exc.to_dict(exc, policy=policy)).encode(),
-        lambda data: safe_exc.from_dict(json.loads(data)),
-    ),
-    "install": (by_install, pickle.loads),
+    **POLICY_ROUTES,
     "entrypoint": (by_entrypoint, pickle.loads),
     "engine": (by_engine, pickle.loads),
 }
@@ -187,14 +186,14 @@ def test_redact_reaches_every_text(send):
 
 
 def test_redact_reaches_a_receiver_without_us():
-    for write in (by_install, by_engine):
+    for write in (installed_pickle, by_engine):
         got = without_safe_exc(write(caught(fail_for, MARK), Policy(redact=scrub)))
         assert str(got) == "failures.QuotaError: [email] is over 5"
 
 
 def test_redact_reaches_an_exception_that_was_never_raised_and_a_bare_traceback():
     tb = caught(fail_for, "x").__traceback__
-    assert MARK.encode() not in by_install([KeyError(MARK), tb], Policy(redact=scrub))
+    assert MARK.encode() not in installed_pickle([KeyError(MARK), tb], Policy(redact=scrub))
 
 
 @pytest.mark.parametrize("redact", [lambda text: 1 / 0, lambda text: None])

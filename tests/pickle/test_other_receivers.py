@@ -8,22 +8,16 @@ import threading
 
 import pytest
 from failures import QuotaError
-from helpers import ExceptionGroup, caught, raised, without_safe_exc
+from helpers import ExceptionGroup, caught, installed_pickle, raised, without_safe_exc
 
 import safe_exc
 from safe_exc import integrations
 
-
-def installed(exc, protocol=None):
-    with safe_exc.install():
-        return pickle.dumps(exc, protocol)
-
-
 WRITERS = pytest.mark.parametrize(
     "write",
     [
-        installed,
-        lambda exc: installed(exc, 0),
+        installed_pickle,
+        lambda exc: installed_pickle(exc, protocol=0),
         lambda exc: pickle.dumps(safe_exc.sanitize(exc)),
         lambda exc: pickle.dumps(integrations.wrap(exc)),
         lambda exc: pickle.dumps(integrations.wrap(exc, bare_chain=True)),

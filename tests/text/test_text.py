@@ -17,16 +17,13 @@ from helpers import (
     isolated,
     python,
     raised,
+    text_of,
     through_dumps,
     through_json,
 )
 
 import safe_exc
 from safe_exc import DecodeError, RemoteError, fingerprint, from_text
-
-
-def text_of(exc):
-    return "".join(traceback.format_exception(exc))
 
 
 def each_line(prefix):

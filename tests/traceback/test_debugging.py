@@ -4,12 +4,20 @@ import io
 import json
 import linecache
 import pdb
-import pickle
 import sys
 import traceback
 
 import pytest
-from helpers import ExceptionGroup, caught, import_source, isolated, printed, python, succeeds
+from helpers import (
+    ExceptionGroup,
+    caught,
+    import_source,
+    installed_pickle,
+    isolated,
+    printed,
+    python,
+    succeeds,
+)
 
 import safe_exc
 from safe_exc import Placeholder, Policy
@@ -162,12 +170,7 @@ def test_long_function_is_bounded_and_still_lists(tmp_path):
     assert all(any(part in line for line in lines) for part in ("def train", "n49 =", "m5 ="))
 
 
-def installed(exc):
-    with safe_exc.install():
-        return pickle.dumps(exc)
-
-
-@pytest.mark.parametrize("write", [safe_exc.dumps, installed])
+@pytest.mark.parametrize("write", [safe_exc.dumps, installed_pickle])
 def test_each_line_travels_once(tmp_path, write):
     job = import_source(tmp_path, "job", JOB)
     members = [caught(job.train, [1]), caught(job.step, 1, 0.1), caught(job.step, 1, None)]
