@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
-from safe_exc._model import policy, reducers
+from safe_exc._model import reducers
 from safe_exc._pickle import reducer
+from safe_exc._policy import rules
 from safe_exc._runtime import install, registry
 
 
@@ -14,8 +15,7 @@ def _no_hooks_left_behind():
     """Some hooks last for the life of a process, so there is no public way to remove them."""
     yield
     install._active.clear()
-    policy.set_installed_policy(None)
-    policy.ENTRYPOINT_POLICIES.clear()
+    rules.set_installed_policy(None)
     registry._listening = False
     registry.set_installed(False)
     reducers._installed.update(reducers._lasting)

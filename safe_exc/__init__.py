@@ -9,8 +9,8 @@ from ._json.read import from_dict
 from ._json.write import to_dict
 from ._model.origin import Origin, origin
 from ._model.placeholder import Placeholder
-from ._model.policy import Policy
 from ._pickle.data import dumps, loads
+from ._policy.policy import Policy
 from ._runtime.entrypoint import entrypoint
 from ._runtime.install import Installation, install
 from ._runtime.sanitize import sanitize

@@ -1,8 +1,15 @@
 """The names that stored pickles hold. This path never changes, and it only forwards."""
 
+import sys
+
 from ._pickle import version1 as version1  # Adds its steps to `load`.
 from ._pickle.reader import load as load
 from ._pickle.reader import load_portable as load_portable
+from ._policy import policy, redaction
+
+# A task's pickle from an earlier release can name these modules, by the paths that they had then.
+for _module in (policy, redaction):
+    sys.modules[_module.__name__.replace("._policy.", "._model.")] = _module
 
 
 def portable_loader(_program: bytes) -> object:

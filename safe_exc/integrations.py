@@ -5,7 +5,15 @@ from typing import Any, TypeVar
 
 from ._model.engines import ENGINE_PACKAGES, HIDING
 from ._model.origin import is_received
-from ._runtime.parcel import Parcel, also_caught_as, redact, restore_frames, to_stored_dict, wrap
+from ._runtime.parcel import (
+    Parcel,
+    also_caught_as,
+    last_resort,
+    redact,
+    restore_frames,
+    to_stored_dict,
+    wrap,
+)
 from ._runtime.patch import Patch, unhooked
 from ._runtime.registry import Hook, HookFunction, Side, add_hook
 
@@ -16,6 +24,7 @@ __all__ = [
     "hide_from_json",
     "hook",
     "is_received",
+    "last_resort",
     "own_exceptions",
     "redact",
     "restore_frames",

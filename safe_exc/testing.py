@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from ._diagnose.compare import lost_values
-from ._model.capture import capture
+from ._model.capture import capture_one
 from ._model.copying import copy_one
+from ._model.graph import Graph
 from ._model.layout import group_class
 from ._model.native import link, set_traceback, traceback_of
-from ._model.policy import PICKLE
 from ._model.synthetic import is_stand_in, real_class
 from ._pickle.data import dumps, loads
 from ._util.errors import require_exception
@@ -37,16 +37,19 @@ def assert_survives(exc: BaseException) -> None:
 
 
 def _differences(exc: BaseException, copy: BaseException) -> Iterator[str]:
-    sent, got = capture(exc, PICKLE).records, capture(copy, PICKLE).records
+    sent, got = Graph(capture_one), Graph(capture_one)
+    sent.add(exc)
+    got.add(copy)
     paths = {0: "exc"}
-    for position, (one, other) in enumerate(zip(sent, got, strict=False)):
+    for position, (one, other) in enumerate(zip(sent.records, got.records, strict=False)):
         path = paths[position]
         steps = {".__cause__": one.cause, ".__context__": one.context}
         steps.update((f".exceptions[{n}]", member) for n, member in enumerate(one.members))
         for step, target in steps.items():
             if target is not None:
                 paths.setdefault(target, path + step if len(path) < 200 else f"exception {target}")
-        yield from (f"{path}{text}" for text in _own_differences(one.source, other.source))
+        differences = _own_differences(sent.found[position], got.found[position])
+        yield from (f"{path}{text}" for text in differences)
         links = [(n.cause, n.context, list(n.members), n.suppress) for n in (one, other)]
         if links[0] != links[1]:
             yield f"{path}: its cause, context or members changed"

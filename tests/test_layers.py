@@ -13,6 +13,7 @@ LAYERS = [
     {"_util"},
     {"_traceback"},
     {"_model"},
+    {"_policy"},
     {"_pickle", "_json"},
     {"_text"},
     {"_runtime"},

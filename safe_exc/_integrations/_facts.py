@@ -4,6 +4,7 @@ from typing import Any
 
 from .._model.engines import TASK_BODIES
 from .._pickle.caller import BARE_CALLERS, SEALING_CALLERS, SECOND_TRIES
+from .._pickle.traits import SHARING_REDUCERS
 from .._pickle.version1 import DELIVERIES
 from ..integrations import Patch, hook
 from ._ray_private import deliver_version_1
@@ -17,6 +18,8 @@ TASK_BODIES["ray", "ActorClass"] = ("__ray_metadata__", "modified_class")
 BARE_CALLERS.update(["dask.tokenize", "dask.base", "joblib.hashing", "datasets.utils._dill"])
 # Its worker holds the function that pickles a failure before an entrypoint can patch that.
 SEALING_CALLERS.add("dask.multiprocessing")
+
+SHARING_REDUCERS.add(("torch.multiprocessing.reductions", "reduce_storage"))
 
 DELIVERIES.update(ray=deliver_version_1, joblib=keep_frames)
 

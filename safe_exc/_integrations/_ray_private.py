@@ -7,11 +7,11 @@ from typing import Any
 from .._model.copying import construct_subclass
 from .._model.layout import ClassName, layout_of, members_of
 from .._model.native import cause_of, context_of, link, set_args, set_cause, suppresses
-from .._model.policy import installed_policy
 from .._model.restore import blank, populate
 from .._model.state import read_state
 from .._model.synthetic import real_class, subclass
 from .._pickle.fallback import call_if_importable
+from .._policy.rules import installed_policy
 from .._runtime.install import pickle_for_workers
 from .._util.attempt import or_else
 from .._util.text import message_of

@@ -8,7 +8,16 @@ import sys
 from typing import Any
 
 from .. import Policy, dumps, loads, sanitize
-from ..integrations import Patch, hook, own_exceptions, redact, to_stored_dict, unhooked, wrap
+from ..integrations import (
+    Patch,
+    hook,
+    last_resort,
+    own_exceptions,
+    redact,
+    to_stored_dict,
+    unhooked,
+    wrap,
+)
 
 own_exceptions("celery", "billiard")
 
@@ -105,14 +114,6 @@ def _is_stored(backend: Any, task_id: str, state: str) -> bool:
     return backend.get_task_meta(task_id, cache=False)["status"] in (state, "SUCCESS")
 
 
-def _without_text(exc: BaseException) -> BaseException:
-    """What bare Celery would store, unless the policy's ``redact`` must see it first."""
-    args = [*exc.args]
-    if redact(exc, args) is args:
-        return _as_bare_celery_has_it(exc)  # type: ignore[no-any-return]
-    return Exception(f"{type(exc).__qualname__}: {redact(exc, str(exc))}")
-
-
 def _store_result(
     original: Any,
     self: Any,
@@ -139,7 +140,7 @@ def _store_result(
         finally:
             _current.reset(token)
         this = _Try(this.labels, Policy(max_bytes=max(min(this.size // 2, SMALLER), 1000)))
-    bare = _without_text(result)
+    bare = _as_bare_celery_has_it(last_resort(result))
     with unhooked():
         return store(bare)
 
@@ -150,3 +151,22 @@ def store_what_fits(module: Any, patch: Patch) -> None:
     backend = module.RPCBackend if module.__name__.endswith("rpc") else module.Backend
     parameters = "self", "task_id", "result", "state", "traceback", "request"
     patch.around(backend, "store_result", _store_result, *parameters)
+
+
+@hook("celery", "billiard.einfo")
+def send_to_the_parent(module: Any, patch: Patch) -> None:
+    """A pool's process tells its parent of a failure, and that puts the text into an event."""
+
+    def reduce_wrapper(original: Any, self: Any) -> Any:
+        rebuild, (exc, text) = original(self)
+        return rebuild, (exc, redact(exc, text))
+
+    def reduce_info(original: Any, self: Any, protocol: int) -> Any:
+        func, args, state, *rest = original(self, protocol)
+        exc = self.exception
+        if isinstance(exc, module.ExceptionWithTraceback):
+            exc = exc.exc
+        return func, args, {**state, "traceback": redact(exc, self.traceback)}, *rest
+
+    patch.around(module.ExceptionWithTraceback, "__reduce__", reduce_wrapper, "self")
+    patch.around(module.ExceptionInfo, "__reduce_ex__", reduce_info)

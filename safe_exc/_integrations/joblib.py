@@ -7,7 +7,16 @@ import threading
 import traceback
 from typing import Any
 
-from ..integrations import Patch, hook, is_received, own_exceptions, restore_frames, wrap
+from ..integrations import (
+    Patch,
+    hook,
+    is_received,
+    last_resort,
+    own_exceptions,
+    redact,
+    restore_frames,
+    wrap,
+)
 from .pools import traceback_of
 
 own_exceptions("joblib", "loky")
@@ -36,7 +45,7 @@ class _Holder:
                 self.exc, self.pickler, otherwise=(rebuild, text), on_arrival=keep_frames
             )
         except Exception:  # Then joblib's own wrapper goes.
-            sent = _Bare(self.bare)
+            sent = _Bare((rebuild, (last_resort(self.exc), redact(self.exc, text))))
         return list, ([sent],)
 
 

@@ -120,7 +120,7 @@ def send(module: Any, patch: Patch) -> None:
         except Exception:
             with unhooked():  # Let Ray make its own test of the cause after all.
                 bare_init(error, *error.args, error.actor_repr, error._actor_id)
-                return original(self)
+            raise
         if is_death:
             envelope = _EnvelopeError(str(self), (type(self), (envelope,), vars(self)))
         with unhooked():

@@ -30,24 +30,43 @@ def placeholder(type_name: str, reason: str) -> dict[str, Any]:
     return {TAG: "placeholder", "of": write_text(type_name), "reason": write_text(reason)}
 
 
+class TooLargeError(Exception):
+    pass
+
+
 class ValueWriter:
     """`refer` gives an exception's index in the document, or None if there is no room for it.
 
     What the first release could not hold is written as a value that it can read, with more fields.
+    Once the values are sure to take more than `max_size` bytes, it raises `TooLargeError`.
     """
 
-    def __init__(self, refer: Callable[[BaseException], int | None], masker: Masker) -> None:
-        self._refer, self.masker = refer, masker
+    def __init__(
+        self, refer: Callable[[BaseException], int | None], masker: Masker, max_size: int | None
+    ) -> None:
+        self._refer, self.masker, self._max_size = refer, masker, max_size
         self._room = MAX_VALUES
+        # Each value counts as a byte, and so does each character.
+        self._size = 0
         self._open: set[int] = set()
-        # By id() and depth, a container with its cost: shared ones can nest exponentially.
-        self._costs: dict[tuple[int, int], tuple[object, Any, int]] = {}
+        # By id() and depth, a container with its cost and size: shared ones can nest exponentially.
+        self._costs: dict[tuple[int, int], tuple[object, Any, int, int]] = {}
 
     def take(self, items: Sequence[T]) -> Sequence[T]:
         """As many of these args or notes as there is room for."""
         items = items[: self._room]
         self._room -= len(items)
         return items
+
+    def text(self, text: str) -> Any:
+        """For a text that needs no more masking."""
+        self._grow(len(text))
+        return write_text(text)
+
+    def _grow(self, size: int) -> None:
+        self._size += size
+        if self._max_size is not None and self._size > self._max_size:
+            raise TooLargeError
 
     def named(self, name: object, value: object, depth: int = 1) -> Any:
         return MASK if self.masker.is_secret(name, value) else self.write(value, depth)
@@ -58,7 +77,7 @@ class ValueWriter:
         if value is None or kind is bool or (kind is int and abs(value) <= MAX_EXACT_INTEGER):
             return value
         if kind is str:
-            return write_text(self.masker.in_text(value))
+            return self.text(self.masker.in_text(value))
         if kind is float and math.isfinite(value):
             return value
         if kind in WRITERS:
@@ -81,7 +100,7 @@ class ValueWriter:
         text = attempt(write, value)
         if isinstance(text, Caught):
             return placeholder(name_of(type(value)), f"writing it raised {text.kind.__name__}")
-        return {TAG: tag, "value": write_text(text)}
+        return {TAG: tag, "value": self.text(text)}
 
     def _member(self, value: Any, depth: int, *, key: bool) -> Any:
         """With what a reader that lacks the enum gets: its number or text, or a placeholder."""
@@ -121,12 +140,14 @@ class ValueWriter:
             refusal = "the document is too large"
         elif known:
             self._room -= cost
+            self._grow(known[3])
             return known[1]
         else:
             refusal = base in (dict, set, frozenset) and too_costly_to_hash(list(items))
         if refusal:
             return None if base is object else placeholder(base.__name__, refusal)
-        before = self._room
+        before, size = self._room, self._size
+        self._grow(cost)
         self._open.add(id(value))
         # Room for every item is taken first, so that what they hold cannot use it up.
         self._room -= cost
@@ -135,7 +156,7 @@ class ValueWriter:
             written.update({TAG: "tuple", "deque": True, "maxlen": _maxlen(value)})
         self._open.remove(id(value))
         if not key:
-            self._costs[id(value), depth] = value, written, before - self._room
+            self._costs[id(value), depth] = value, written, before - self._room, self._size - size
         return written
 
     def _write_contents(self, items: Any, base: Any, depth: int, *, key: bool) -> Any:

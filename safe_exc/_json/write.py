@@ -4,28 +4,28 @@ import json
 import math
 from typing import Any
 
-from .._model.capture import capture, rules_of
-from .._model.engines import hidden_attributes
-from .._model.graph import Graph
 from .._model.layout import layout_of
-from .._model.placeholder import Placeholder, for_subject
-from .._model.policy import JSON, Locals, Policy, Rules, with_keywords
+from .._model.placeholder import for_subject
 from .._model.record import Record
-from .._model.shrink import fit, mark
 from .._model.synthetic import is_stand_in, printing_guards, real_class
+from .._policy.faults import must_withhold
+from .._policy.gate import Gate, Outgoing, outgoing
+from .._policy.last_resort import class_name, withheld_text
+from .._policy.policy import Locals, Policy, with_keywords
+from .._policy.rules import JSON, Rules
+from .._policy.shrink import fit, mark
 from .._traceback.stack import Stack
 from .._util.errors import require_exception
-from .._util.secrets import MASK, Masker
-from .._util.text import is_printable, message_of, name_of, repr_of, same_message
+from .._util.text import is_printable, message_of, same_message
 from . import limits
 from .checks import TAG, is_plain_name, read_text, write_text
 from .frames import FrameWriter
 from .read import read_document
 from .trust import Trust
-from .value_writer import ValueWriter
+from .value_writer import TooLargeError, ValueWriter
 
-# Python prints no more members of a group than this.
-PRINTED_MEMBERS = 15
+# Under ``max_bytes``, we stop writing a document once it is this many times too large.
+MEASURED = 2
 
 
 def to_dict(
@@ -45,32 +45,51 @@ def to_dict(
     """
     require_exception(exc, "to_dict")
     attributes = None if attributes is None else bool(attributes)
-    rules = rules_of(exc, JSON, with_keywords(policy, locals=locals, attributes=attributes))
-    if source is not None and bool(source) != (rules.source != "none"):
-        rules = rules._replace(source="line" if source else "none")
-    return describe_failure(exc, rules)
+    policy = with_keywords(policy, locals=locals, attributes=attributes)
+    if source is not None and bool(source) != (Gate(JSON, exc, policy).rules.source != "none"):
+        policy = with_keywords(policy, source="line" if source else "none")
+    return describe_failure(exc, JSON, policy)
 
 
-def describe_failure(exc: BaseException, rules: Rules) -> dict[str, Any]:
-    graph, masker = capture(exc, rules), rules.masker()
-    if rules.max_bytes is None:
-        return _document(graph, masker)
+def describe_failure(
+    exc: BaseException, route: Rules, policy: Policy | None, handled: BaseException | None = None
+) -> dict[str, Any]:
+    try:
+        return _fitting_document(outgoing(Gate(route, exc, policy, handled)))
+    except Exception as fault:
+        if not must_withhold(fault, exc, policy, handled):
+            raise
+    (module, qualname, _, bases), text = class_name(exc), withheld_text(exc)
+    entry = {"class": qualname, "module": module, "bases": list(bases), "frames": []}
+    entries = [{**entry, "message": text, "args": [text], "pin_message": True}]
+    return {"format": limits.FORMAT, "version": limits.VERSION, "exceptions": entries}
 
-    def measured(graph: Graph) -> tuple[dict[str, Any], int]:
-        document = _document(graph, masker)
+
+def _fitting_document(graph: Outgoing) -> dict[str, Any]:
+    limit = graph.gate.rules.max_bytes
+    if limit is None:
+        return _document(graph, None)
+
+    def measured(graph: Outgoing) -> tuple[dict[str, Any], int]:
+        # JSON repeats what values share, so the whole can be far larger than the failure.
+        most = MEASURED * limit
+        try:
+            document = _document(graph, most)
+        except TooLargeError:
+            return {}, most
         return document, len(json.dumps(document))
 
-    return fit(graph, rules.max_bytes, measured)
+    return fit(graph, limit, measured)
 
 
-def _document(graph: Graph, masker: Masker) -> dict[str, Any]:
+def _document(graph: Outgoing, max_size: int | None) -> dict[str, Any]:
     referred: list[int] = []
 
     def refer(other: BaseException) -> int | None:
         referred.append(graph.adopt(other))
         return _if_kept(referred[-1])
 
-    values, printed = ValueWriter(refer, masker), _printed(graph)
+    values = ValueWriter(refer, graph.gate.rules.masker(), max_size)
     frames = FrameWriter(values)
     entries: list[dict[str, Any]] = []
     frames_left = limits.MAX_FRAMES
@@ -78,7 +97,7 @@ def _document(graph: Graph, masker: Masker) -> dict[str, Any]:
         if position >= limits.MAX_EXCEPTIONS:
             _note(entries[0], f"only the first {position:,} exceptions are stored")
             break
-        entry = _describe(record, values, is_printed=position in printed)
+        entry = _describe(record, values)
         links = {"cause": _if_kept(record.cause), "context": _if_kept(record.context)}
         entry.update(links, suppress_context=record.suppress)
         if record.members:
@@ -96,20 +115,6 @@ def _document(graph: Graph, masker: Masker) -> dict[str, Any]:
     return {**document, "sources": sources} if (sources := frames.sources()) else document
 
 
-def _printed(graph: Graph) -> set[int]:
-    """The records whose messages a traceback shows. Those are never masked."""
-    printed, pending = set(), [0]
-    while pending:
-        if (position := pending.pop()) not in printed:
-            printed.add(position)
-            record = graph.records[position]
-            before = (
-                record.context if record.cause is None and not record.suppress else record.cause
-            )
-            pending += (*record.members[:PRINTED_MEMBERS], *([] if before is None else [before]))
-    return printed
-
-
 def _if_kept(position: int | None) -> int | None:
     return position if position is not None and position < limits.MAX_EXCEPTIONS else None
 
@@ -118,22 +123,19 @@ def _note(entry: dict[str, Any], text: str) -> None:
     entry.setdefault("notes", []).append(mark(text))
 
 
-def _describe(record: Record, values: ValueWriter, *, is_printed: bool) -> dict[str, Any]:
-    def text(text: str) -> Any:
-        return write_text(text if is_printed else values.masker.in_text(text))
-
+def _describe(record: Record, values: ValueWriter) -> dict[str, Any]:
+    """The gate has masked the message, the notes, and the texts that the message is made from."""
     module, qualname, name, bases = layout_of(record.cls).name
-    message = message_of(record.source) if record.message is None else record.message
     entry: dict[str, Any] = {"class": write_text(qualname), "module": write_text(module)}
     if name != qualname.rpartition(".")[2]:
         entry["name"] = name
     entry["bases"] = [write_text(base) for base in bases[-limits.MAX_BASES :]]
-    entry["message"] = None if message is None else text(message)
+    entry["message"] = None if record.message is None else write_text(record.message)
     if (notes := (record.attributes or {}).get("__notes__")) is not None:
-        entry["notes"] = [text(note) for note in values.take(_notes_as_printed(notes))]
-    entry.update(_write_values(record, values, (is_printed and message) or ""))
+        entry["notes"] = [write_text(note) for note in values.take(notes)]
+    entry.update(_write_values(record, values))
     if record.group is not None:
-        entry["group_message"], entry["members_arg"] = text(record.group[0]), record.group[1]
+        entry["group_message"], entry["members_arg"] = write_text(record.group[0]), record.group[1]
         if record.group[1] is not None and record.group[1] >= len(entry["args"]):
             entry["members_arg"] = None
         elif record.group[1] is not None:  # However large the document, this is no placeholder.
@@ -152,27 +154,13 @@ def _label(value: Any) -> Any:
     return value if is_json else write_text(str(value))
 
 
-def _write_values(record: Record, values: ValueWriter, shown: str) -> dict[str, Any]:
-    """`shown` is the message, if it is stored unmasked. Masking a part of it would hide nothing."""
+def _write_values(record: Record, values: ValueWriter) -> dict[str, Any]:
     layout, own, fields = layout_of(record.cls), record.attributes or {}, record.fields or {}
-    if record.state is not None and isinstance(record.state[0], dict):
-        own = {**record.state[0], **own}
     if record.subject is not None:
         fields = {**fields, "obj": for_subject(*record.subject)}
-    for name in hidden_attributes(record.source):
-        if name in own:
-            own = {**own, name: Placeholder(name_of(type(own[name])), None, "its library hides it")}
-    # A constructor's arguments often stay in ``args`` as well.
-    secrets = {
-        id(value)
-        for key, value in (*own.items(), *fields.items())
-        if type(value) in (str, bytes) and len(value) > 1 and values.masker.is_secret(key, value)
-    }
 
     def quoted(value: object) -> Any:
-        if id(value) in secrets:
-            return MASK
-        return write_text(value) if type(value) is str and value in shown else values.write(value)
+        return values.text(value) if type(value) is str else values.write(value)
 
     entry: dict[str, Any] = {"args": [quoted(arg) for arg in values.take(record.args)]}
     for key, named in (("fields", fields), ("attributes", own)):
@@ -188,14 +176,7 @@ def _write_values(record: Record, values: ValueWriter, shown: str) -> dict[str, 
     return entry
 
 
-def _notes_as_printed(notes: Any) -> list[str]:
-    if type(notes) not in (list, tuple):
-        return [repr_of(notes)]
-    texts = (message_of(note) for note in notes)
-    return ["<note str() failed>" if text is None else text for text in texts]
-
-
-def _limit_repeats(graph: Graph, entries: list[dict[str, Any]]) -> None:
+def _limit_repeats(graph: Outgoing, entries: list[dict[str, Any]]) -> None:
     members = [entry.get("members", ()) for entry in entries]
     order = [position for position in graph.order if position < len(entries)]
     if limits.repeats(order, members, [len(r["frames"]) for r in entries]) <= limits.MAX_REPEATS:
@@ -208,7 +189,7 @@ def _limit_repeats(graph: Graph, entries: list[dict[str, Any]]) -> None:
             seen.update(entry["members"])
 
 
-def _mark_frozen(graph: Graph, entries: list[dict[str, Any]], *, refers: bool) -> None:
+def _mark_frozen(graph: Outgoing, entries: list[dict[str, Any]], *, refers: bool) -> None:
     """A reader may not run a class's code to see if it still prints, so we try it here."""
     real = {layout_of(record.cls).name: real_class(record.cls) for record in graph.records}
     has_code = (not layout_of(cls).builtin_str or printing_guards((cls,)) for cls in real.values())

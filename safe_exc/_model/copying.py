@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._util.text import message_of
-from .capture import capture
+from .capture import capture_local
 from .graph import ExceptionClasses, Graph
 from .layout import layout_of, members_of
-from .metadata import metadata_of
+from .metadata import mark_of, metadata_of
 from .native import cause_of, context_of, link, suppresses, traceback_of
 from .own_pickling import own_reduction
 from .record import Record
@@ -19,7 +19,7 @@ from .synthetic import Synthetic
 
 def copy_graph(root: BaseException, skip: ExceptionClasses = ()) -> list[BaseException]:
     """Acyclic shallow copies of `root` and of all that it links to, with the root's first."""
-    graph = capture(root, None, skip)
+    graph = capture_local(root, skip)
     index = graph.index
 
     def point_at_copies(position: int, copies: Sequence[BaseException]) -> None:
@@ -32,7 +32,7 @@ def copy_graph(root: BaseException, skip: ExceptionClasses = ()) -> list[BaseExc
 
 def copy_one(exc: BaseException) -> BaseException:
     """A shallow copy with no cause or context. A group keeps its very members."""
-    record = capture(exc, None).records[0]
+    record = capture_local(exc).records[0]
     if record.singleton:
         return exc
     duplicate = restore_one(record, members_of(exc))
@@ -50,7 +50,8 @@ def copy_as(exc: BaseException, cls: type[BaseException]) -> BaseException:
         duplicate = blank(cls, record.group, members_of(exc))
     populate(duplicate, record)
     link(duplicate, cause_of(exc), context_of(exc), suppresses(exc))
-    metadata_of(duplicate).frames = metadata_of(exc).frames
+    metadata = metadata_of(duplicate)
+    metadata.frames, metadata.mark = metadata_of(exc).frames, mark_of(exc)
     return duplicate
 
 
@@ -65,7 +66,7 @@ def construct_subclass(cls: type[BaseException], exc: BaseException) -> BaseExce
 
 
 def _deep_copy(root: BaseException, memo: dict[int, Any]) -> BaseException:
-    graph = capture(root, None)
+    graph = capture_local(root)
 
     def copy_values(position: int, copies: Sequence[BaseException]) -> None:
         for key, index in graph.index.items() if position == 0 else ():
@@ -88,7 +89,7 @@ def _restore_copies(
 def _mark_as_copy(duplicate: BaseException, record: Record) -> None:
     metadata, source = metadata_of(duplicate), metadata_of(record.source)
     metadata.frames, metadata.variables = source.frames, source.variables
-    metadata.policy = source.policy
+    metadata.mark = mark_of(record.source)
     metadata.original = record.source if source.original is None else source.original
 
 

@@ -39,6 +39,8 @@ class Graph:
     ) -> None:
         # In the order found, so the first root is first.
         self.records: list[Record] = []
+        # The exception that each record was read from.
+        self.found: list[BaseException] = []
         # Indexes, each after all that it links to.
         self.order: list[int] = []
         # By id(), since exceptions can be unhashable, or equal without being the same.
@@ -78,7 +80,7 @@ class Graph:
         if id(exc) in self.index:
             return self.index[id(exc)]
         for position in range(self._looked, len(self.records)):
-            original = metadata_of(self.records[position].source).original
+            original = metadata_of(self.found[position]).original
             if original is not None:
                 self._copies.setdefault(id(original), position)
         self._looked = len(self.records)
@@ -87,7 +89,10 @@ class Graph:
     def _append(self, exc: BaseException) -> int:
         record = self._read(exc)
         record.suppress = suppresses(exc)
+        if record.source is not exc:
+            self.index[id(record.source)] = len(self.records)
         self.records.append(record)
+        self.found.append(exc)
         return len(self.records) - 1
 
     def _is_leaf(self, position: int) -> bool:

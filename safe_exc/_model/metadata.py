@@ -1,14 +1,24 @@
 """What we know about an exception that we built, kept out of sight of ``vars(exc)``."""
 
-from types import FrameType, TracebackType
+from types import TracebackType
 from typing import Any
 
 from .native import native_reduce, set_dict
-from .policy import Policy
 from .record import Recipe, Sender, State
 
 
-class Metadata(dict[str, Any]):
+class Marked(dict[str, Any]):
+    """A ``__dict__`` in whose own attributes an entrypoint leaves what the gate will need."""
+
+    # The entrypoint's policy, and the locals that it read before the frames could be cleared.
+    mark: Any = None
+    variables: Any = None
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return dict, (), None, None, iter(self.items())
+
+
+class Metadata(Marked):
     """The ``__dict__`` of each exception that we build. Its own attributes are the metadata."""
 
     origin: Sender | None = None
@@ -22,13 +32,6 @@ class Metadata(dict[str, Any]):
     kept: tuple[Recipe | None, State | None] = (None, None)
     # What `sanitize` copied. Containers that the two share still point at it.
     original: BaseException | None = None
-    # Locals that an entrypoint read, before the frames could be cleared.
-    variables: dict[FrameType, dict[str, Any]] | None = None
-    # The policy of the entrypoint that raised this copy.
-    policy: Policy | None = None
-
-    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return dict, (), None, None, iter(self.items())
 
 
 NO_METADATA = Metadata()
@@ -44,3 +47,17 @@ def attach_metadata(exc: BaseException) -> Metadata:
     metadata = Metadata(native[2]) if len(native) > 2 else Metadata()
     set_dict(exc, metadata)
     return metadata
+
+
+def mark_of(exc: BaseException) -> Any:
+    attributes = native_reduce(exc)[-1]
+    return attributes.mark if isinstance(attributes, Marked) else None
+
+
+def set_mark(exc: BaseException, mark: object) -> None:
+    """An exception that we did not build stays one that we did not build."""
+    native = native_reduce(exc)
+    attributes = native[2] if len(native) > 2 else {}
+    if not isinstance(attributes, Marked):
+        set_dict(exc, attributes := Marked(attributes))
+    attributes.mark = mark

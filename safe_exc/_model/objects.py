@@ -1,20 +1,33 @@
 """What a placeholder keeps of an object that cannot travel, read without running its code."""
 
+import copyreg
 import dataclasses
 import enum
+import sys
 import types
 from typing import Any
 
 from .._util.attempt import or_else
 from .._util.cpython import enum_state
+from .._util.text import package_of
 from .native import class_attribute, class_dict, mro_of
 from .placeholder import Placeholder
 
 MAX_ATTRIBUTES = 100
+_PICKLING = ("__reduce_ex__", "__reduce__", "__getstate__")
 
 
 def is_enum_member(value: object) -> bool:
     return issubclass(type(value), enum.Enum)
+
+
+def chooses_its_state(value: object) -> bool:
+    """Whether someone has written how it pickles, perhaps in order to leave something out."""
+    kind = type(value)
+    methods = [class_attribute(kind, name) for name in _PICKLING]
+    methods.append(or_else(None, copyreg.dispatch_table.get, kind))
+    written = (method for method in methods if type(method) is types.FunctionType)
+    return any(package_of(method) not in sys.stdlib_module_names for method in written)
 
 
 def _is_code(value: object) -> bool:

@@ -2,15 +2,14 @@
 
 import functools
 import os
+from collections.abc import Callable
 from typing import Any, TypeGuard
 
 from .._util.errors import require_exception
 from .._util.public import PublicName
 from .engines import wrapped_cause
 from .metadata import NO_METADATA, metadata_of
-from .policy import Labels, Redact
-from .record import Record, Sender, add_note
-from .redaction import redacted
+from .record import Labels, Record, Sender, add_note
 
 _NOTE = "Raised on "
 
@@ -75,11 +74,11 @@ def is_origin_note(note: object) -> bool:
     return type(note) is str and note.startswith(_NOTE) and ", pid " in note
 
 
-def note_origin(record: Record, redact: Redact | None) -> None:
+def note_origin(record: Record, redact: Callable[[str], str]) -> None:
     notes: Any = (record.attributes or {}).get("__notes__")
     notes = notes if type(notes) in (list, tuple) else ()
     if record.origin is not None and not any(map(is_origin_note, notes)):
-        note = redacted(redact, describe_origin(*record.origin))
+        note = redact(describe_origin(*record.origin))
         if not any(type(each) is str and each == note for each in notes):
             add_note(record, note)
 

@@ -1,7 +1,8 @@
 """Honour the way in which an exception's class asks to be pickled.
 
-A class's reducer is tried here first, on a throwaway instance. It is used only if that instance has
-the right class and message. Whatever the class leaves out of its state then stays behind.
+A reducer is tried here first, to build a throwaway instance: the probe. If that fails, the reducer
+does not work and is passed over. Otherwise whatever it leaves out of its state stays behind, and so
+does whatever the probe shows that it has blanked (see `blanking`).
 """
 
 import copy
@@ -9,17 +10,19 @@ import operator
 import pkgutil
 import sys
 import types
-from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._util.attempt import or_else
+from .._util.attempt import Caught, attempt_with_room, or_else
 from .._util.text import is_printable, message_of, same_message
+from .blanking import has_same_items, keep_blanks, take_place_of
 from .classes import is_importable
+from .engines import is_engines_own
 from .layout import layout_of, members_of
 from .metadata import NO_METADATA, metadata_of
 from .native import (
     ATOMS,
     cause_of,
+    class_dict,
     context_of,
     link,
     native_reduce,
@@ -29,9 +32,9 @@ from .native import (
 )
 from .record import Recipe, Record, State
 from .reducers import library_reducer
-from .restore import apply_state, blank, populate
+from .restore import allocate, apply_state, blank, populate
 from .state import read_state
-from .synthetic import Synthetic, real_class, suppress_finalizer
+from .synthetic import Synthetic, change_class, frozen_class, real_class, suppress_finalizer
 
 _NO_STATE: State = None, None, None, None
 _METHODS = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
@@ -42,13 +45,18 @@ _BUILTIN_METHODS = frozenset(
 ) | {None}
 
 
-def honour_own_pickling(record: Record) -> None:
-    """Change `record`, fresh from `read_state`, to what its class wants to send."""
+def honour_own_pickling(record: Record, reduction: Any = None) -> None:
+    """Change `record`, fresh from `read_state`, to what its class wants to send.
+
+    `reduction` is from a pickler's own reducer, which comes before the class's.
+    """
     cls = real_class(record.cls) if issubclass(record.cls, Synthetic) else record.cls
-    if has_own_reducer(cls) and or_else(False, _honour_reducer, record, cls):
+    if reduction is not None and _honour_reducer(record, cls, reduction):
+        return
+    if has_own_reducer(cls) and _honour_reducer(record, cls, None):
         return
     if getattr(cls, "__getstate__", None) not in _BUILTIN_METHODS:
-        or_else(None, _honour_getstate, record)
+        _honour_getstate(record)
     elif record.attributes and cls.__setstate__ not in _BUILTIN_METHODS:
         record.state = dict(record.attributes), None, None, None
 
@@ -61,6 +69,19 @@ def has_own_reducer(cls: type[BaseException]) -> bool:
         # Only its constructor can restore what an extension type hides.
         or layout_of(cls).extension
     )
+
+
+def may_blank(cls: type[BaseException]) -> bool:
+    """Whether someone has written a reducer for it, which may keep something back on purpose.
+
+    An extension type's is mostly generated, and loses state that nobody meant to hide.
+    """
+    if is_engines_own(cls):
+        return False
+    methods = (cls.__reduce__, cls.__reduce_ex__)
+    if layout_of(cls).extension:
+        return types.FunctionType in map(type, methods) or library_reducer(cls) is not None
+    return has_own_reducer(cls)
 
 
 def _defines(cls: type, name: str) -> bool:
@@ -105,43 +126,126 @@ def split_reduction(reduction: Any) -> tuple[Recipe, State]:
     return (func, tuple(args)), (state, items and list(items), pairs and list(pairs), setter)
 
 
-def _honour_reducer(record: Record, cls: type[BaseException]) -> bool:
-    """False if the reducer gives another class or another message."""
-    exc = record.source
-    reduction = own_reduction(exc)
+class _Trial(NamedTuple):
+    recipe: Recipe
+    # None if the reducer chose no state.
+    state: State | None
+    probe: Any
+    # Whether the recipe finds an object that exists already, and does not build one.
+    is_shared: bool
+
+
+def _try_reducer(exc: BaseException, cls: type[BaseException], reduction: Any) -> _Trial | str:
+    """Run the user's code as a receiver would. Raises if the reducer does not work."""
+    if reduction is None:
+        reduction = own_reduction(exc)
     if isinstance(reduction, str):
-        recipe: Recipe = pkgutil.resolve_name, (f"{exc.__module__}:{reduction}",)
-        return _mark_singleton(record, recipe, is_importable(exc, exc.__module__, reduction))
-    layout = layout_of(cls)
+        return reduction
+    is_extension = layout_of(cls).extension
     recipe, state = split_reduction(
-        _with_native_fields(exc, reduction) if layout.extension else reduction
+        _with_native_fields(exc, reduction) if is_extension else reduction
     )
     func, args = recipe
     probe = func(*args)
     if probe is exc or (sys.getrefcount(probe) > 2 and func(*args) is probe):
-        leads_back = or_else(None, lambda: func(*copy.deepcopy(args))) is exc
-        return type(probe) is cls and _mark_singleton(record, recipe, leads_back)
+        return _Trial(recipe, None, probe, True)
     try:
-        if type(probe) is not cls and type(probe) is not record.cls:
-            return False
-        chosen = len(reduction) > 2 and not all(map(operator.is_, state, _NO_STATE))
-        if not chosen and _defines(cls, "__getstate__"):
-            chosen, state = True, (exc.__getstate__(), None, None, None)
-        if chosen:
-            apply_state(probe, state)
-        faithful = _shows_the_same(probe, record)
-        if not faithful and not layout.extension:
-            return False
-        if chosen and layout.extension and _covers(state[0], record.attributes):
-            record.state = state  # The class hides nothing, though it may restore only a part.
-        elif chosen:
-            _keep_only_chosen(record, read_state(probe), args, state)
-        record.recipe = recipe
-        if not faithful:
-            record.lost += ("state",)
-        return True
-    finally:
+        if len(reduction) == 2 or all(map(operator.is_, state, _NO_STATE)):
+            if not (_defines(cls, "__getstate__") and isinstance(probe, cls)):
+                return _Trial(recipe, None, probe, False)
+            state = exc.__getstate__(), None, None, None
+        apply_state(probe, state)
+    except BaseException:
         suppress_finalizer(probe)
+        raise
+    return _Trial(recipe, state, probe, False)
+
+
+def _honour_reducer(record: Record, cls: type[BaseException], reduction: Any) -> bool:
+    """False if the reducer is of no use: it does not work, or it only gets something wrong."""
+    exc = record.source
+    trial = attempt_with_room(_try_reducer, exc, cls, reduction)
+    if isinstance(trial, Caught):
+        return False
+    if isinstance(trial, str):
+        module = or_else("builtins", getattr, exc, "__module__")
+        recipe: Recipe = pkgutil.resolve_name, (f"{module}:{trial}",)
+        return _mark_singleton(record, recipe, is_importable(exc, module, trial))
+    func, args = trial.recipe
+    if trial.probe is exc:
+        leads_back = or_else(None, lambda: func(*copy.deepcopy(args))) is exc
+        return _mark_singleton(record, trial.recipe, leads_back)
+    try:
+        return _follow_probe(record, cls, trial, is_picklers=reduction is not None)
+    finally:
+        if not trial.is_shared:
+            suppress_finalizer(trial.probe)
+
+
+def _follow_probe(
+    record: Record, cls: type[BaseException], trial: _Trial, *, is_picklers: bool
+) -> bool:
+    exc, (recipe, state, probe, is_shared) = record.source, trial
+    is_its_class = not is_shared and (type(probe) is cls or type(probe) is record.cls)
+    is_extension = layout_of(cls).extension
+    # Bare pickle never gets past a reducer that needs the exception itself.
+    is_meant = (is_picklers or may_blank(cls)) and id(exc) not in map(id, recipe[1])
+    if not is_its_class:
+        if not is_meant:
+            return False
+        if is_shared or not _forgets_the_subclass(cls, type(probe), is_picklers=is_picklers):
+            take_place_of(record, probe, None if is_shared else recipe, state)
+            _become_source(record, members_of(probe) if record.group else ())
+            return True
+    faithful = is_its_class and _shows_the_same(probe, record)
+    if not (faithful or is_meant or is_extension):
+        return False
+    seen = read_state(probe)
+    blanked = is_meant and keep_blanks(record, seen, recipe, is_faithful=faithful)
+    uses_recipe = is_its_class and (faithful or blanked or is_extension)
+    if state is not None:
+        if is_extension and _covers(state[0], record.attributes) and not blanked:
+            record.state = state  # The class hides nothing, though it may restore only a part.
+        else:
+            _keep_only_chosen(record, seen, recipe[1], state, is_rebuilt=uses_recipe)
+    elif not (faithful or blanked or is_extension):
+        return False
+    if uses_recipe:
+        record.recipe = recipe
+    if blanked or not (faithful or is_extension):
+        _become_source(record, members_of(probe if blanked and seen.group else exc))
+    elif not faithful:
+        record.lost += ("state",)
+    return True
+
+
+def _forgets_the_subclass(cls: type[BaseException], made: type, *, is_picklers: bool) -> bool:
+    """Whether a reducer builds the class `made` only because it was written for that ancestor."""
+    if not issubclass(made, BaseException):
+        return False
+    if layout_of(made).name == layout_of(cls).name:
+        return True  # It makes the class anew.
+    if is_picklers or library_reducer(cls) is not None or not issubclass(cls, made):
+        return False
+    name = "__reduce_ex__" if _defines(cls, "__reduce_ex__") else "__reduce__"
+    return issubclass(made, next(base for base in cls.__mro__ if name in class_dict(base)))
+
+
+def _become_source(record: Record, members: Any) -> None:
+    """Build the exception that `record` now describes. From here on, messages are read from it."""
+    record.message = None
+    exc, kept = record.source, record.copy()
+    if not layout_of(record.cls).extension:
+        kept.recipe = None  # The constructor has run often enough.
+    view = record.source = allocate(kept, members)
+    populate(view, kept)
+    suppress_finalizer(view)
+    link(view, cause_of(exc), context_of(exc), suppresses(exc))
+    set_traceback(view, traceback_of(exc))
+    if message_of(view) is None or not is_printable(view):  # It needs what stays behind.
+        record.lost += ("state",)
+        if change_class(view, or_else(None, frozen_class, type(view))):
+            metadata_of(view).message = or_else("", BaseException.__str__, view)
 
 
 def _covers(state: object, attributes: dict[str, Any] | None) -> bool:
@@ -156,21 +260,29 @@ def _mark_singleton(record: Record, recipe: Recipe, leads_back: bool) -> bool:
 
 
 def _honour_getstate(record: Record) -> None:
+    tried = attempt_with_room(_try_getstate, record)
+    if isinstance(tried, Caught):
+        return
+    probe, state = tried
+    if not _shows_the_same(probe, record):
+        record.lost += ("state",)
+    _keep_only_chosen(record, read_state(probe), (), state, is_rebuilt=True)
+    suppress_finalizer(probe)
+
+
+def _try_getstate(record: Record) -> tuple[BaseException, State]:
     exc, cls = record.source, record.cls
     state = exc.__getstate__(), None, None, None
     slots = layout_of(cls).slots
     builtin = {name: value for name, value in (record.fields or {}).items() if name not in slots}
     probe = blank(cls, record.group, members_of(exc))
     populate(probe, Record(cls, record.args, builtin, group=record.group, state=state))
-    if not _shows_the_same(probe, record):
-        record.lost += ("state",)
-    _keep_only_chosen(record, read_state(probe), (), state)
-    suppress_finalizer(probe)
+    return probe, state
 
 
 def _shows_the_same(probe: BaseException, record: Record) -> bool:
     exc, cls = record.source, record.cls
-    if layout_of(cls).builtin_str and not record.fields and _same_items(probe.args, record.args):
+    if layout_of(cls).builtin_str and not record.fields and has_same_items(probe.args, record.args):
         return is_printable(probe) or not is_printable(exc)  # And no value's repr was taken.
     # A message can quote the cause.
     link(probe, cause_of(exc), context_of(exc), suppresses(exc))
@@ -183,19 +295,13 @@ def _shows_the_same(probe: BaseException, record: Record) -> bool:
         set_traceback(probe, None)
 
 
-def _same_items(ones: Collection[Any], others: Collection[Any]) -> bool:
-    """Runs no ``__eq__`` of the user's."""
-    return len(ones) == len(others) and all(map(_is_same, ones, others))
-
-
-def _is_same(one: object, other: object) -> bool:
-    return one is other or (type(one) is type(other) and type(one) in ATOMS and one == other)
-
-
-def _keep_only_chosen(record: Record, probe: Record, args: tuple[Any, ...], state: State) -> None:
+def _keep_only_chosen(
+    record: Record, probe: Record, args: tuple[Any, ...], state: State, *, is_rebuilt: bool
+) -> None:
     """Cut `record` down to what the class sends itself.
 
-    What is left serves a stand-in and JSON, neither of which can run the class's code.
+    What is left serves a stand-in and JSON, neither of which can run the class's code. With
+    `is_rebuilt`, the receiver's own class makes the other values again.
     """
     offered = [*args, state[0]]
     for holder in state[0] if isinstance(state[0], tuple) else (state[0],):
@@ -206,7 +312,8 @@ def _keep_only_chosen(record: Record, probe: Record, args: tuple[Any, ...], stat
 
     def chosen(values: dict[str, Any] | None) -> dict[str, Any]:
         items = (values or {}).items()
-        return {k: v for k, v in items if record.group or type(v) in ATOMS or id(v) in sent}
+        keeps_all = record.group or not is_rebuilt
+        return {k: v for k, v in items if keeps_all or type(v) in ATOMS or id(v) in sent}
 
     slots = layout_of(record.cls).slots
     fields = {k: v for k, v in (record.fields or {}).items() if k not in slots}
@@ -224,6 +331,8 @@ def pickles_faithfully(record: Record) -> bool:
     """Whether the class's own pickling gives back all that `record` holds."""
     if record.singleton:
         return record.recipe is not None
+    if metadata_of(record.source) is not NO_METADATA:
+        return False  # It is a copy, without what the reducer has blanked.
     if record.lost or (record.recipe is None and _defines(record.cls, "__getstate__")):
         return False
     if record.recipe is not None and record.state is not None:

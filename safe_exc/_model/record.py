@@ -2,7 +2,7 @@
 
 import dataclasses
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
 from typing import Any
 
@@ -14,6 +14,7 @@ Group = tuple[str, int | None]
 Recipe = tuple[Any, tuple[Any, ...]]
 # The rest of a reduction: state, list items, dict items and state setter.
 State = tuple[Any, Any, Any, Any]
+Labels = Mapping[str, str | int | float | bool]
 # The host and pid of the first sender, and then its labels if it has any.
 Sender = tuple[Any, ...]
 # What is left of ``AttributeError.obj``: its type's name, and its ``dir()`` joined by NULs.
@@ -50,7 +51,8 @@ class Record:
     singleton: bool = False
     # Whether to build a subclass that shows `message`. With None, `restore` tries the real class.
     freeze: bool | None = None
-    # The live exception, on the side that captured it.
+    # The live exception, on the side that captured it. If its reducer keeps something back, this
+    # is a copy without that.
     source: Any = None
 
     def copy(self) -> "Record":

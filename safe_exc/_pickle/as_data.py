@@ -11,8 +11,8 @@ from .._model.classes import is_importable
 from .._model.layout import layout_of, members_of
 from .._model.metadata import NO_METADATA, metadata_of
 from .._model.native import cause_of, context_of, suppresses, traceback_of
-from .._model.own_pickling import honour_own_pickling, pickles_faithfully
-from .._model.state import read_state
+from .._model.own_pickling import pickles_faithfully
+from .._policy.gate import Gate
 from .caller import traits_of_caller
 from .rows import is_plain
 from .traits import PicklerTraits
@@ -52,20 +52,19 @@ class _SmallTrial:
             raise OverflowError
         if issubclass(type(obj), BaseException):
             self.found.append(obj)
-        is_stub = issubclass(type(obj), BaseException) or self.traits.hands_over(obj)
-        return (tuple, ()) if is_stub else self.traits.reduce(obj)
+            return tuple, ()
+        return self.traits.reduce_in_trial(obj)
 
 
-def travels_as_data(root: BaseException, traits: PicklerTraits | None) -> bool:
-    """Whether plain pickle loses nothing of `root`, which is untouched."""
-    found = [root]
+def travels_as_data(gate: Gate, traits: PicklerTraits | None) -> bool:
+    """Whether plain pickle gives just what the gate lets out for its root, which is untouched."""
+    found = [gate.root]
     with contextlib.suppress(Exception):  # Whatever goes wrong here, our own format copes with.
         for exc in found:
             cls = type(exc)
             if len(found) > MAX_EXCEPTIONS or not is_untouched(exc):
                 return False
-            record = read_state(exc)
-            honour_own_pickling(record)
+            record = gate.read(exc)
             values = [*record.values(), *(record.state or ())]
             if not layout_of(cls).static and not is_importable(
                 cls, cls.__module__, cls.__qualname__
@@ -76,7 +75,7 @@ def travels_as_data(root: BaseException, traits: PicklerTraits | None) -> bool:
                 if traits.known:
                     trial = _SmallTrial(traits, found)
                     traits.trial_pickler(trial.reduce, trial).dump(values)
-            if not pickles_faithfully(record) or "obj" in (record.fields or ()):
+            if not pickles_faithfully(record) or record.subject is not None:
                 return False
             found += members_of(exc)
         return True

@@ -93,10 +93,15 @@ def _identify(frame: types.FrameType, names: list[_Name], dumping: list[_Name]) 
     if any(name.root == "super" for name in names) or any(v is _C_DUMP for v in values):
         return _traits_of_self(frame)  # ``super().dump(obj)``, or ``Pickler.dump(self, obj)``.
     classes = [v for v in values if issubclass(type(v), type) and issubclass(v, _PICKLERS)]
-    # ``ForkingPickler(file).dump(obj)``: constructing one of the standard library's is no guess.
-    if len(classes) == len(dumping) == 1 and package_of(classes[0]) in sys.stdlib_module_names:
+    # ``ForkingPickler(file).dump(obj)``: we can make another, if that runs none of the user's code.
+    if len(classes) == len(dumping) == 1 and _has_standard_constructor(classes[0]):
         return traits_of_class(classes[0])
     return UNKNOWN
+
+
+def _has_standard_constructor(cls: type) -> bool:
+    own = (base for base in cls.__mro__ if package_of(base) not in sys.stdlib_module_names)
+    return all(vars(base).keys().isdisjoint(("__new__", "__init__", "__del__")) for base in own)
 
 
 def _is_function(value: object) -> bool:

@@ -4,17 +4,20 @@ import binascii
 import io
 import pickle
 
-from .._model.capture import capture, rules_of
-from .._model.graph import Graph
-from .._model.policy import PICKLE, Locals, Policy, with_keywords
-from .._model.shrink import fit
+from .._policy.faults import must_withhold
+from .._policy.gate import Gate, Outgoing, outgoing
+from .._policy.policy import Locals, Policy, with_keywords
+from .._policy.rules import PICKLE
+from .._policy.shrink import fit
 from .._util.attempt import Caught
 from .._util.errors import DecodeError, require_exception
 from . import steps
+from .last_resort import withheld_reduction
 from .reader import open_sealed
 from .rows import Table, plain_rows
 from .sealed import ONE_PICKLE, Notes, Plan, seal
-from .traits import PLAIN
+from .steps import Call
+from .traits import PLAIN, PROTOCOL
 
 # The bytes of `dumps` are one pickle. It pushes our name and a CRC-32 of the rest, pops them again,
 # and then runs a SEALED step. It is written by hand so that the payload is never copied.
@@ -46,14 +49,19 @@ def dumps(
     require_exception(exc, "dumps")
     if locals is not None or policy is not None:
         policy = with_keywords(policy, locals=locals)
-    rules = rules_of(exc, PICKLE, policy)
-    graph = capture(exc, rules)
-    if rules.max_bytes is None:
-        return _encode(graph)
-    return fit(graph, rules.max_bytes, lambda graph: (data := _encode(graph), len(data)))
+    try:
+        graph = outgoing(Gate(PICKLE, exc, policy))
+        if (limit := graph.gate.rules.max_bytes) is None:
+            return _encode(graph)
+        return fit(graph, limit, lambda graph: (data := _encode(graph), len(data)))
+    except Exception as fault:
+        if not must_withhold(fault, exc, policy):
+            raise
+    body = pickle.dumps(Call(withheld_reduction(exc)), PROTOCOL)
+    return _HEADER + binascii.crc32(body).to_bytes(4, "big") + pickle.POP + body
 
 
-def _encode(graph: Graph) -> bytes:
+def _encode(graph: Outgoing) -> bytes:
     file = io.BytesIO()
     table: Table = {}
     file.write(_OPENING)

@@ -138,7 +138,7 @@ FIND_LOADER = pickle.loads, (_find_loader(),)
 
 _LAST_ITEM = _row_program(_item(-1))
 _ERROR = _call(_global("builtins", "Exception"), _item(-1))
-_GIVE_ERROR = _row_program(_ERROR)
+GIVE_ERROR = _row_program(_ERROR)
 # For a step whose row ends with what a receiver without us gets.
 GIVE_LAST_ITEM: Programs = _LAST_ITEM, _LAST_ITEM
 # For a row that ends with a function and its arguments. If the call raises, the result is None.
@@ -173,7 +173,7 @@ def for_exception(
         made = _let(1, made) + _let(2, _one_instance(_get(1)))
         made += _call(write, _get(2), _call(read, _get(1))) + pickle.POP + _get(2)
     first = _row_program(made, _item(-2) + pickle.BUILD if with_state else b"")
-    return first, _row_program(_one_instance(_ERROR)) if shared else _GIVE_ERROR
+    return first, _row_program(_one_instance(_ERROR)) if shared else GIVE_ERROR
 
 
 @functools.lru_cache(maxsize=1024)

@@ -5,11 +5,10 @@ import pickle
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .._model.capture import capture
-from .._model.graph import Graph
 from .._model.layout import layout_of
-from .._model.policy import Rules
-from .._model.shrink import Encode, fit, shrink
+from .._policy.gate import Outgoing
+from .._policy.shrink import fit, shrink
+from .._policy.sizes import Encode
 from . import fallback, steps
 from .rows import Table, bare_call, bare_state, describe, has_plain_values
 from .sealed import Plan, rows_for, seal
@@ -19,6 +18,8 @@ from .traits import PLAIN, PicklerTraits
 
 # The size that a failure is cut to when there is no memory to pickle all of it.
 SHORT_OF_MEMORY = 1 << 18
+# What we take its size to be, since we could not measure that.
+TOO_LARGE = 1 << 30
 
 
 class Wrapping(NamedTuple):
@@ -33,59 +34,70 @@ class Wrapping(NamedTuple):
     bare_chain: bool = False
 
 
-def parcel_of(exc: BaseException, rules: Rules, wrapping: Wrapping) -> tuple[Reduction, Graph]:
+class _Made(NamedTuple):
+    reduction: Reduction
+    graph: Outgoing
+    # Whether it holds a socket or a pipe.
+    hands_over: bool
+
+
+# Makes a parcel. The last argument says that it is a rehearsal, which is only measured.
+Maker = Callable[[Outgoing, Wrapping, bool], _Made]
+
+
+def parcel_of(graph: Outgoing, wrapping: Wrapping) -> tuple[Reduction, Outgoing]:
     """A reduction that any receiver can load, and the records that it holds."""
-    graph, limit = capture(exc, rules), rules.max_bytes
+    limit = graph.gate.rules.max_bytes
     try:
         if limit is None:
-            return _parcel(graph, *wrapping), graph
-        parcel = fit(graph, limit, _measuring(_parcel, wrapping))
-        for make in (_short_parcel, _parcel_for_us_alone):
-            if _size(parcel[0]) <= limit:
+            return _parcel(graph, wrapping, False)[:2]
+        for make in (_parcel, _short_parcel, _parcel_for_us_alone):
+            made = fit(graph, limit, _measuring(make, wrapping))
+            if _size(made.reduction) <= limit:
                 break
-            parcel = shrink(graph, limit, _measuring(make, wrapping))
-        return parcel
+        return _for_real(made, make, wrapping)
     except MemoryError:
         pass  # Leaving this block frees what the failed try had written.
     limit = min(limit or SHORT_OF_MEMORY, SHORT_OF_MEMORY)
-    return shrink(graph, limit, _measuring(_parcel, wrapping))
+    made = shrink(graph, limit, _measuring(_parcel, wrapping), TOO_LARGE)
+    return _for_real(made, _parcel, wrapping)
+
+
+def _for_real(rehearsed: _Made, make: Maker, wrapping: Wrapping) -> tuple[Reduction, Outgoing]:
+    return (make(rehearsed.graph, wrapping, False) if rehearsed.hands_over else rehearsed)[:2]
 
 
 def _size(reduction: Reduction) -> int:
     return len(pickle.dumps(Call(reduction), 3)) + 16  # Newer protocols add a few bytes.
 
 
-def _measuring(
-    make: Callable[..., Reduction], wrapping: Wrapping
-) -> Encode[tuple[Reduction, Graph]]:
-    def encode(graph: Graph) -> tuple[tuple[Reduction, Graph], int]:
-        reduction = make(graph, *wrapping)
-        return (reduction, graph), _size(reduction)
+def _measuring(make: Maker, wrapping: Wrapping) -> Encode[_Made]:
+    def encode(graph: Outgoing) -> tuple[_Made, int]:
+        made = make(graph, wrapping, True)
+        return made, _size(made.reduction)
 
     return encode
 
 
-def _short_parcel(graph: Graph, *_wrapping: object) -> Reduction:
+def _short_parcel(graph: Outgoing, wrapping: Wrapping, is_rehearsal: bool) -> _Made:
     """Without the usual programs, so a receiver that lacks us gets only a description."""
+    ours = _parcel_for_us_alone(graph, wrapping, is_rehearsal)
     theirs = Exception, (ascii(describe(graph.records[0]))[1:-1][:60],)
-    choices = (pickle.dumps(Call(each)) for each in (_parcel_for_us_alone(graph), theirs))
-    return pickle.loads, (fallback.first_that_loads(*choices),)
+    choices = (pickle.dumps(Call(each)) for each in (ours.reduction, theirs))
+    return ours._replace(reduction=(pickle.loads, (fallback.first_that_loads(*choices),)))
 
 
-def _parcel_for_us_alone(graph: Graph, *_wrapping: object) -> Reduction:
-    file = io.BytesIO()
+def _parcel_for_us_alone(graph: Outgoing, wrapping: Wrapping, is_rehearsal: bool) -> _Made:
+    file, traits = io.BytesIO(), wrapping.traits
     table: Table = {}
-    notes = seal(Plan(graph, PLAIN, table, rows_for(graph, PLAIN, table)), file)
-    return direct((steps.PARCEL, file.getvalue(), notes, None, None, (), ""), NO_PROGRAMS)
+    plan = Plan(graph, traits, table, rows_for(graph, traits, table), is_rehearsal=is_rehearsal)
+    notes = seal(plan, file)
+    row = steps.PARCEL, file.getvalue(), notes, None, None, (), ""
+    return _Made(direct(row, NO_PROGRAMS), graph, bool(plan.handed_over))
 
 
-def _parcel(
-    graph: Graph,
-    traits: PicklerTraits,
-    on_arrival: tuple[str, str] | None,
-    without_us: tuple[Any, ...] | None,
-    bare_chain: bool,
-) -> Reduction:
+def _parcel(graph: Outgoing, wrapping: Wrapping, is_rehearsal: bool) -> _Made:
+    traits, on_arrival, without_us, bare_chain = wrapping
     file, root = io.BytesIO(), graph.records[0]
     table: Table = {}
     may_be_a_row = not (bare_chain or root.members) and has_plain_values(root)
@@ -96,8 +108,9 @@ def _parcel(
         plan = Plan(graph, traits, table, rows, bare_root=(bare_call(root, None)[1], state))
     else:
         plan = Plan(graph, traits, table, {}, portable, bare_chain)
+    plan.is_rehearsal = is_rehearsal
     notes = seal(plan, file)
     func, *extra = without_us or (None,)
     row = steps.PARCEL, file.getvalue(), notes, on_arrival, func, tuple(extra), describe(root)
     programs = fallback.for_parcel(name, state is not None, func is not None)
-    return portable(row, programs)
+    return _Made(portable(row, programs), graph, bool(plan.handed_over))

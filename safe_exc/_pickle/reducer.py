@@ -6,23 +6,27 @@ from types import FrameType, TracebackType
 from typing import Any
 
 from .._model import reducers
-from .._model.capture import rules_of
 from .._model.classes import every_exception_class
 from .._model.engines import is_engines_own
 from .._model.layout import layout_of
-from .._model.metadata import NO_METADATA, Metadata, metadata_of
+from .._model.metadata import NO_METADATA, Marked, metadata_of
 from .._model.own_pickling import own_reduction
-from .._model.policy import PICKLE, Rules, rules_for
 from .._model.restore import ON_EXTENSION
 from .._model.synthetic import Synthetic
+from .._policy.faults import is_restricted, must_withhold
+from .._policy.gate import Gate, outgoing
+from .._policy.reach import holder_of
+from .._policy.rules import PICKLE
 from .._util.cpython import current_frame
 from .as_data import is_untouched, travels_as_data
 from .caller import BARE_CALLERS, SEALING_CALLERS, UNHOOKED, calling_module, traits_of_caller
+from .last_resort import or_withheld, withheld_reduction
 from .parcels import Wrapping, parcel_of
 from .scope import DumpScope, current_token, new_token
-from .sealed import reduce_traceback
+from .sealing_traits import for_sealing
 from .steps import Later
-from .traits import DISPLACED, PLAIN, PicklerTraits
+from .tracebacks import reduce_lone_traceback
+from .traits import ASKING_ABOUT, DISPLACED, PicklerTraits
 
 _installed = False
 
@@ -82,7 +86,7 @@ def _reduce_traceback(tb: TracebackType) -> Any:
     if calling_module(current_frame().f_back) in BARE_CALLERS or UNHOOKED.get():
         displaced = reducers.displaced_reducer(TracebackType)
         return tb.__reduce_ex__(4) if displaced is None else displaced(tb)
-    return reduce_traceback(tb)
+    return reduce_lone_traceback(holder_of(tb))
 
 
 def _reduce_singleton(exc: BaseException) -> Any:
@@ -99,55 +103,54 @@ Synthetic.__reduce_ex__ = _reduce_synthetic  # type: ignore[method-assign,assign
 
 
 def _reduce(exc: BaseException, caller: FrameType | None, traits: PicklerTraits | None) -> Any:
-    module = calling_module(caller)
-    if module in BARE_CALLERS or (UNHOOKED.get() and not issubclass(type(exc), Synthetic)):
-        return _bare_reduction(exc)
-    rules, token = rules_of(exc, PICKLE), current_token()
-    if module in SEALING_CALLERS or (rules is not PICKLE and _needs_sealing(rules)):
-        return _reduce_sealed(exc, rules, traits)
-    if is_untouched(exc) and rules.attributes:
+    try:
+        module = calling_module(caller)
+        is_unhooked = UNHOOKED.get() and not issubclass(type(exc), Synthetic)
+        if module not in BARE_CALLERS and not is_unhooked:
+            return _reduce_whole(exc, traits, is_sealed=module in SEALING_CALLERS)
+    except Exception as fault:  # Even MemoryError: the pickler may yet manage by itself.
+        if must_withhold(fault, exc):
+            return withheld_reduction(exc)
+    return _bare_reduction(exc)
+
+
+def _reduce_whole(exc: BaseException, traits: PicklerTraits | None, *, is_sealed: bool) -> Any:
+    token = current_token()
+    gate = Gate(PICKLE, exc, None, None, None if token is None else token.scope.searched)
+    rules = gate.rules
+    # No value may then reach the calling pickler by itself, out of the policy's sight.
+    if is_sealed or gate.policies or rules.redact is not None or rules.max_bytes is not None:
+        traits = for_sealing(traits or traits_of_caller(), exc)
+        return parcel_of(outgoing(gate, traits), Wrapping(traits))[0]
+    if is_untouched(exc):
         is_planned = token is not None and token.scope.is_concerned_with(exc)
-        if not is_planned and travels_as_data(exc, traits):
+        if not is_planned and travels_as_data(gate, traits):
             return own_reduction(exc)
-    if token is None or (rules is not PICKLE and token.scope.rules != rules):
-        return _reduce_in_new_scope(exc, rules, traits)
+    if token is None or token.scope.graph.gate.rules != rules:
+        return _reduce_in_new_scope(gate, traits)
     # That scope may be another pickler's. If so, this one has not seen the token, and pickles it.
-    decide = Later(_reduce_in_scope, exc, rules, traits, token, token.times_pickled)
+    decide = Later(_reduce_in_scope, gate, traits, token, token.times_pickled)
     return operator.getitem, ((token, decide), 1)
 
 
-def _needs_sealing(rules: Rules) -> bool:
-    """Whether no value may reach the calling pickler by itself, out of the policy's sight."""
-    is_strict = rules.redact is not None or rules.max_bytes is not None
-    return is_strict or rules != rules_for(PICKLE, None)  # An entrypoint has its own.
-
-
-def _reduce_sealed(exc: BaseException, rules: Rules, traits: PicklerTraits | None) -> Any:
+def _reduce_in_scope(gate: Gate, traits: Any, token: Any, times_pickled: int) -> Any:
+    exc = gate.root
+    if token.times_pickled == times_pickled:
+        return or_withheld(exc, token.scope.reduce, exc)
     try:
-        traits = traits or traits_of_caller()
-        is_usable = traits.known and traits.persistent_id is None
-        return parcel_of(exc, rules, Wrapping(traits if is_usable else PLAIN))[0]
-    except Exception:
-        return _bare_reduction(exc)
+        return _reduce_in_new_scope(gate, traits)
+    except Exception as fault:
+        return withheld_reduction(exc) if must_withhold(fault, exc) else _bare_reduction(exc)
 
 
-def _reduce_in_scope(exc: Any, rules: Rules, traits: Any, token: Any, times_pickled: int) -> Any:
-    if token.times_pickled != times_pickled:
-        return _reduce_in_new_scope(exc, rules, traits)
-    return token.scope.reduce(exc)
-
-
-def _reduce_in_new_scope(exc: BaseException, rules: Rules, traits: PicklerTraits | None) -> Any:
-    try:
-        token = new_token(DumpScope(rules, _asks_about, traits))
-        return token.scope.reduce(exc)
-    except Exception:  # Even MemoryError: the pickler may yet manage by itself.
-        return _bare_reduction(exc)
+def _reduce_in_new_scope(gate: Gate, traits: PicklerTraits | None) -> Any:
+    token = new_token(DumpScope(gate, _asks_about, traits))
+    return token.scope.reduce(gate.root)
 
 
 def _bare_reduction(exc: BaseException) -> Any:
     reduction = (reducers.displaced_reducer(type(exc)) or own_reduction)(exc)
-    if type(reduction) is tuple and len(reduction) == 3 and type(reduction[2]) is Metadata:
+    if type(reduction) is tuple and len(reduction) == 3 and isinstance(reduction[2], Marked):
         return (*reduction[:2], dict(reduction[2])) if reduction[2] else reduction[:2]
     return reduction
 
@@ -166,12 +169,19 @@ def reducer_override(displaced: Any, cares_for: tuple[type, ...]) -> Callable[[A
     def override(self: Any, obj: Any) -> Any:
         if not issubclass(type(obj), wanted):
             return NotImplemented
-        if _is_late(obj):
-            traits, cls = PicklerTraits(self), type(obj)
-            # The pickler may have a reducer of its own for this class.
-            if type(cls).__hash__ is None or traits.table.get(cls) is reducers.table.get(cls):
+        if _is_late(obj) and ASKING_ABOUT.get() is not obj:
+            traits = PicklerTraits(self)
+            # A reducer of the pickler's own goes first, unless a policy must see what it gives.
+            if not _has_own_reducer(traits, type(obj)) or is_restricted(obj):
                 return _reduce(obj, current_frame().f_back, traits)
         return NotImplemented if displaced is None else displaced(self, obj)
 
     setattr(override, DISPLACED, displaced)
     return override
+
+
+def _has_own_reducer(traits: PicklerTraits, cls: type) -> bool:
+    if type(cls).__hash__ is None:
+        return False
+    in_python = traits.python_class is not None and cls in traits.python_class.dispatch
+    return in_python or traits.table.get(cls) is not reducers.table.get(cls)

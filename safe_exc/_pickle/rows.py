@@ -8,12 +8,12 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from .._model.graph import Graph
 from .._model.layout import layout_of
 from .._model.native import ATOMS
 from .._model.record import Record
 from .._model.state import args_with_members
 from .._model.synthetic import real_class
+from .._policy.gate import Outgoing
 from .._traceback.stack import Stack
 from . import steps
 from .scan import CONTAINERS
@@ -51,7 +51,7 @@ def has_plain_values(record: Record) -> bool:
 
 def row_of(
     record: Record,
-    graph: Graph,
+    graph: Outgoing,
     table: Table,
     index: int,
     by_value: type | None = None,
@@ -79,7 +79,7 @@ def row_of(
 
 
 def plain_rows(
-    graph: Graph,
+    graph: Outgoing,
     indexes: Iterable[int],
     table: Table,
     goes_by_value: Callable[[type[BaseException]], bool] | None,
@@ -96,7 +96,7 @@ def plain_rows(
     return rows
 
 
-def links_of(graph: Graph, indexes: Sequence[int]) -> list[Link]:
+def links_of(graph: Outgoing, indexes: Sequence[int]) -> list[Link]:
     links = []
     for index in indexes:
         record = graph.records[index]

@@ -43,6 +43,8 @@ class Salvage(Scan):
     which is the reason, only builtin data passes.
     """
 
+    takes_reprs = True
+
     def __init__(
         self,
         traits: PicklerTraits,
@@ -79,11 +81,11 @@ class Salvage(Scan):
             self._failed_trials += 1
         part = self.visit(value)
         if part.status == WHOLE and failure is not None:  # No single part is to blame.
-            self._replace(part, _placeholder(value, failure.reason))
+            self._replace(part, self._placeholder(value, failure.reason))
             self.mark(part, LOST)
         rewritten = attempt(self._rewrite, value)
         if isinstance(rewritten, Caught):
-            self._replacements[id(value)] = rewritten = _placeholder(value, rewritten.reason)
+            self._replacements[id(value)] = rewritten = self._placeholder(value, rewritten.reason)
         return rewritten, part.status == LOST
 
     def _is_special(self, obj: object) -> bool:
@@ -161,6 +163,10 @@ class Salvage(Scan):
         self._replacements[id(obj)] = _Items(items)
         return [(0, items)]
 
+    def _placeholder(self, obj: object, reason: str) -> Placeholder:
+        shown = bounded_repr(obj) if self.takes_reprs else None
+        return Placeholder(name_of(type(obj)), shown, reason)
+
     def _replace(self, part: Part, replacement: object) -> tuple[()]:
         self._replacements[id(part.obj)] = replacement
         self.mark(part, REWRITTEN)
@@ -175,7 +181,7 @@ class Salvage(Scan):
             known = done[id(obj)]
             return self._rewrite(known.items) if type(known) is _Items else known
         if not part.opened:
-            result: object = _placeholder(obj, part.fault or "it cannot be pickled")
+            result: object = self._placeholder(obj, part.fault or "it cannot be pickled")
         elif part.reduction is not None:
             result = self._rewrite_object(part)
         elif type(obj) is list:
@@ -195,14 +201,14 @@ class Salvage(Scan):
         assert part.reduction is not None
         (func, args), (state, items, pairs, setter) = part.reduction
         if part.status == LOST and hasattr(type(obj), "__del__"):
-            return _placeholder(obj, "it has a finaliser, and a part of it cannot be pickled")
+            return self._placeholder(obj, "it has a finaliser, and a part of it cannot be pickled")
         makers = (self.parts.get(id(maker)) for maker in (func, type(obj), setter))
         lost = next((maker for maker in makers if maker and maker.status == LOST), None)
         fault = lost and (lost.fault or "what rebuilds it cannot be pickled")
         if fault or self._is_broken_view(obj, state):
             view = or_else(None, _items_of_view, obj)
             if fault or view is not None:
-                done[id(obj)] = _placeholder(obj, fault or "it contains itself")
+                done[id(obj)] = self._placeholder(obj, fault or "it contains itself")
                 return done[id(obj)] if view is None else self.carry(view)[0]
         name = name_of(type(obj))
         # Until its arguments are done there is no object for a cycle to point at.
@@ -257,7 +263,3 @@ def _items_of_view(obj: Any) -> object:
     if issubclass(type(obj), Mapping):
         return {key: obj[key] for key, _ in zip(obj, range(MAX_VIEW_ITEMS), strict=False)}
     return [item for item, _ in zip(obj, range(MAX_VIEW_ITEMS), strict=False)]
-
-
-def _placeholder(obj: object, reason: str) -> Placeholder:
-    return Placeholder(name_of(type(obj)), bounded_repr(obj), reason)

@@ -137,8 +137,7 @@ class Scan:
         self._trial_pickler = trial
 
     def reduce_in_trial(self, obj: object) -> Any:
-        # Nobody would collect the duplicate that a trial made.
-        return (tuple, ()) if self.traits.hands_over(obj) else self.traits.reduce(obj)
+        return self.traits.reduce_in_trial(obj)
 
     def refuse(self, part: Part, reason: str) -> None:
         part.fault = reason

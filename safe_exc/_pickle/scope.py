@@ -11,19 +11,20 @@ import weakref
 from types import TracebackType
 from typing import Any
 
-from .._model.capture import outgoing_graph
-from .._model.native import ATOMS
-from .._model.origin import note_origin
-from .._model.policy import Rules
+from .._model.layout import members_of
+from .._model.native import ATOMS, cause_of, context_of
+from .._policy.faults import must_withhold
+from .._policy.gate import Gate, Outgoing
 from .._util.attempt import Caught, attempt
 from . import fallback, steps
 from .as_data import is_untouched
 from .caller import traits_of_caller
 from .fallback import Programs
-from .rows import Table, links_of, plain_rows
-from .sealed import reduce_traceback
+from .last_resort import or_withheld
+from .rows import Table, has_plain_values, links_of, plain_rows
 from .steps import Call, Later, Reduction, Row
 from .styles import Loader, direct, portable, same_as
+from .tracebacks import reduce_traceback
 from .traits import PLAIN, PicklerTraits
 from .values import Values
 from .writer import Writer
@@ -82,18 +83,30 @@ class DumpScope:
 
     token: "weakref.ref[_Token]"
 
-    def __init__(self, rules: Rules, asks_about: Any, traits: PicklerTraits | None) -> None:
-        self.graph = graph = outgoing_graph(rules)
-        self.rules, self._asks_about, self._traits = rules, asks_about, traits
+    def __init__(self, gate: Gate, asks_about: Any, traits: PicklerTraits | None) -> None:
+        self.graph = graph = Outgoing(gate)
+        self._asks_about = asks_about
+        self._traits = gate.reducers.pickler = traits
+        # The objects that lead to no entrypoint's policy, by id().
+        self.searched: dict[int, Any] = {}
+        # The causes that we have shown to the pickler, by index, and whether it gave them back.
+        self._offered: dict[int, bool] = {}
         values = Values(graph, self.traits, self._style_of_values, self._stand_for)
         self.writer = Writer(graph, {}, values, self._style)
+        self.writer.is_offered = self._is_offered
+        self.writer.guard = or_withheld if gate.rules.restricts else None
         self._annex: _Annex | None = None
         self._loader: _WeakLoader | None = None
 
     def traits(self) -> PicklerTraits:
         if self._traits is None:
-            self._traits = traits_of_caller()
+            self._traits = self.graph.gate.reducers.pickler = traits_of_caller()
         return self._traits
+
+    def _is_offered(self, exc: BaseException) -> bool:
+        """Whether only the pickler itself can say what it does with `exc`."""
+        traits = self._traits or PLAIN
+        return traits.writes_itself(exc) if traits.known else bool(self._asks_about(exc, traits))
 
     def _style(self, row: Row, programs: Programs) -> Reduction:
         return portable(row, programs, self.token())
@@ -108,7 +121,7 @@ class DumpScope:
         if self._asks_about(obj, self.traits()):
             return obj
         if type(obj) is TracebackType:
-            return Call(reduce_traceback(obj, self._style))
+            return Call(reduce_traceback(self.graph.gate, obj, self._style))
         return Later(lambda: same_as(self.writer.handle(self.graph.adopt(obj))))
 
     def is_concerned_with(self, exc: BaseException) -> bool:
@@ -117,15 +130,18 @@ class DumpScope:
     def reduce(self, exc: BaseException) -> Reduction:
         writer, graph = self.writer, self.graph
         if writer.nesting:
-            return writer.reduce(exc, graph.adopt(exc))
-        known, index = len(graph.records), graph.add(exc)
+            index = graph.adopt(exc)
+            return (
+                self._take_back(exc, index) if index in self._offered else writer.reduce(exc, index)
+            )
+        if cause_of(exc) is not None or context_of(exc) is not None or members_of(exc):
+            self.traits()  # The pickler has not seen those, and may have reducers for them.
+        known, index = len(graph.records), graph.add_root(exc)
         record = graph.records[index]
         # Mere data, whose pickle people hash, must not have our pid in it.
         if record.frames is None and is_untouched(exc):
             for each in graph.records[known:]:
                 each.origin = None if is_untouched(each.source) else each.origin
-        if self.rules.origin_note:
-            note_origin(record, None)
         is_linked = record.suppress or record.cause is not None or record.context is not None
         alone = not (is_linked or record.members or writer.values.prepare(index).holds_exceptions)
         if alone or index in writer.visits:
@@ -134,13 +150,46 @@ class DumpScope:
         turns = self.token(), writer.handle(index), Later(self._finish)
         return operator.getitem, (turns, 1)
 
+    def _offer(self, indexes: list[int]) -> Reduction:
+        """Show these causes to the pickler, so that its own reducers have their say.
+
+        Whatever it writes for one goes into the table. If it has no reducer, it asks us.
+        """
+        self._offered.update(dict.fromkeys(indexes, False))
+        table, handle = self.writer.table, self.writer.handle
+        puts = (Call((operator.setitem, (table, index, handle(index)))) for index in indexes)
+        return operator.getitem, ((*puts, Later(self._finish)), -1)
+
+    def _take_back(self, exc: BaseException, index: int) -> Reduction:
+        """The pickler has no reducer for this cause. Its values still belong in the annex."""
+        self._offered[index], record = True, self.graph.records[index]
+        if record.singleton or has_plain_values(record):
+            return self.writer.reduce(exc, index)
+        return self.writer.reserve(index)
+
     def _finish(self) -> Reduction:
         """Runs when the pickler has written all that it would have written without us."""
+        try:
+            return self._write_the_rest()
+        except Exception as fault:
+            if not must_withhold(fault, self.graph.gate.root):
+                raise
+        self.writer.covered, self.writer.nesting = len(self.graph.order), 0
+        return tuple, ()
+
+    def _write_the_rest(self) -> Reduction:
         if self.writer.has_postponed():
             return operator.getitem, ((Later(self.writer.drain), Later(self._finish)), 1)
         graph, writer = self.graph, self.writer
         start, annex = writer.covered, None
+        for index, was_given_back in self._offered.items():
+            if not was_given_back:
+                writer.visits.setdefault(index, 1)  # The pickler has written it in its own way.
         unsent = [index for index in graph.order[start:] if index not in writer.visits]
+        new = [i for i in unsent if i not in self._offered and self._is_offered(graph.found[i])]
+        if new:
+            return self._offer(new)
+        self._offered.clear()
         rows = plain_rows(graph, unsent, writer.table, writer.values.class_goes_by_value)
         if len(rows) < len(unsent):
             rows, annex = {}, self._write_annex(start)
@@ -198,7 +247,7 @@ class _Annex:
         if issubclass(type(obj), BaseException):
             return self._writer.reduce(obj, self._writer.graph.adopt(obj))
         if type(obj) is TracebackType:
-            return reduce_traceback(obj, direct)
+            return reduce_traceback(self._writer.graph.gate, obj, direct)
         return self._traits.reduce(obj)
 
     def _refer(self, obj: object) -> int | None:

@@ -11,27 +11,27 @@ import sys
 from types import FunctionType, TracebackType
 from typing import Any
 
-from .._model.capture import outgoing_stack
-from .._model.graph import Graph
 from .._model.native import traceback_of
-from .._model.policy import PICKLE, rules_for
-from .._model.reducers import displaced_reducer
-from .._traceback.packing import Packer
-from .._traceback.sites import walk
+from .._policy.gate import Outgoing
+from .._policy.own_reducers import kept_out
 from .._traceback.stack import Stack
 from .._util.attempt import Caught, attempt
 from .._util.text import name_of, package_of
-from . import fallback, steps
+from . import steps
 from .rows import Table, links_of, plain_rows
-from .steps import Call, Later, Reduction, Row
-from .styles import NO_PROGRAMS, Loader, Style, direct, portable
+from .sealing_traits import CodeCheck
+from .steps import Call, Later, Row
+from .styles import NO_PROGRAMS, Loader, Style, direct, reduce_placeholder
 from .tolerant import Labels
+from .tracebacks import bare_traceback, only_without_us, reduce_traceback
 from .traits import PROTOCOL, PicklerTraits
 from .values import Values
 from .writer import Writer
 
 MAX_LABELS = 1000
 MAX_BARE_CHAIN = 100
+# More bytes than it takes to say where a duplicated descriptor can be collected.
+HANDOVER_SIZE = 400
 _OURS = frozenset({Call, Later, Loader})
 
 # How many pickles there are, the labels, and whether any value has a finaliser.
@@ -39,39 +39,9 @@ Notes = tuple[int, Labels, bool]
 ONE_PICKLE: Notes = 1, {}, False
 
 
-def reduce_traceback(tb: TracebackType, style: Style = portable) -> Reduction:
-    return reduce_stack(outgoing_stack(tb, rules_for(PICKLE, None)), tb, None, style)
-
-
-def reduce_stack(
-    stack: Stack, tb: TracebackType, last: int | None, style: Style = portable
-) -> Reduction:
-    """The `last` frames of a traceback, or all of them."""
-    is_whole = len(stack.sites) == sum(1 for _ in walk(tb))  # A policy may have cut it.
-    if last is not None:
-        stack, tb = Stack(stack.sites[-last:]), list(walk(tb))[-last:][0]
-    bare = _bare_traceback(tb) if is_whole and style is not direct else None
-    return style((steps.TRACEBACK, Packer().pack(stack), bare), fallback.GIVE_LAST_ITEM)
-
-
-def _only_without_us(func: object, *args: object) -> Call:
-    return Call(portable((steps.IGNORE, func, args), fallback.CALL_OR_NONE))
-
-
-def _bare_traceback(tb: TracebackType | None) -> Call | None:
-    """What a receiver without us gets for a traceback, if we took tracebacks over from tblib."""
-    reducer = displaced_reducer(TracebackType)
-    if tb is None or reducer is None:
-        return None
-    pickler = pickle.Pickler(file := io.BytesIO())
-    pickler.dispatch_table = {TracebackType: reducer}
-    failed = attempt(pickler.dump, tb)
-    return None if failed else _only_without_us(pickle.loads, file.getvalue())
-
-
 @dataclasses.dataclass(slots=True)
 class Plan:
-    graph: Graph
+    graph: Outgoing
     traits: PicklerTraits
     table: Table
     # The records that are plain data, by index.
@@ -81,6 +51,10 @@ class Plan:
     bare_chain: bool = False
     # Otherwise what that receiver needs to construct the root.
     bare_root: object = None
+    # By id(): each socket or pipe with its reduction, which duplicates it and so is made only once.
+    handed_over: dict[int, tuple[object, Any]] = dataclasses.field(default_factory=dict)
+    # Whether the result is only measured. Nobody would collect those duplicates, so none is made.
+    is_rehearsal: bool = False
 
 
 class _Attempt:
@@ -95,23 +69,41 @@ class _Attempt:
         self.ordinary = set(_OURS)
         self.opaque: list[object] = []
         self.has_finalizers = False
+        self.code_check = CodeCheck(graph.gate, traits) if traits.can_send_code else None
 
     def reduce(self, obj: Any) -> Any:
         kind = type(obj)
         if kind in self.ordinary:
             return NotImplemented
-        if kind is type or kind is FunctionType:
-            return self.traits.reduce(obj)
+        traits, graph, style = self.traits, self.plan.graph, self.writer.style
         if issubclass(kind, BaseException):
-            return self.writer.reduce(obj, self.writer.graph.adopt(obj))
+            return self.writer.reduce(obj, graph.adopt(obj))
         if kind is TracebackType:
-            return reduce_traceback(obj, self.writer.style)
+            return reduce_traceback(graph.gate, obj, style)
+        if traits.keeps_out is not None and traits.keeps_out(obj):
+            return reduce_placeholder(kept_out(obj), style)
+        if self.code_check is not None and (by_name := self.code_check.by_name(obj, style)):
+            return by_name
+        if kind is type or kind is FunctionType:
+            return traits.reduce(obj)
+        if traits.hands_over(obj):
+            return self._hand_over(obj)
         self.has_finalizers |= hasattr(kind, "__del__")
         if self._hides_its_type(kind) and len(self.opaque) < MAX_LABELS:
             self.opaque.append(obj)
-        elif not self.traits.can_send_code:
+        elif not (traits.can_send_code or traits.keeps_out or kind in traits.table):
             self.ordinary.add(kind)
-        return self.traits.reduce(obj)
+        return traits.reduce(obj)
+
+    def _hand_over(self, obj: Any) -> Any:
+        plan = self.plan
+        self.has_finalizers |= hasattr(type(obj), "__del__")
+        if id(obj) not in plan.handed_over:
+            if plan.is_rehearsal:
+                plan.handed_over[id(obj)] = obj, (len, (bytes(HANDOVER_SIZE),))
+            else:
+                plan.handed_over[id(obj)] = obj, self.traits.table[type(obj)](obj)
+        return plan.handed_over[id(obj)][1]
 
     def _hides_its_type(self, kind: Any) -> bool:
         """A reducer may name only a function, and then the receiver cannot say what failed."""
@@ -171,13 +163,15 @@ def _bare_chain(writer: Writer) -> list[Call]:
         links = {"__cause__": record.cause, "__context__": record.context}
         state = {name: None if i is None else writer.handle(i) for name, i in links.items()}
         state["__suppress_context__"] = record.suppress
-        tb = traceback_of(record.source) if record.frames is not None else None
-        state["__traceback__"] = _bare_traceback(tb)
-        calls.append(_only_without_us(BaseException.__setstate__, writer.handle(index), state))
+        stack, tb = record.frames, traceback_of(record.source)
+        state["__traceback__"] = None
+        if isinstance(stack, Stack) and tb is not None:
+            state["__traceback__"] = bare_traceback(stack, tb, writer.graph.gate.restricts(tb))
+        calls.append(only_without_us(BaseException.__setstate__, writer.handle(index), state))
     return calls
 
 
-def rows_for(graph: Graph, traits: PicklerTraits, table: Table) -> dict[int, Row]:
+def rows_for(graph: Outgoing, traits: PicklerTraits, table: Table) -> dict[int, Row]:
     by_value = traits.sends_class_whole if traits.can_send_code else None
     return plain_rows(graph, graph.order, table, by_value)
 

@@ -1,17 +1,21 @@
 """What one pickler can do that plain pickle cannot, and how to make another that does the same."""
 
+import contextvars
 import copyreg
 import io
 import pickle
+import sys
 import threading
+import types
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._model.classes import is_importable
 from .._model.layout import layout_of
+from .._model.reducers import is_generic, library_reducer
 from .._model.synthetic import is_stand_in, real_class
-from .._util.attempt import or_else
+from .._util.attempt import Caught, attempt_with_room, or_else
 from .._util.cpython import PythonPickler
 from .._util.text import package_of
 
@@ -20,6 +24,12 @@ PROTOCOL = 5
 CONSTRUCTIBLE_PACKAGES: set[str] = set()
 # An attribute of our own ``reducer_override``: the one that it replaced, or None.
 DISPLACED = "__safe_exc_displaced__"
+# The reducers, by module and name, that duplicate a descriptor which only the receiver can close.
+SHARING_REDUCERS: set[tuple[str, str]] = set()
+# The exception about which we are asking a pickler's ``reducer_override``. That may call ours.
+ASKING_ABOUT: contextvars.ContextVar[object] = contextvars.ContextVar(
+    "safe_exc.asking", default=None
+)
 
 _RLOCK = type(threading.RLock())
 
@@ -44,6 +54,9 @@ class _PersistentPickler(_Pickler):
 
 class PicklerTraits:
     """With no `model`, the traits of plain pickle."""
+
+    # Set only for sealing. See `for_sealing`.
+    keeps_out: Callable[[object], bool] | None = None
 
     def __init__(self, model: Any = None) -> None:
         self.cls: type = type(model)
@@ -103,31 +116,71 @@ class PicklerTraits:
             pickler.dispatch_table = self.table
         return pickler
 
-    def trial_pickler(self, override: Override, file: object = None) -> Any:
+    def trial_pickler(
+        self, override: Override, file: object = None, persistent_id: Override | None = None
+    ) -> Any:
         """One that writes nowhere, and copies no large buffer."""
-        return self.pickler(file or Discard(), override, buffer_callback=lambda _: False)
+        file = file or Discard()
+        return self.pickler(file, override, persistent_id, buffer_callback=lambda _: False)
 
     def reduce(self, obj: object) -> Any:
         if self.python_class is not None and type(obj) is _RLOCK:
             return _RLOCK, ()  # Such a pickler may send it as held, by a thread that is not there.
         return NotImplemented if self.override is None else self.override(obj)
 
+    def reduce_in_trial(self, obj: object) -> Any:
+        # Nobody would collect the duplicate that a trial made.
+        return (tuple, ()) if self.hands_over(obj) else self.reduce(obj)
+
+    def has_reducer(self, value: object) -> bool:
+        if or_else(None, self.reduce, value) is not NotImplemented:
+            return True
+        reducer = or_else(None, self.table.get, type(value))
+        return reducer is not None and package_of(reducer) not in sys.stdlib_module_names
+
+    def own_reduction(self, exc: BaseException) -> Any:
+        """What a reducer that only this pickler has gives for `exc`, or None."""
+        if self.override is not None:
+            token = ASKING_ABOUT.set(exc)
+            try:
+                reduction = attempt_with_room(self.override, exc)
+            finally:
+                ASKING_ABOUT.reset(token)
+            if reduction is not NotImplemented and type(reduction) is not Caught:
+                return reduction
+        if self.table is copyreg.dispatch_table:
+            return None
+        cls = real_class(type(exc))
+        reducer = None if type(cls).__hash__ is None else self.table.get(cls)
+        if reducer is None or is_generic(reducer) or reducer is library_reducer(cls):
+            return None
+        reduction = attempt_with_room(reducer, exc)
+        return None if type(reduction) is Caught else reduction
+
+    def writes_itself(self, obj: object) -> bool:
+        """Whether the pickler has its own way for `obj`, with no reduction for us to follow."""
+        if self.persistent_id is not None and self.persistent_id(obj) is not None:
+            return True
+        is_failure = self.python_class is not None and issubclass(type(obj), BaseException)
+        return is_failure and any(kind is type(obj) for kind in self.python_class.dispatch)
+
     def hands_over(self, obj: Any) -> bool:
-        """Whether the pickler sends this socket or pipe by duplicating its descriptor."""
+        """Whether the pickler sends this socket, pipe or memory by duplicating its descriptor."""
         kind = type(obj)
-        return (
-            kind in self.table
-            and hasattr(kind, "fileno")
-            and not issubclass(kind, io.IOBase)
-            and obj.fileno() >= 0
-        )
+        if kind not in self.table:
+            return False
+        if hasattr(kind, "fileno"):
+            return not issubclass(kind, io.IOBase) and obj.fileno() >= 0
+        names = (getattr(self.table[kind], name, None) for name in ("__module__", "__name__"))
+        return tuple(names) in SHARING_REDUCERS
 
 
 def _own_persistent_id(model: object) -> Any:
+    """From Python 3.13 every pickler has this method, and the inherited one does nothing."""
     method = getattr(model, "persistent_id", None)
-    name, module = (getattr(method, key, None) for key in ("__qualname__", "__module__"))
-    inherited = name in ("Pickler.persistent_id", "_Pickler.persistent_id")
-    return None if inherited and module in (None, "pickle") else method
+    is_native = type(method) is types.BuiltinMethodType and method.__self__ is model
+    is_inherited = is_native or getattr(method, "__func__", None) is PythonPickler.persistent_id
+    return None if is_inherited else method
 
 
 def _weakly_bound(method: Any, model: object) -> Override | None:

@@ -8,15 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 from .._model.classes import is_exception_class, is_importable, named_by
-from .._model.graph import Graph
 from .._model.layout import layout_of
 from .._model.native import ATOMS
 from .._model.own_pickling import has_own_reducer
 from .._model.placeholder import Placeholder
 from .._model.record import Record
 from .._model.synthetic import is_stand_in, real_class
+from .._policy.gate import Outgoing
 from .._util.attempt import or_else
-from .._util.text import message_of
 from .rows import has_plain_values
 from .salvage import Salvage
 from .scan import CONTAINERS
@@ -52,7 +51,7 @@ class Values:
 
     def __init__(
         self,
-        graph: Graph,
+        graph: Outgoing,
         get_traits: Callable[[], PicklerTraits],
         style: Style,
         stand_for: Callable[[Any], object] | None = None,
@@ -88,7 +87,7 @@ class Values:
 
     def _carry_values(self, prepared: Prepared, depth: int) -> None:
         record = prepared.record
-        cls, lost = record.cls, dict.fromkeys(record.lost)
+        cls, lost = record.cls, dict[str, None]()
         untouched = self._in_the_bare_pickle(record)
         # The exceptions that its message may quote.
         quoted: list[BaseException] = []
@@ -136,9 +135,8 @@ class Values:
             if any(other.record.lost for other in others):
                 lost["args"] = None
         if lost:
-            record.lost = tuple(lost)
-            if record.message is None:  # One that is set may have been through the policy.
-                record.message = message_of(record.source)
+            record.message = self._graph.gate.message(record)
+            record.lost = tuple(dict.fromkeys((*record.lost, *lost)))
 
     def _in_the_bare_pickle(self, record: Record) -> set[int]:
         """For a pickler that we cannot imitate: the values that it would be given without us."""
@@ -152,6 +150,8 @@ class Values:
     def _judge(self) -> Salvage:
         if self.salvage is None:
             self.salvage = Salvage(self._get_traits(), self._style, self._meet, self._distrust)
+            # The repr of a container would quote the exceptions in it, which are not yet redacted.
+            self.salvage.takes_reprs = not self._graph.gate.redacts()
         return self.salvage
 
     def _meet(self, obj: Any) -> object:

@@ -9,10 +9,10 @@ index at the end, so nothing recurses on the length of a chain.
 import operator
 from collections.abc import Callable, Iterator
 
-from .._model.graph import Graph
 from .._model.layout import layout_of
 from .._model.record import Record
 from .._model.synthetic import real_class
+from .._policy.gate import Outgoing
 from .._util.order import post_order
 from . import fallback, steps
 from .rows import Link, Table, bare_call, bare_state, describe, links_of, packed_recipe, row_of
@@ -35,9 +35,14 @@ class _Marker:
 class Writer:
     """`was_sent` says which exceptions are in the table already, by some other means."""
 
+    # Set only inside someone else's pickle. The first says whether that pickler must be shown an
+    # exception itself, and the second runs each step that the pickler asks for later.
+    is_offered: Callable[[BaseException], bool] | None = None
+    guard: Callable[..., Reduction] | None = None
+
     def __init__(
         self,
-        graph: Graph,
+        graph: Outgoing,
         table: Table,
         values: Values,
         style: Style,
@@ -62,9 +67,25 @@ class Writer:
     def handle(self, index: int) -> object:
         handle = self._handles.get(index)
         if handle is None:
-            turn = self._look_up if self._is_in_table(index) else self._visit
-            handle = self._handles[index] = Later(turn, index)
+            exc = self.graph.found[index]
+            if self._is_in_table(index):
+                handle = Later(self._look_up, index)
+            elif self.is_offered is not None and self.is_offered(exc):
+                handle = exc
+            else:
+                handle = self._later(index, self._visit, index)
+            self._handles[index] = handle
         return handle
+
+    def _later(self, index: int, step: Callable[..., Reduction], *args: object) -> Later:
+        if self.guard is None:
+            return Later(step, *args)
+        return Later(self.guard, self.graph.found[index], step, *args)
+
+    def reserve(self, index: int) -> Reduction:
+        """An empty instance, which another writer's step will fill."""
+        prepared = Prepared(self.graph.records[index], plain=False)
+        return self._reference(index, prepared, with_recipe=False)
 
     def _look_up(self, index: int) -> Reduction:
         return operator.getitem, (self.table, index)
@@ -152,7 +173,7 @@ class Writer:
 
     def _take_postponed(self) -> list[object]:
         postponed, self._postponed = self._postponed, []
-        return [Later(self._exception, index, self.values.prepare(index)) for index in postponed]
+        return [self._later(i, self._exception, i, self.values.prepare(i)) for i in postponed]
 
     def next_round(self) -> tuple[list[object], list[Link]]:
         """What is still to be pickled, and the links of the records found since the last round."""
@@ -172,4 +193,5 @@ class Writer:
         """Break our own cycles, so that the failure's frames are freed at once."""
         self.values.close()
         self._handles.clear()
+        self.is_offered = None
         del self.values, self.style, self._is_in_table

@@ -7,10 +7,11 @@ from typing import Any, TypeVar, overload
 
 from .._model.classes import is_exception_class
 from .._model.engines import is_engines_own, task_body
-from .._model.policy import Locals, Policy, with_keywords
+from .._policy.policy import Locals, Policy, with_keywords
 from . import registry
-from .guards import Options, guard, is_guard
+from .guards import guard
 from .inherited import function_of, inherited
+from .raising import Options, is_guard
 from .sanitize import Skip, skip_classes
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -6,27 +6,8 @@ import sys
 import types
 from typing import Any
 
-from .._model.capture import rules_of
-from .._model.engines import is_engines_own
-from .._model.frame_locals import read_locals
-from .._model.layout import members_of
-from .._model.metadata import NO_METADATA, metadata_of
 from .._model.native import context_of, set_context, set_traceback, traceback_of
-from .._model.policy import ENTRYPOINT_POLICIES, PICKLE, Locals, Policy, with_keywords
-from .._pickle.reducer import register
-from .._traceback.sites import is_rebuilt, walk
-from .._util.attempt import or_else
-from .._util.text import package_of
-from .install import install_for_life
-from .sanitize import sendable_copies
-
-# The classes to skip, how to read locals, and a policy if there is one. It is a plain tuple, so
-# that a worker on any release can load it.
-Options = tuple[Any, ...]
-
-
-def is_guard(code: types.CodeType) -> bool:
-    return code.co_name == "guarded" and "_Replacement" in code.co_names
+from .raising import Options, to_raise
 
 
 def guard(func: Any, options: Options) -> Any:
@@ -45,50 +26,6 @@ def guard(func: Any, options: Options) -> Any:
     return functools.update_wrapper(wrapper, func)
 
 
-def _is_cancellation(cls: type) -> bool:
-    """By name, so that we need not import asyncio. An application's own is an ordinary failure."""
-    return cls.__name__ == "CancelledError" and package_of(cls) in ("asyncio", "concurrent")
-
-
-def _to_raise(exc: BaseException, options: Options) -> BaseException:
-    if isinstance(exc, (KeyboardInterrupt, SystemExit, GeneratorExit)):
-        return exc
-    if any(map(_is_cancellation, type(exc).__mro__)):
-        return exc
-    or_else(None, install_for_life)
-    is_failure = isinstance(exc, Exception) or members_of(exc)
-    # Engines and async libraries steer by exceptions of their own, and check their identity.
-    if is_engines_own(type(exc)) or not is_failure:
-        register(exc)
-        return exc
-    copies = sendable_copies(exc, options[0])
-    tb = traceback_of(copies[0])
-    if tb is not None and is_guard(tb.tb_frame.f_code):
-        set_traceback(copies[0], tb.tb_next)
-    _prepare_to_leave(copies, *options[1:])
-    return copies[0]
-
-
-def _prepare_to_leave(
-    copies: list[BaseException], locals: Locals | None, policy: Policy | None = None
-) -> None:
-    """Leave the policy on each copy, and read the locals before an engine can clear the frames."""
-    rules = rules_of(copies[0], PICKLE, policy)
-    if locals is not None and rules.locals not in (None, locals):  # The keyword wins.
-        policy = with_keywords(policy, locals=locals)
-    rules = rules if locals is None else rules._replace(locals=locals)
-    for copy in copies:
-        if (metadata := metadata_of(copy)) is NO_METADATA:
-            continue
-        if policy is not None:
-            ENTRYPOINT_POLICIES.add(True)
-            metadata.policy = policy
-        if rules.locals:
-            frames = (entry.tb_frame for entry in walk(traceback_of(copy)))
-            ours = (f for f in frames if not is_rebuilt(f) and not is_guard(f.f_code))
-            metadata.variables = {frame: read_locals(frame, rules) for frame in ours}
-
-
 class _Replacement:
     """What to raise for the exception being handled, which may be that very exception.
 
@@ -99,7 +36,7 @@ class _Replacement:
 
     def __init__(self, options: Options) -> None:
         handled: Any = sys.exc_info()[1]
-        self.exc: BaseException = or_else(handled, _to_raise, handled, options)
+        self.exc: BaseException = to_raise(handled, options)
         self.context, self.tb = context_of(self.exc), traceback_of(self.exc)
 
     def __enter__(self) -> "_Replacement":
@@ -114,13 +51,22 @@ class _Replacement:
 # A guard that cloudpickle sends by value names this class, perhaps to a worker on another release.
 _Replacement.__module__ = "safe_exc._entrypoint"
 
+# With a full stack, a guard cannot even call `_Replacement`. Its RecursionError then has the
+# failure for its context, with no policy on it yet. So a guard with a policy cuts that link itself.
+
 
 def _guard_function(func: Any, options: Options) -> Any:
     def guarded(*args: Any, **kwargs: Any) -> Any:
         try:
             return func(*args, **kwargs)
         except BaseException:
-            with _Replacement(options) as replacement:
+            try:
+                replacement = _Replacement(options)
+            except BaseException as fault:
+                if options[2:]:
+                    fault.__context__ = None
+                raise
+            with replacement:
                 raise replacement.exc
 
     return guarded
@@ -131,7 +77,13 @@ def _guard_coroutine(func: Any, options: Options) -> Any:
         try:
             return await func(*args, **kwargs)
         except BaseException:
-            with _Replacement(options) as replacement:
+            try:
+                replacement = _Replacement(options)
+            except BaseException as fault:
+                if options[2:]:
+                    fault.__context__ = None
+                raise
+            with replacement:
                 raise replacement.exc
 
     return guarded
@@ -142,7 +94,13 @@ def _guard_generator(func: Any, options: Options) -> Any:
         try:
             return (yield from func(*args, **kwargs))
         except BaseException:
-            with _Replacement(options) as replacement:
+            try:
+                replacement = _Replacement(options)
+            except BaseException as fault:
+                if options[2:]:
+                    fault.__context__ = None
+                raise
+            with replacement:
                 raise replacement.exc
 
     return guarded
@@ -168,7 +126,13 @@ def _guard_async_generator(func: Any, options: Options) -> Any:
                 except BaseException as thrown:
                     resumed = inner.athrow(thrown)
         except BaseException:
-            with _Replacement(options) as replacement:
+            try:
+                replacement = _Replacement(options)
+            except BaseException as fault:
+                if options[2:]:
+                    fault.__context__ = None
+                raise
+            with replacement:
                 raise replacement.exc
 
     return guarded

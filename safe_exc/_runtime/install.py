@@ -1,22 +1,25 @@
 """Put the hooks in place, and take them out again."""
 
 import dataclasses
+import functools
 import pickle
 from collections.abc import Callable
 from typing import Any
 
-from .._model.policy import Policy, require_policy, set_installed_policy
-from .._model.redaction import withhold
 from .._pickle import reducer
-from .._util.attempt import Caught, attempt
+from .._policy.policy import Policy, merged, require_policy
+from .._policy.redaction import WITHHELD
+from .._policy.rules import set_installed_policy
+from .._util.attempt import Caught, attempt, warn
 from .._util.lock import LOCK
 from .._util.public import PublicName
 from . import registry
-from .patch import warn
 
 # Each installation that is in force, oldest first, with its policy.
 _active: dict[object, Policy | None] = {}
 _FOR_LIFE, _FROM_DRIVER = object(), object()
+# Whether the installation for life has put all of its hooks in place.
+_is_complete = False
 
 
 class Installation:
@@ -42,7 +45,7 @@ class Installation:
         with LOCK:
             if self._token in _active:
                 del _active[self._token]
-                _choose_policy()
+                _merge_policies()
                 if not _active:
                     registry.set_installed(False)
                     reducer.set_installed(False)
@@ -65,7 +68,8 @@ def install(*, policy: Policy | None = None) -> Installation:
     """Make every exception and traceback in this process travel, and hook each engine in use.
 
     Call it at import. Engines imported later are hooked then. Calling it again also covers the
-    exception classes defined since. `policy` says what may leave this process with a failure.
+    exception classes defined since. `policy` says what may leave this process with a failure,
+    and adds to the policies of other installations.
     """
     require_policy(policy)
     installation = Installation()
@@ -73,24 +77,28 @@ def install(*, policy: Policy | None = None) -> Installation:
     return installation
 
 
-def _choose_policy() -> None:
-    """The latest installation that gave one holds."""
-    given = (policy for policy in reversed(_active.values()) if policy is not None)
-    set_installed_policy(next(given, None))
+def _merge_policies() -> None:
+    set_installed_policy(functools.reduce(merged, _active.values(), None))
 
 
 def _activate(token: object, policy: Policy | None = None) -> None:
     with LOCK:
         _active.pop(token, None)
         _active[token] = policy
-        _choose_policy()
+        _merge_policies()
         reducer.set_installed(True)
         registry.set_installed(True)
 
 
 def install_for_life() -> None:
-    if _FOR_LIFE not in _active:
+    """Raises if there is too little stack or memory for it now. The next call then tries again."""
+    global _is_complete
+    if _FOR_LIFE not in _active or not _is_complete:
+        _is_complete = False
         _activate(_FOR_LIFE)
+        if registry.ran_out():
+            raise MemoryError("there was no room to put every hook in place")
+        _is_complete = True
 
 
 def install_from_driver(policy: bytes, withholding: bytes) -> None:
@@ -104,7 +112,8 @@ def install_from_driver(policy: bytes, withholding: bytes) -> None:
 
 def pickle_for_workers(policy: Policy, dumps: Callable[[object], bytes]) -> tuple[bytes, bytes]:
     """The arguments for `install_from_driver`."""
-    withholding = dumps(dataclasses.replace(policy, redact=withhold))
+    # With no field to fill, ``format`` ignores its argument. A worker on any release can load that.
+    withholding = dumps(dataclasses.replace(policy, redact=WITHHELD.format))
     pickled = attempt(dumps, policy)
     if isinstance(pickled, Caught):
         warn(f"safe_exc's workers withhold all text, since redact won't pickle ({pickled.reason})")

@@ -1,55 +1,63 @@
 """A failure on its way through an engine."""
 
+import sys
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
 from .._json.write import describe_failure
-from .._model.capture import outgoing_stack, rules_of
 from .._model.copying import copy_as
 from .._model.metadata import metadata_of
 from .._model.native import set_traceback, traceback_of
-from .._model.policy import (
-    PICKLE,
-    RESULT_STORE,
-    Labels,
-    Policy,
-    Rules,
-    checked_labels,
-    require_policy,
-)
-from .._model.redaction import Redactor, redacted
-from .._model.shrink import mark
+from .._model.record import Labels
 from .._model.synthetic import widened_class
+from .._pickle.last_resort import withheld_reduction
 from .._pickle.parcels import Wrapping, parcel_of
-from .._pickle.sealed import reduce_stack
+from .._pickle.sealing_traits import for_sealing
 from .._pickle.steps import Call, Reduction
+from .._pickle.tracebacks import reduce_lone_traceback, reduce_stack
 from .._pickle.traits import PLAIN, traits_of_class
+from .._policy.engine_text import outgoing_beside
+from .._policy.faults import is_restricted, must_withhold
+from .._policy.gate import Gate, Outgoing, outgoing
+from .._policy.last_resort import bare_substitute, withheld_text
+from .._policy.policy import Policy, checked_labels, require_policy
+from .._policy.reach import holder_of
+from .._policy.rules import PICKLE, STORED_JSON, STORED_PICKLE, Rules
+from .._policy.shrink import mark
 from .._traceback.stack import Stack
 from .._util.attempt import or_else
 from .._util.errors import require_exception
+from .._util.nested import with_leaves_replaced
 
 
 class Parcel:
     """What `wrap` returns. Any pickler can send it, and it loads as the exception."""
 
-    def __init__(self, reduction: Reduction, stack: Stack | None, exc: BaseException) -> None:
-        self._reduction, self._stack, self._tb = reduction, stack, traceback_of(exc)
+    def __init__(self, reduction: Reduction, graph: Outgoing | None) -> None:
+        self._reduction = reduction
+        # Not the graph, since an engine may keep the parcel long after the failure.
+        self._frames: tuple[Stack, TracebackType, bool] | None = None
+        if graph is not None:
+            stack, tb = graph.records[0].frames, traceback_of(graph.gate.root)
+            if isinstance(stack, Stack) and tb is not None:
+                self._frames = stack, tb, graph.gate.rules.restricts
 
     def __reduce__(self) -> Reduction:
         return self._reduction
 
     def traceback(self, last: int | None = None) -> object:
         """For an engine that sends the traceback apart: it loads as the `last` frames, or all."""
-        if self._stack is None or self._tb is None:
-            return None
-        return Call(reduce_stack(self._stack, self._tb, last))
+        return self._frames and Call(reduce_stack(*self._frames, last=last))
 
 
-def _rules(exc: BaseException, stored: bool, labels: Labels | None, policy: Policy | None) -> Rules:
-    require_policy(policy)
-    route = RESULT_STORE if stored else PICKLE
-    return rules_of(exc, route._replace(labels=checked_labels(labels)) if labels else route, policy)
+def _with_labels(route: Rules, labels: Labels | None) -> Rules:
+    return route._replace(labels=checked_labels(labels)) if labels else route
+
+
+def _handled() -> BaseException | None:
+    """An engine's text is mostly of this exception, which may be a retry that holds the failure."""
+    return sys.exc_info()[1]
 
 
 def wrap(
@@ -72,21 +80,28 @@ def wrap(
     `labels` go into its origin. With `stored`, the defaults are those of a result store.
     """
     require_exception(exc, "wrap")
-    rules = _rules(exc, stored, labels, policy)
-    if otherwise is not None and rules is not PICKLE:
-        func, *extra = otherwise
-        otherwise = func, *(_within(rules, item) if type(item) is str else item for item in extra)
-    traits = PLAIN if pickler is None else traits_of_class(pickler)
+    require_policy(policy)
+    route = _with_labels(STORED_PICKLE if stored else PICKLE, labels)
     name = on_arrival and (on_arrival.__module__, on_arrival.__qualname__)
-    reduction, graph = parcel_of(exc, rules, Wrapping(traits, name, otherwise, bare_chain))
-    frames = graph.records[0].frames
-    return Parcel(reduction, frames if isinstance(frames, Stack) else None, exc)
+    handled = _handled()
+    try:
+        gate = Gate(route, exc, policy, handled)
+        traits = PLAIN if pickler is None else for_sealing(traits_of_class(pickler), exc)
+        graph = outgoing(gate, None if pickler is None else traits)
+        if otherwise is not None:
+            func, *extra = otherwise
+            otherwise = func, *(_within(gate, x) if type(x) is str else x for x in extra)
+        return Parcel(*parcel_of(graph, Wrapping(traits, name, otherwise, bare_chain)))
+    except Exception as fault:
+        if not must_withhold(fault, exc, policy, handled):
+            raise
+    return Parcel(withheld_reduction(exc), None)
 
 
-def _within(rules: Rules, text: str) -> str:
+def _within(gate: Gate, text: str) -> str:
     """The engine's own text, which travels inside the parcel. Its end says most."""
-    text = redacted(rules.redact, text)
-    room = len(text) if rules.max_bytes is None else rules.max_bytes // 10
+    text = outgoing_beside(gate, text)
+    room = len(text) if gate.rules.max_bytes is None else gate.rules.max_bytes // 10
     return text if len(text) <= room else f"{mark('start cut')} ...{text[-room:]}"
 
 
@@ -95,19 +110,39 @@ def to_stored_dict(
 ) -> dict[str, Any]:
     """Like ``to_dict``, with the defaults of a result store, and with `labels` in the origin."""
     require_exception(exc, "to_stored_dict")
-    return describe_failure(exc, _rules(exc, True, labels, policy))
+    require_policy(policy)
+    return describe_failure(exc, _with_labels(STORED_JSON, labels), policy, _handled())
 
 
 def redact(exc: BaseException, data: Any) -> Any:
     """What to send for text, plain data or a traceback that an engine sends beside `exc`.
 
-    It is `data` itself unless the policy for `exc` changes it.
+    It is `data` itself unless the policy for `exc`, or a reducer, changes it.
     """
     require_exception(exc, "redact")
-    rules = rules_of(exc, PICKLE)
-    if type(data) is TracebackType and rules is not PICKLE:
-        return Call(reduce_stack(outgoing_stack(data, rules), data, None))
-    return data if rules.redact is None else Redactor(rules.redact).value(data)
+    handled = _handled()
+    try:
+        gate = Gate(PICKLE, exc, None, handled)
+        if type(data) is not TracebackType:
+            return outgoing_beside(gate, data)
+        if gate.rules is PICKLE:
+            return data
+        return Call(reduce_lone_traceback(holder_of(data), exc))
+    except Exception as fault:
+        if not must_withhold(fault, exc, None, handled):
+            return data
+    if type(data) is TracebackType:
+        return None
+    return with_leaves_replaced(data, lambda leaf: None if leaf is None else withheld_text(exc))
+
+
+def last_resort(exc: BaseException) -> BaseException:
+    """What to give a library's own code when a parcel cannot be sent.
+
+    It is `exc` itself, unless a policy restricts it. Then it only names the class of `exc`.
+    """
+    require_exception(exc, "last_resort")
+    return bare_substitute(exc) if is_restricted(exc, None, _handled()) else exc
 
 
 def also_caught_as(exc: BaseException, cls: type[BaseException]) -> BaseException:

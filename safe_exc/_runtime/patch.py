@@ -2,23 +2,20 @@
 
 import functools
 import inspect
-import warnings
 from collections.abc import Callable, MutableMapping
 from types import FrameType
 from typing import Any
 
 from .._model.origin import is_received
 from .._pickle.caller import UNHOOKED
-from .._util.attempt import Caught, or_else
+from .._util.attempt import Caught, or_else, warn
 from .._util.cpython import current_frame
+from .withholding import withholding_for
 
 _ABSENT = object()
+# A hook on one of these is on a class that holds a failure in order to send it.
+_METHODS_OF_A_WRAPPER = ("__init__", "__reduce__", "__reduce_ex__")
 _PRINTERS = ("traceback", "exceptiongroup._formatting")
-
-
-def warn(text: str) -> None:
-    # Where warnings are errors, raising would break an import or lose a failure.
-    or_else(None, warnings.warn, text, RuntimeWarning)
 
 
 class unhooked:
@@ -39,6 +36,8 @@ class Patch:
     def __init__(self) -> None:
         self._undo: list[Callable[[], None]] = []
         self._active = True
+        # False for a hook on the caller's side, where no failure is on its way out.
+        self._sends = True
 
     def attribute(self, owner: Any, name: str, value: object) -> None:
         """Set an attribute of a module or class."""
@@ -75,7 +74,8 @@ class Patch:
 
         Raises unless its first parameters have the names in `parameters`. If `hook` itself raises,
         there is a warning, and the caller gets what the original gives. What the original raised
-        passes through, and so does an exception that safe_exc brought.
+        passes through, and so does an exception that safe_exc brought. Under a policy that
+        restricts, the original then gets a substitute for the failure.
         """
         original = getattr(owner, name)
         if parameters:
@@ -94,16 +94,32 @@ class Patch:
             except Exception as error:
                 if error is tracked.error or is_received(error):
                     raise
-                warn(f"safe_exc left {name} to run by itself ({Caught(error).reason})")
+                fault = Caught(error)
             finally:
                 tracked.error = None  # Or it would hold itself, through this frame.
-            if tracked.result is not _ABSENT:
-                return tracked.result
-            with unhooked():
-                return original(*args, **kwargs)
+            return self._fall_back(name, fault, tracked, args, kwargs)
 
         static = isinstance(vars(owner).get(name), staticmethod)
         self.attribute(owner, name, staticmethod(wrapper) if static else wrapper)
+
+    def _fall_back(
+        self, name: str, fault: Caught, original: "_Tracked", args: Any, kwargs: dict[str, Any]
+    ) -> Any:
+        """What the caller gets after a hook has raised."""
+        withholding = withholding_for([*args, *kwargs.values()]) if self._sends else None
+        if withholding is None:
+            warn(f"safe_exc left {name} to run by itself ({fault.reason})")
+            if original.result is not _ABSENT:
+                return original.result
+            with unhooked():
+                return original.func(*args, **kwargs)
+        # Without the fault's message, which may quote the failure.
+        warn(f"safe_exc withheld a failure from {name}, whose hook raised {fault.kind.__name__}")
+        if args and name in _METHODS_OF_A_WRAPPER:
+            withholding.empty(args[0])
+        if original.result is not _ABSENT:
+            return withholding.value(original.result)
+        return withholding.call(original.func, args, kwargs)
 
     def printed_text(self, cls: type, text_of: Callable[[Any], str | None]) -> None:
         """Have a traceback show ``text_of(exc)`` as the message, unless that is None.

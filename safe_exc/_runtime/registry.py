@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from .._pickle.reader import ON_PARCEL
-from .._util.attempt import Caught, attempt
+from .._util.attempt import Caught, attempt, warn
 from .._util.lock import LOCK
-from .patch import Patch, warn
+from .patch import Patch
 from .watcher import Watcher
 
 Side = Literal["worker", "caller"]
@@ -98,6 +98,7 @@ def _apply(name: str) -> None:
         key = name, hook
         if _is_wanted(hook) and key not in _outcomes:
             patch = _outcomes[key] = Patch()  # First, because a hook may import.
+            patch._sends = hook.side == "worker"
             caught = attempt(hook.run, module, patch)
             if isinstance(caught, Caught):
                 _forget(key)
@@ -116,6 +117,12 @@ def _reapply(name: str) -> None:
         for hook in _hooks_for(name):
             _forget((name, hook))
         _apply(name)
+
+
+def ran_out() -> bool:
+    """Whether some hook has failed only for lack of stack or memory."""
+    failures = (outcome for outcome in _outcomes.values() if isinstance(outcome, Caught))
+    return any(failure.kind in (RecursionError, MemoryError) for failure in failures)
 
 
 def report() -> dict[str, str]:

@@ -12,8 +12,8 @@ from .._json.read import read_document
 from .._json.trust import Trust, already_imported
 from .._model.layout import GROUP_NAMES, ClassName, layout_of
 from .._model.origin import is_origin_note
-from .._model.shrink import mark
 from .._model.synthetic import printing_guards
+from .._policy.shrink import mark
 from .._util.attempt import or_else
 from .._util.errors import DecodeError
 from . import patterns

@@ -1,5 +1,7 @@
 """Run other people's code without letting it cause a second failure."""
 
+import traceback
+import warnings
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -7,6 +9,8 @@ T = TypeVar("T")
 D = TypeVar("D")
 
 MAX_REASON = 300
+# A RecursionError after fewer calls than this means that the stack was nearly full already.
+MIN_RUNAWAY = 100
 
 
 class Caught:
@@ -30,12 +34,28 @@ def attempt(func: Callable[..., T], *args: object) -> T | Caught:
         return Caught(error)
 
 
+def attempt_with_room(func: Callable[..., T], *args: object) -> T | Caught:
+    """Like `attempt`, but running out of stack or memory says nothing about `func`, and raises."""
+    try:
+        return func(*args)
+    except Exception as error:
+        calls = sum(1 for _ in traceback.walk_tb(error.__traceback__))
+        if type(error) is MemoryError or (type(error) is RecursionError and calls < MIN_RUNAWAY):
+            raise
+        return Caught(error)
+
+
 def or_else(default: D, func: Callable[..., T], *args: object) -> T | D:
     """The result of the call, or `default` if it raises."""
     try:
         return func(*args)
     except Exception:
         return default
+
+
+def warn(text: str) -> None:
+    # Where warnings are errors, raising would break an import or lose a failure.
+    or_else(None, warnings.warn, text, RuntimeWarning)
 
 
 def shorten(text: str, limit: int = MAX_REASON) -> str:

@@ -68,6 +68,26 @@ def peek_locals(frame: FrameType) -> dict[str, Any]:
     return values
 
 
+class _Keeper:
+    """A trace function that traces nothing, should its frame run again."""
+
+    def __init__(self, kept: object) -> None:
+        self.kept = kept
+
+    def __call__(self, *_: object) -> None:
+        pass
+
+
+def keep_alive_with(frame: FrameType, obj: object) -> None:
+    """Keep `obj` alive for as long as a frame that has finished.
+
+    A frame's trace function is the only place in it that takes any object and that no tool shows.
+    A frame that is still running may need its own, for a debugger, and is left alone.
+    """
+    if all(running is not frame for running, _ in traceback.walk_stack(current_frame())):
+        frame.f_trace = _Keeper(obj)
+
+
 def _template() -> Iterator[None]:
     yield
 

@@ -101,11 +101,20 @@ class Masker:
     def in_bytes(self, data: bytes | bytearray) -> bytes | bytearray:
         return type(data)(self.in_text(data.decode("latin-1")).encode("latin-1"))
 
+    def secrets_in(self, text: str) -> list[str]:
+        """The parts of `text` that `in_text` masks."""
+        found: list[str] = []
+        if _MARKS.search(text):
+            self._named_values(_shapes(text, found), _NAME_IN_TEXT, found)
+        return found
+
     def in_repr(self, text: str) -> str:
         """Like `in_text`, but also for ``name: value`` and the other ways of a repr."""
         return self._named_values(_shapes(text), _NAME_IN_REPR)
 
-    def _named_values(self, text: str, names: re.Pattern[str]) -> str:
+    def _named_values(
+        self, text: str, names: re.Pattern[str], found: list[str] | None = None
+    ) -> str:
         pieces: list[str] = []
         done = read = 0
         may_be_secret = functools.lru_cache(1024)(self._may_be_secret)
@@ -127,13 +136,17 @@ class Masker:
             if is_secret and not text.startswith(MASK, read - len(MASK) + 1):  # Not masked yet.
                 pieces += text[done:start], MASK
                 done = read
+                if found is not None:
+                    found.append(text[start:read])
         return "".join([*pieces, text[done:]]) if pieces else text
 
     def _may_be_secret(self, name: str) -> bool:
         return words_of(name) in _IN_A_QUERY or self.is_secret(name, "")
 
 
-def _shapes(text: str) -> str:
+def _shapes(text: str, found: list[str] | None = None) -> str:
     for shape in _SHAPES:
+        if found is not None:
+            found += shape.findall(text)
         text = shape.sub(lambda match: match[0][: match.start(1) - match.start()] + MASK, text)
     return text

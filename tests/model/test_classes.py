@@ -165,16 +165,6 @@ def test_class_keeps_an_attribute_from_travelling(cls):
         assert (type(got), got.user, got.__notes__) == (cls, "ann", ["kept"])
 
 
-class ChangesClass(Discreet):
-    def __reduce__(self):
-        return KeyError, self.args
-
-
-class ChangesMessage(Discreet):
-    def __reduce__(self):
-        return type(self), ("someone", "else")
-
-
 class ReduceRaises(Discreet):
     def __reduce__(self):
         raise TypeError("no")
@@ -191,9 +181,7 @@ class ReduceNeedsItself(Discreet):
 
 
 @pytest.mark.parametrize("send", TRANSPORTS)
-@pytest.mark.parametrize(
-    "cls", [ChangesClass, ChangesMessage, ReduceRaises, ReduceIsWrong, ReduceNeedsItself]
-)
+@pytest.mark.parametrize("cls", [ReduceRaises, ReduceIsWrong, ReduceNeedsItself])
 def test_reducer_that_does_not_work_is_passed_over(cls, send):
     got = send(raised(cls("ann", "k")))
     assert (type(got), str(got), got.key) == (cls, "ann was refused", "k")

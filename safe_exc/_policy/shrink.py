@@ -6,27 +6,25 @@ Each rung keeps the cuts of those before it, and each cut leaves a mark.
 
 import bisect
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from .._model.graph import Links
+from .._model.layout import ClassName, layout_of
+from .._model.native import ATOMS
+from .._model.placeholder import Placeholder
+from .._model.record import Record, add_note
+from .._model.restore import restore_one
+from .._model.synthetic import stand_in
 from .._traceback.sites import CallSite
 from .._traceback.stack import Stack
-from .._util.attempt import Caught, attempt, or_else
+from .._util.attempt import Caught, attempt
 from .._util.text import message_of, name_of
-from .graph import Graph, Links
-from .layout import ClassName, layout_of
-from .native import ATOMS
-from .placeholder import Placeholder
-from .record import Record, add_note
-from .restore import restore_one
-from .synthetic import stand_in
+from .gate import Outgoing
+from .sizes import SMALL, Encode, rank_values
 
 T = TypeVar("T")
-# Gives a graph's encoding, and the size of that in bytes.
-Encode = Callable[[Graph], tuple[T, int]]
 
-# A placeholder takes about this many bytes, so replacing a smaller value gains nothing.
-SMALL = 200
 _ALL = sys.maxsize
 
 
@@ -41,17 +39,19 @@ class Cut(NamedTuple):
     bare: bool = False
 
 
-def fit(graph: Graph, limit: int, encode: Encode[T]) -> T:
+def fit(graph: Outgoing, limit: int, encode: Encode[T]) -> T:
     """The encoding of `graph`, or of as much of it as fits in `limit` bytes."""
     encoded, size = encode(graph)
     if size <= limit:
         return encoded
     del encoded
-    return shrink(graph, limit, encode)
+    return shrink(graph, limit, encode, size)
 
 
-def shrink(graph: Graph, limit: int, encode: Encode[T]) -> T:
-    ranks = _rank_values(graph, encode)
+def shrink(graph: Outgoing, limit: int, encode: Encode[T], size: int) -> T:
+    """`size` is that of the whole encoding, as far as it is known."""
+    values = (value for record in graph.records for value in _replaceable(record))
+    ranks = rank_values(graph.gate, values, encode, size)
     ladder = list(_ladder(len(ranks), limit))
     fitting: list[T] = []
 
@@ -103,27 +103,6 @@ def _replaceable(record: Record) -> Iterator[object]:
         yield from (site.around, site.variables, site.values)
 
 
-def _rank_values(graph: Graph, encode: Encode[T]) -> dict[int, int]:
-    """By id(), each large value's place, with the largest first."""
-
-    def size_of(value: object) -> int:
-        if type(value) in ATOMS and sys.getsizeof(value) < SMALL // 2:
-            return 0
-        if type(value) is bytes or (type(value) is str and value.isascii()):
-            return len(value)  # With no copy, since we may be here for lack of memory.
-        # Exceptions inside the value have records of their own, so here they are empty.
-        alone = Graph(lambda exc: Record(Exception, source=exc), links=lambda _: (None, None))
-        alone.records[alone.add(Exception())].args = (value,)
-        return or_else((None, _ALL), encode, alone)[1] - overhead
-
-    overhead = 0
-    overhead = size_of(())
-    values = {id(value): value for record in graph.records for value in _replaceable(record)}
-    sizes = {key: size_of(value) for key, value in values.items()}
-    large = sorted((key for key in sizes if sizes[key] > SMALL), key=lambda key: -sizes[key])
-    return {key: rank for rank, key in enumerate(large)}
-
-
 def mark(text: str) -> str:
     return f"[safe_exc: {text}]"
 
@@ -142,12 +121,12 @@ def _ends(items: Sequence[T], keep: int) -> tuple[Sequence[T], Sequence[T]]:
 class _Cutter:
     """Makes `graph`: `full` with one rung's cuts."""
 
-    def __init__(self, full: Graph, cut: Cut, ranks: dict[int, int]) -> None:
+    def __init__(self, full: Outgoing, cut: Cut, ranks: dict[int, int]) -> None:
         self.full, self.cut, self.ranks = full, cut, ranks
         # By index in `full`: the next exception of its chain that stays, and how many are skipped.
         self.next: dict[int, tuple[int | None, int]] = {}
         self.no_members = Exception(mark("members cut")), BaseException(mark("members cut"))
-        self.graph = Graph(self._read, links=self._links)
+        self.graph = Outgoing(full.gate, self._read, self._links)
         self.graph.add(full.records[0].source)
 
     def _next_in_chain(self, index: int) -> tuple[int | None, int]:
@@ -282,7 +261,7 @@ class _Cutter:
         yield from sorted(gone)
 
     def _cut_message(self, record: Record, whole: Record) -> None:
-        message = message_of(whole.source) if whole.message is None else whole.message
+        message = self.full.gate.message(whole)
         if message is None:
             return
         layout, members = layout_of(record.cls), min(len(whole.members), self.cut.keep or 1)

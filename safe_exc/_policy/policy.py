@@ -1,23 +1,26 @@
-"""What may leave the process: the user's `Policy`, and the `Rules` that follow for one failure."""
+"""The user's `Policy`, and how several of them merge."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Iterable, Mapping
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import Any, Literal, NoReturn, overload
 
+from .._model.record import Labels
 from .._util.public import PublicName
-from .._util.secrets import Masker, words_of
+from .._util.secrets import words_of
 
 # Room for a class's name and the start of a message, in either form.
 MIN_BYTES = 1000
 
 Locals = bool | Literal["values"]
 Source = Literal["none", "line", "function", "file"]
-Labels = Mapping[str, str | int | float | bool]
 Redact = Callable[[str], str]
 
-_SOURCES = ("none", "line", "function", "file")
+# From the least to the most.
+SOURCES = ("none", "line", "function", "file")
 _SWITCHES = ("attributes", "suppressed", "frames", "origin", "origin_note")
+# The fields that keep something back when they are False.
+OFF_SWITCHES = ("locals", "attributes", "suppressed", "frames", "origin")
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
@@ -73,16 +76,17 @@ class Policy:
         _check(self)
 
     def __repr__(self) -> str:
-        return f"Policy({', '.join(f'{name}={value!r}' for name, value in _given(self).items())})"
+        fields = (f"{name}={value!r}" for name, value in named_fields(self).items())
+        return f"Policy({', '.join(fields)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PublicName(Policy), (), _given(self)
+        return PublicName(Policy), (), named_fields(self)
 
     def __setstate__(self, given: dict[str, Any]) -> None:
         vars(self).update(vars(Policy(**given)))
 
 
-def _given(policy: Policy) -> dict[str, Any]:
+def named_fields(policy: Policy) -> dict[str, Any]:
     fields = {**vars(policy), "labels": dict(policy.labels)}
     return {name: value for name, value in fields.items() if value not in (None, frozenset(), {})}
 
@@ -118,8 +122,8 @@ def _check(policy: Policy) -> None:
             _refuse(TypeError, field, "True or False", getattr(policy, field))
     if type(policy.locals) not in (bool, type(None)) and policy.locals != "values":
         _refuse(ValueError, "locals", "True, False or 'values'", policy.locals)
-    if policy.source is not None and policy.source not in _SOURCES:
-        _refuse(ValueError, "source", f"one of {_SOURCES}", policy.source)
+    if policy.source is not None and policy.source not in SOURCES:
+        _refuse(ValueError, "source", f"one of {SOURCES}", policy.source)
     if policy.redact is not None and not callable(policy.redact):
         _refuse(TypeError, "redact", "a function from text to text", policy.redact)
     if type(policy.max_bytes) not in (int, type(None)):
@@ -148,59 +152,56 @@ def with_keywords(policy: Policy | None, **keywords: Any) -> Policy | None:
     return dataclasses.replace(policy or Policy(), **given) if given else policy
 
 
-class Rules(NamedTuple):
-    """Every field of a policy, decided. The defaults are those of a pickle."""
+class EachRedact:
+    """Several ``redact`` functions as one. Each is given what the one before it returned."""
 
-    # None reads no locals, but passes on those that a frame has brought along.
-    locals: Locals | None = None
-    source: Source = "function"
-    attributes: bool = True
-    suppressed: bool = True
-    frames: bool = True
-    origin: bool = True
-    max_bytes: int | None = None
-    secret_names: frozenset[str] = frozenset()
-    public_names: frozenset[str] = frozenset()
-    redact: Redact | None = None
-    labels: Labels = MappingProxyType({})
-    origin_note: bool = False
+    def __init__(self, functions: list[Redact]) -> None:
+        self.functions = functions
 
-    def masker(self) -> Masker:
-        return Masker(self.secret_names, self.public_names)
-
-    def under(self, policy: Policy | None) -> "Rules":
-        """These rules, changed by each field that `policy` gives. Names and labels add up."""
-        if policy is None:
-            return self
-        sums: dict[str, Any] = {
-            "secret_names": self.secret_names | policy.secret_names,
-            "public_names": (self.public_names - policy.secret_names) | policy.public_names,
-            "labels": {**self.labels, **policy.labels},
-        }
-        return self._replace(**_given(policy) | sums)
+    def __call__(self, text: str) -> str:
+        for function in self.functions:
+            text = str.__str__(function(text))  # Raises for what is not text.
+        return text
 
 
-# The defaults of each route.
-PICKLE = Rules()
-JSON = Rules(locals=False, source="line")
-RESULT_STORE = Rules(source="line", suppressed=False)
-
-_installed: Policy | None = None
-# Not empty once an entrypoint with a policy has failed. Until then, no chain is searched for one.
-ENTRYPOINT_POLICIES: set[bool] = set()
+def each_of(redact: Redact | None) -> list[Redact]:
+    if redact is None:
+        return []
+    return redact.functions if type(redact) is EachRedact else [redact]
 
 
-def set_installed_policy(policy: Policy | None) -> None:
-    global _installed
-    _installed = policy
+def _both(earlier: Redact | None, later: Redact | None) -> Redact | None:
+    """A function that both have runs once."""
+    first = each_of(earlier)
+    functions = [*first, *(function for function in each_of(later) if function not in first)]
+    return EachRedact(functions) if len(functions) > 1 else next(iter(functions), None)
 
 
-def installed_policy() -> Policy | None:
-    return _installed
+def added_up(earlier: Any, later: Policy) -> dict[str, Any]:
+    """The fields in which `later` adds to a policy or to rules, and replaces nothing.
+
+    A name that one calls secret and the other public is secret.
+    """
+    secret = earlier.secret_names | later.secret_names
+    words = set(map(words_of, secret))
+    public = earlier.public_names | later.public_names
+    return {
+        "secret_names": secret,
+        "public_names": frozenset(name for name in public if words_of(name) not in words),
+        "redact": _both(earlier.redact, later.redact),
+        "labels": {**earlier.labels, **later.labels},
+    }
 
 
-def rules_for(route: Rules, entrypoints: Policy | None, given: Policy | None = None) -> Rules:
-    """The call's own policy wins over an entrypoint's, and that over the installed one."""
-    if _installed is None and entrypoints is None and given is None:
-        return route
-    return route.under(_installed).under(entrypoints).under(given)
+@overload
+def merged(earlier: Policy | None, later: Policy) -> Policy: ...
+@overload
+def merged(earlier: Policy | None, later: Policy | None) -> Policy | None: ...
+def merged(earlier: Policy | None, later: Policy | None) -> Policy | None:
+    """`earlier`, changed by each field that `later` names."""
+    if earlier is None or later is None:
+        return later or earlier
+    fields = named_fields(earlier) | named_fields(later) | added_up(earlier, later)
+    if fields.get("origin") is False:  # It leaves nothing for these to describe.
+        fields |= {"labels": None, "origin_note": None}
+    return Policy(**fields)

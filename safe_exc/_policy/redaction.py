@@ -6,64 +6,95 @@ import pathlib
 import pkgutil
 import uuid
 from collections import deque
+from collections.abc import Callable, Container, Iterable
+from types import TracebackType
 from typing import Any
 
+from .._model.classes import is_importable, named_by
+from .._model.native import as_builtin
+from .._model.objects import is_enum_member, kept_attributes
+from .._model.placeholder import Placeholder, placeholder_with_names
+from .._model.record import Record
 from .._traceback.sites import CallSite
 from .._traceback.stack import Stack
 from .._util.attempt import or_else
-from .._util.text import message_of, name_of
-from .classes import is_importable, named_by
-from .native import as_builtin
-from .objects import is_enum_member, kept_attributes
-from .placeholder import Placeholder, placeholder_with_names
+from .._util.secrets import MASK, Masker
+from .._util.text import name_of
 from .policy import Redact
-from .record import Record
 
 WITHHELD = "<withheld: redact failed>"
 MAX_DEPTH = 100
+# How many secrets we look for in one text whose shape ``redact`` has changed.
+MAX_SECRETS = 100
 
 _NO_TEXT = (int, float, bool, complex, type(None))
 # Their text is all that they hold, so they stay unless the function would change it.
-_SPELT_OUT = {datetime.datetime, datetime.date, datetime.time, datetime.timedelta}
-_SPELT_OUT |= {decimal.Decimal, uuid.UUID, range}
+_SPELT_OUT = {datetime.date, datetime.timedelta, decimal.Decimal, uuid.UUID, range}
+_TIMES = {datetime.datetime, datetime.time}
 _PATHS = {pathlib.PosixPath, pathlib.WindowsPath, pathlib.PurePosixPath, pathlib.PureWindowsPath}
 
 
 def withhold(_text: str) -> str:
+    """A task's pickle from an earlier release names this."""
     return WITHHELD
 
 
-def redacted(redact: Redact | None, text: str) -> str:
+def redacted(redact: Redact | None, masker: Masker | None, text: str) -> str:
+    """Give `masker` if the result will be masked, since ``redact`` can spoil a secret's shape.
+
+    If it turns ``password=abc`` into ``***=abc``, masking no longer finds ``abc``.
+    """
     result = text if redact is None else or_else(None, redact, text)
-    return str.__str__(result) if isinstance(result, str) else WITHHELD
+    if not isinstance(result, str):
+        return WITHHELD
+    result = str.__str__(result)
+    if masker is not None and result != text:
+        missed = set(masker.secrets_in(text)).difference(masker.secrets_in(result))
+        if len(missed) > MAX_SECRETS:
+            return MASK
+        for secret in sorted(missed, key=len, reverse=True):
+            result = result.replace(secret, MASK)
+    return result
 
 
 class Redactor:
-    """Makes redacted copies, so the original is never changed. What is shared stays shared."""
+    """Makes redacted copies, so the original is never changed. What is shared stays shared.
 
-    def __init__(self, redact: Redact) -> None:
-        self._redact = redact
+    `masker` is for a route that masks. Nothing is read of a value that `is_opaque`.
+    """
+
+    def __init__(
+        self,
+        redact: Redact | None,
+        masker: Masker | None = None,
+        is_opaque: Callable[[object], bool] | None = None,
+    ) -> None:
+        self._redact, self._masker, self._is_opaque = redact, masker, is_opaque
         self._texts: dict[str, str] = {}
         # By id(): each value, kept alive, and its copy.
         self._copies: dict[int, tuple[object, Any]] = {}
 
     def text(self, text: str) -> str:
         if text not in self._texts:
-            self._texts[text] = redacted(self._redact, text)
+            self._texts[text] = redacted(self._redact, self._masker, text)
         return self._texts[text]
 
+    def changes(self, obj: object) -> bool:
+        """Whether `obj` is text, bytes or a path that may not leave as it is."""
+        is_text = type(obj) in (str, bytes, bytearray, *_PATHS)
+        return is_text and bool(self.value(obj) != obj)
+
     def apply(self, record: Record) -> None:
-        message = message_of(record.source) if record.message is None else record.message
-        record.message = message and self.text(message)
+        record.message = record.message and self.text(record.message)
         record.lost += ("policy",)
         # The name of an attribute is code, and not text.
-        names = (*(record.attributes or ()), *(record.fields or ()))
+        names = {n for n in (*(record.attributes or ()), *(record.fields or ())) if type(n) is str}
         record.replace_values(self.value)
         if record.attributes:
             record.attributes = {k: v for k, v in record.attributes.items() if type(k) is str}
-        if record.subject is not None:  # An object's names can be data, such as its columns.
-            kept = (name for name in record.subject[1].split("\0") if self.text(name) == name)
-            record.subject = record.subject[0], "\0".join(kept)
+        if record.subject is not None:
+            type_name, listed = record.subject
+            record.subject = type_name, "\0".join(self._names(listed.split("\0")))
         if record.group is not None:
             record.group = self.text(record.group[0]), record.group[1]
         if record.recipe is not None:
@@ -74,12 +105,16 @@ class Redactor:
         if record.state is not None:
             state, *rest = record.state
             if isinstance(state, dict):
-                state = {k if k in names else self.value(k): self.value(state[k]) for k in state}
+                state = self._entries(state, {}, 0, names)
             else:
                 state = self.value(state)
             record.state = state, *map(self.value, rest)
         if isinstance(record.frames, Stack):
             record.frames = record.frames.changed(self._site)
+
+    def _names(self, names: Iterable[str]) -> tuple[str, ...]:
+        """An object's names can be data, such as its columns."""
+        return tuple(name for name in names if self.text(name) == name)
 
     def _site(self, site: CallSite) -> CallSite:
         text = site.text and "".join(map(self._line, site.text.removesuffix("\n").split("\n")))
@@ -97,9 +132,13 @@ class Redactor:
 
     def value(self, value: Any, depth: int = 0) -> Any:
         kind = type(value)
+        if issubclass(kind, (BaseException, TracebackType)):  # These pass the gate by themselves.
+            return value
+        if self._is_opaque is not None and self._is_opaque(value):
+            return _replaced(value)
         if kind is str:
             return self.text(value)
-        if kind in _NO_TEXT or issubclass(kind, BaseException):  # That gets a record of its own.
+        if kind in _NO_TEXT:
             return value
         if id(value) not in self._copies:
             self._copies[id(value)] = value, _replaced(value)  # For a cycle that cannot be copied.
@@ -115,12 +154,16 @@ class Redactor:
             return kind(text.encode("utf-8", "surrogateescape"))
         if kind in _PATHS:
             return kind(self.text(str(value)))
+        if kind in _TIMES:
+            return self._time(value)
         if kind in _SPELT_OUT or is_enum_member(value):
             text = str(kept_attributes(value)["value"] if is_enum_member(value) else value)
             return value if self.text(text) == text else _replaced(value)
         if _is_named(value):
             return value
         plain = as_builtin(value)
+        if self._masker is not None and self._masker.is_secret_pair(value):
+            return kind((self.value(value[0]), MASK))
         if type(plain) in (dict, list, deque):
             return self._mutable(value, plain, depth)
         if type(plain) in (tuple, set, frozenset):
@@ -131,7 +174,20 @@ class Redactor:
         if kind is not Placeholder:
             return _replaced(value, kept)
         shown, reason = value.value_repr and self.text(value.value_repr), self.text(value._reason)
-        return placeholder_with_names(value.type_name, shown, reason, value._names, kept)
+        names = value._names and self._names(value._names)
+        return placeholder_with_names(value.type_name, shown, reason, names, kept)
+
+    def _time(self, value: Any) -> Any:
+        """A zone has a name, and one of a class that we do not know can hold anything."""
+        if self.text(str(value)) != str(value):
+            return _replaced(value)
+        zone, name = value.tzinfo, value.tzname() or ""
+        is_known = name_of(type(zone)) in ("datetime.timezone", "zoneinfo.ZoneInfo")
+        if zone is None or (is_known and all(self.text(t) == t for t in (name, str(zone)))):
+            return value
+        offset = value.utcoffset()
+        fixed = None if offset is None else datetime.timezone(offset, self.text(name))
+        return value.replace(tzinfo=fixed)
 
     def _mutable(self, value: object, plain: Any, depth: int) -> Any:
         copy = deque(maxlen=plain.maxlen) if type(plain) is deque else type(plain)()
@@ -139,11 +195,19 @@ class Redactor:
         if type(plain) is not dict:
             copy.extend(self.value(item, depth) for item in plain)
             return copy
-        for key, item in plain.items():
-            new = self.value(key, depth)
+        return self._entries(plain, copy, depth)
+
+    def _entries(self, entries: Any, copy: Any, depth: int, names: Container[str] = ()) -> Any:
+        """Fill the dict `copy`. Keys that are among `names` stay as they are."""
+        for key, item in dict.items(entries):
+            new = key if type(key) is str and key in names else self.value(key, depth)
+            if or_else(None, hash, new) is None:  # A subclass was hashable, and its base is not.
+                new = _replaced(key)
             if new in copy:  # Two keys have become one, and both values must stay.
-                new = f"{new} ({len(copy) + 1})"
-            copy[new] = self.value(item, depth)
+                new = f"{new} ({len(copy) + 1})" if type(new) is str else (new, len(copy) + 1)
+            # The new key may no longer say that this is a secret.
+            is_secret = self._masker is not None and self._masker.is_secret(key, item)
+            copy[new] = MASK if is_secret else self.value(item, depth)
         return copy
 
 

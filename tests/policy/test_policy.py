@@ -107,7 +107,7 @@ def test_which_policy_holds():
     guarded = safe_exc.entrypoint(context_hidden, policy=Policy(labels={"by": "entrypoint"}))
     with safe_exc.install(policy=Policy(labels={"by": "first", "first": True})):
         with safe_exc.install(policy=Policy(labels={"by": "second"})), safe_exc.install():
-            assert labels(KeyError()) == {"by": "second"}
+            assert labels(KeyError()) == {"by": "second", "first": True}
         assert labels(KeyError()) == {"by": "first", "first": True}
         assert labels(caught(guarded)) == {"by": "entrypoint", "first": True}
         assert labels(caught(guarded), policy=Policy(labels={"by": "call"}))["by"] == "call"

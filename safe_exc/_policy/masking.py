@@ -1,0 +1,85 @@
+"""Mask a record's secrets while its names, and the whole of each text, are still there.
+
+Dropping an attribute would lose the name that shows an argument to be a password, and cutting a URL
+would lose its shape. So this comes first. What lies inside containers is never cut in half, and the
+JSON codec masks it as it writes.
+"""
+
+from typing import Any
+
+from .._model.engines import hidden_attributes
+from .._model.graph import printed_links
+from .._model.layout import layout_of
+from .._model.placeholder import Placeholder
+from .._model.record import Record
+from .._util.secrets import MASK, Masker
+from .._util.text import message_of, name_of, repr_of
+
+# Python prints no more members of a group than this.
+PRINTED_MEMBERS = 15
+
+
+def printed(root: BaseException) -> set[int]:
+    """By id(), the exceptions whose messages a traceback shows. Those are never masked."""
+    found, pending = set(), [root]
+    while pending:
+        if id(exc := pending.pop()) not in found:
+            found.add(id(exc))
+            cause, context, *members = printed_links(exc)
+            before = context if cause is None else cause
+            pending += (*members[:PRINTED_MEMBERS], *([] if before is None else [before]))
+    return found
+
+
+def mask_by_name(record: Record, masker: Masker) -> None:
+    """Also makes the record's state into attributes, and its notes into text."""
+    own = dict(record.attributes or {})
+    if record.state is not None and isinstance(record.state[0], dict):
+        own = {**record.state[0], **own}
+    for name in hidden_attributes(record.source):
+        if name in own:
+            own[name] = Placeholder(name_of(type(own[name])), None, "its library hides it")
+    if own.get("__notes__") is not None:
+        own["__notes__"] = _notes_as_printed(own["__notes__"])
+    record.attributes, record.recipe, record.state = own, None, None
+    # A constructor's arguments often stay in ``args`` as well.
+    secrets = {
+        id(value)
+        for name, value in (*own.items(), *(record.fields or {}).items())
+        if type(value) in (str, bytes) and len(value) > 1 and masker.is_secret(name, value)
+    }
+    if secrets:
+        _replace_quoted(record, lambda value: MASK if id(value) in secrets else value)
+
+
+def mask_by_shape(record: Record, masker: Masker, *, is_printed: bool) -> None:
+    """Mask the texts that a cut could shorten: the message, the notes, and what it is made from."""
+    shown = (is_printed and record.message) or ""
+
+    def masked(value: Any) -> Any:
+        if type(value) is bytes:
+            return masker.in_bytes(value)
+        result = masker.in_text(value) if type(value) is str else value
+        # Masking a part of a message that is stored unmasked would hide nothing.
+        return value if result is not value and result != value and value in shown else result
+
+    _replace_quoted(record, masked)
+    if not is_printed:
+        record.message = record.message and masker.in_text(record.message)
+        record.group = record.group and (masker.in_text(record.group[0]), record.group[1])
+        if record.attributes and (notes := record.attributes.get("__notes__")) is not None:
+            record.attributes["__notes__"] = list(map(masker.in_text, notes))
+
+
+def _replace_quoted(record: Record, replace: Any) -> None:
+    """Replace the values that a builtin class makes its message from."""
+    added = layout_of(record.cls).added
+    record.args = tuple(map(replace, record.args))
+    record.fields = {k: v if k in added else replace(v) for k, v in (record.fields or {}).items()}
+
+
+def _notes_as_printed(notes: Any) -> list[str]:
+    if type(notes) not in (list, tuple):
+        return [repr_of(notes)]
+    texts = (message_of(note) for note in notes)
+    return ["<note str() failed>" if text is None else text for text in texts]
