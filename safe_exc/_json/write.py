@@ -10,7 +10,7 @@ from .._model.record import Record
 from .._model.synthetic import is_stand_in, printing_guards, real_class
 from .._policy.faults import must_withhold
 from .._policy.gate import Gate, Outgoing, outgoing
-from .._policy.last_resort import class_name, withheld_text
+from .._policy.last_resort import class_name, withheld_fields, withheld_text
 from .._policy.policy import Locals, Policy, with_keywords
 from .._policy.rules import JSON, Rules
 from .._policy.shrink import fit, mark
@@ -61,7 +61,8 @@ def describe_failure(
             raise
     (module, qualname, _, bases), text = class_name(exc), withheld_text(exc)
     entry = {"class": qualname, "module": module, "bases": list(bases), "frames": []}
-    entries = [{**entry, "message": text, "args": [text], "pin_message": True}]
+    values = {"message": text, "args": [text], "fields": withheld_fields(exc)}
+    entries = [{**entry, **values, "pin_message": True}]
     return {"format": limits.FORMAT, "version": limits.VERSION, "exceptions": entries}
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from .._model.layout import pack_name
 from .._policy.faults import must_withhold
-from .._policy.last_resort import class_name, withheld_text
+from .._policy.last_resort import class_name, withheld_fields, withheld_text
 from . import fallback, steps
 from .steps import Reduction, Row
 from .styles import portable
@@ -27,5 +27,5 @@ def withheld_reduction(exc: BaseException) -> Reduction:
     text, name = withheld_text(exc), pack_name(class_name(exc))
     # As `row_of` lays it out, with only args, a message, and a mark that parts were lost.
     head: Row = steps.EXCEPTION, {}, 0, name, None, None, None, None
-    rest = (text,), None, None, None, text, ("policy",), None, None, None
+    rest = (text,), withheld_fields(exc), None, None, text, ("policy",), None, None, None
     return portable((*head, *rest, text), _PROGRAMS)

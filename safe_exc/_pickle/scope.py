@@ -22,6 +22,7 @@ from .caller import traits_of_caller
 from .fallback import Programs
 from .last_resort import or_withheld
 from .rows import Table, has_plain_values, links_of, plain_rows
+from .salvage import Salvage
 from .steps import Call, Later, Reduction, Row
 from .styles import Loader, direct, portable, same_as
 from .tracebacks import reduce_traceback
@@ -91,6 +92,8 @@ class DumpScope:
         self.searched: dict[int, Any] = {}
         # The causes that we have shown to the pickler, by index, and whether it gave them back.
         self._offered: dict[int, bool] = {}
+        # How many records `_adopt_held` has been through.
+        self._looked_into = 0
         values = Values(graph, self.traits, self._style_of_values, self._stand_for)
         self.writer = Writer(graph, {}, values, self._style)
         self.writer.is_offered = self._is_offered
@@ -182,6 +185,8 @@ class DumpScope:
             return operator.getitem, ((Later(self.writer.drain), Later(self._finish)), 1)
         graph, writer = self.graph, self.writer
         start, annex = writer.covered, None
+        if self._traits is not None and not self._traits.known:
+            self._adopt_held()
         for index, was_given_back in self._offered.items():
             if not was_given_back:
                 writer.visits.setdefault(index, 1)  # The pickler has written it in its own way.
@@ -197,6 +202,24 @@ class DumpScope:
         links = links_of(graph, graph.order[start:])
         row = steps.CHAIN, writer.table, list(rows.values()), links, annex, None
         return self._style(row, fallback.GIVE_LAST_ITEM)
+
+    def _adopt_held(self) -> None:
+        """Find the exceptions inside the causes' values, so that they are offered too."""
+        graph = self.graph
+
+        def adopt(obj: Any) -> object:
+            if type(obj) is not TracebackType:
+                graph.adopt(obj)
+            return obj
+
+        finder = Salvage(PLAIN, direct, adopt)
+        finder.takes_reprs = False
+        while self._looked_into < len(graph.records):
+            record = graph.records[self._looked_into]
+            if self._looked_into not in self.writer.visits and not has_plain_values(record):
+                finder.carry((record.values(), record.recipe and record.recipe[1], record.state))
+            self._looked_into += 1
+        finder.close()
 
     def _write_annex(self, start: int) -> object:
         self._annex = self._annex or _Annex(self, None)

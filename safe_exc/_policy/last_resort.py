@@ -12,6 +12,11 @@ def withheld_text(exc: BaseException, why: str = _FAULT) -> str:
     return f"<withheld: {why} this {type(exc).__name__}>"
 
 
+def withheld_fields(exc: BaseException) -> dict[str, str]:
+    """Python prints a SyntaxError from its fields, and never from its ``str()``."""
+    return {"msg": withheld_text(exc)} if issubclass(type(exc), SyntaxError) else {}
+
+
 def class_name(exc: BaseException) -> ClassName:
     cls, ancestors = type(exc), []
     for base in cls.__mro__[1:]:

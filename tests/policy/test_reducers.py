@@ -1,0 +1,156 @@
+"""What a reducer keeps out of a bare pickle stays out of ours."""
+
+import copyreg
+import io
+import pickle
+
+import cloudpickle
+import pytest
+from helpers import raised
+from sending import EACH_PLACE, EACH_ROUTE, SECRET, assert_clean, dump, scrub
+
+import safe_exc
+from safe_exc import Policy
+
+
+class Scrubs(Exception):
+    def __init__(self, word):
+        super().__init__(word)
+
+    def __reduce__(self):
+        return Scrubs, (scrub(self.args[0]),)
+
+
+class Blanks(Exception):
+    def __init__(self, word, user="ann"):
+        super().__init__(f"{user} was refused")
+        self.word, self.user = word, user
+
+    def __reduce__(self):
+        return type(self), ("***", self.user)
+
+
+class LeavesOut(Exception):
+    def __init__(self, word=None):
+        super().__init__("refused")
+        self.word = word
+
+    def __reduce_ex__(self, protocol):
+        return LeavesOut, ()
+
+
+class BecomesPublic(Exception):
+    def __reduce__(self):
+        return as_public_error(self)
+
+
+class Vault(Exception):
+    pass
+
+
+def as_public_error(_error):
+    return RuntimeError, ("the vault refused",)
+
+
+@EACH_ROUTE
+@EACH_PLACE
+@pytest.mark.parametrize(
+    ("cls", "expected"),
+    [
+        (Scrubs, (Scrubs, "[gone]")),
+        (Blanks, (Blanks, "ann was refused")),
+        (LeavesOut, (LeavesOut, "refused")),
+        (BecomesPublic, (RuntimeError, "the vault refused")),
+    ],
+    ids=lambda each: getattr(each, "__name__", ""),
+)
+def test_reducer_of_the_class(write, read, put, find, cls, expected):
+    assert_clean(data := write(put(raised(cls(SECRET)))))
+    got = find(read(data))
+    assert (type(got).__name__, str(got)) == (expected[0].__name__, expected[1])
+    assert got.__traceback__ is not None
+
+
+@EACH_ROUTE
+@EACH_PLACE
+def test_reducer_in_copyreg(write, read, put, find, monkeypatch):
+    monkeypatch.setitem(copyreg.dispatch_table, Vault, as_public_error)
+    assert_clean(data := write(put(raised(Vault(SECRET), word=SECRET))))
+    assert repr(find(read(data))) == "RuntimeError('the vault refused')"
+
+
+@EACH_ROUTE
+def test_what_the_reducer_never_saw_is_added(write, read):
+    exc = raised(Blanks(SECRET), tries=3, url=f"/login/{SECRET}", __notes__=["kept"])
+    exc.__cause__ = KeyError("k")
+    got = read(write(exc))
+    assert vars(got) == {"word": "***", "user": "ann", "tries": 3, "__notes__": ["kept"]}
+    assert (repr(got.__cause__), exc.word) == ("KeyError('k')", SECRET)
+
+
+class Subclass(Scrubs):
+    pass
+
+
+@EACH_ROUTE
+def test_subclass_that_an_inherited_reducer_forgets(write, read):
+    assert repr(read(write(raised(Subclass(SECRET))))) == "Subclass('[gone]')"
+
+
+def with_a_table(base):
+    class Pickler(base):
+        def __init__(self, file):
+            self.dispatch_table = {**copyreg.dispatch_table, Vault: as_public_error}
+            super().__init__(file)
+
+    return Pickler
+
+
+def with_an_override(base):
+    class Pickler(base):
+        def reducer_override(self, obj):
+            if isinstance(obj, Vault):
+                return as_public_error(obj)
+            return getattr(super(), "reducer_override", lambda _: NotImplemented)(obj)
+
+    return Pickler
+
+
+def with_persistent_ids(base):
+    class Pickler(base):
+        def persistent_id(self, obj):
+            return "vault" if isinstance(obj, Vault) else None
+
+    return Pickler
+
+
+class Unpickler(pickle.Unpickler):
+    def persistent_load(self, _key):
+        return RuntimeError("kept apart")
+
+
+def dump_out_of_sight(pickler, obj):
+    """So that the calling line does not say which pickler it is."""
+    list(map(pickler(file := io.BytesIO()).dump, [obj]))
+    return file.getvalue()
+
+
+@EACH_PLACE
+@pytest.mark.filterwarnings("ignore:safe_exc withheld")
+@pytest.mark.parametrize("kind", [with_a_table, with_an_override, with_persistent_ids])
+@pytest.mark.parametrize("base", [pickle.Pickler, pickle._Pickler, cloudpickle.CloudPickler])
+@pytest.mark.parametrize("send", [dump, dump_out_of_sight])
+@pytest.mark.parametrize(
+    "policy", [None, Policy(redact=str.strip), Policy(max_bytes=9000)], ids=["", "redact", "bound"]
+)
+def test_reducer_of_the_pickler(put, find, kind, base, send, policy):
+    exc = put(raised(Vault(SECRET), word=SECRET))
+    vars(exc).pop("lock", None)
+    with safe_exc.install(policy=policy):
+        assert_clean(data := send(kind(base), exc))
+    got = Unpickler(io.BytesIO(data)).load()
+    assert isinstance(got, Exception)
+    if policy is None:
+        assert str(find(got)) == (
+            "kept apart" if kind is with_persistent_ids else "the vault refused"
+        )
