@@ -7,6 +7,7 @@ import operator
 import re
 import sys
 import traceback
+import types
 from typing import Any
 
 from .. import sanitize
@@ -129,6 +130,24 @@ def send(module: Any, patch: Patch) -> None:
     parameters = "self", "function_name", "traceback_str", "cause"
     patch.around(task_error, "__init__", initialise, *parameters)
     patch.around(module.RayError, "to_bytes", to_bytes, "self")
+
+
+@hook("ray", "ray._raylet")
+def send_to_the_timeline(module: Any, patch: Patch) -> None:
+    """Ray's profiler stores a task's error in the cluster, as JSON of its message and traceback.
+
+    It is compiled, so we cannot patch it. We give its module a copy of ``json``, and patch that.
+    """
+
+    def dumps(original: Any, data: Any, **options: Any) -> Any:
+        exc = sys.exc_info()[1]
+        if exc is not None and type(data) is dict and "traceback" in data:
+            data = {**data, **{key: redact(exc, data[key]) for key in ("value", "traceback")}}
+        return original(data, **options)
+
+    copy = types.SimpleNamespace(**vars(module.json))
+    patch.around(copy, "dumps", dumps)
+    patch.attribute(module, "json", copy)
 
 
 def _without_the_chain(error: Any) -> str | None:
