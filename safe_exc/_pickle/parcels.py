@@ -100,7 +100,9 @@ def _parcel(graph: Outgoing, wrapping: Wrapping, is_rehearsal: bool) -> _Made:
     traits, on_arrival, without_us, bare_chain = wrapping
     file, root = io.BytesIO(), graph.records[0]
     table: Table = {}
-    may_be_a_row = not (bare_chain or root.members) and has_plain_values(root)
+    # The causes' rows are of use only if the root is one too.
+    is_alone = len(graph.records) == 1
+    may_be_a_row = not (bare_chain or root.members) and (is_alone or has_plain_values(root))
     rows = rows_for(graph, traits, table) if may_be_a_row else {}
     name, state = None, None
     if 0 in rows:

@@ -7,7 +7,7 @@ from typing import Any
 from .._util.cache import Cache
 from .context import is_installed, numbered
 from .display import RemoteFile, ShownFile
-from .frames import Rebuilt, frame_for
+from .frames import frame_for
 from .sites import MAX_SITES, CallSite, site_of, walk
 from .source import known_files, read_file
 
@@ -21,7 +21,8 @@ class Stack:
         self.sites = tuple(sites)
         # Kept here by `packing`.
         self.packed: Any = None
-        self._frames: list[Rebuilt] | None = None
+        # Innermost first. They are plain tuples, which unpack faster than named ones.
+        self._frames: list[tuple[Any, ...]] | None = None
         self._files: Iterable[ShownFile] = ()
         self._variants: dict[str, Stack] = {}
 
@@ -69,7 +70,7 @@ class Stack:
             files = {each.file for each in rebuilt.values() if each.file is not None}
             # Nobody edits an installed library under a running program, and a look costs a stat.
             self._files = [f for f in files if type(f) is RemoteFile or not is_installed(f.name)]
-            self._frames = frames = [rebuilt[id(site)] for site in reversed(self.sites)]
+            self._frames = frames = [rebuilt[id(site)][:] for site in reversed(self.sites)]
         tb = None
         for frame, lineno, _ in frames:
             tb = TracebackType(tb, frame, 0, lineno)
