@@ -11,9 +11,11 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from .._util.attempt import or_else
+from .._util.secrets import Masker
+from .._util.text import message_of, repr_of
 from .held import parts_of
 from .layout import MAX_CLASSES, layout_of, members_of
-from .native import ATOMS
+from .native import ATOMS, set_args
 from .record import Recipe, Record, State
 from .state import read_state
 
@@ -54,6 +56,35 @@ def _shows(rebuilt: Any, value: Any) -> bool:
 def _named(record: Record) -> dict[str, Any]:
     attributes = record.attributes or {}
     return {**record.fields, **attributes} if record.fields else attributes
+
+
+def name_resources_again(record: Record, probe: BaseException) -> bool:
+    """Give `probe` each text in the args that differs only in naming a resource. True if any does.
+
+    A reducer passes None for a connection, a pool or a file because that cannot travel, and not to
+    hide where it leads. The resource stays behind, but "None: timed out" would help nobody.
+    """
+    seen = read_state(probe)
+    rebuilt = _named(seen)
+    names = [
+        name
+        for key, value in _named(record).items()
+        if key in rebuilt and rebuilt[key] is None and or_else(None, getattr, type(value), "close")
+        for name in (repr_of(value), message_of(value))
+        if name and Masker().in_repr(name) == name
+    ]
+    if not names or len(record.args) != len(seen.args):
+        return False
+
+    def chosen(own: Any, other: Any) -> Any:
+        if type(own) is not str or type(other) is not str:
+            return other
+        unnamed = functools.reduce(lambda text, name: text.replace(name, "None"), names, own)
+        return own if unnamed == other else other
+
+    args = tuple(map(chosen, record.args, seen.args))
+    set_args(probe, args)
+    return not has_same_items(args, seen.args)
 
 
 def keep_blanks(record: Record, probe: Record, recipe: Recipe, *, is_faithful: bool) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from .._util.attempt import Caught, attempt_with_room, or_else
 from .._util.text import is_printable, message_of, same_message
-from .blanking import has_same_items, keep_blanks, take_place_of
+from .blanking import has_same_items, keep_blanks, name_resources_again, take_place_of
 from .classes import is_importable
 from .engines import is_engines_own
 from .layout import layout_of, members_of
@@ -198,6 +198,8 @@ def _follow_probe(
             _become_source(record, members_of(probe) if record.group else ())
             return True
     faithful = is_its_class and _shows_the_same(probe, record)
+    if is_meant and not faithful and name_resources_again(record, probe):
+        faithful = is_its_class and _shows_the_same(probe, record)
     if not (faithful or is_meant or is_extension):
         return False
     seen = read_state(probe)

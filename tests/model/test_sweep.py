@@ -77,6 +77,9 @@ def send_every_class(modules):
     for cls in classes:
         exc = sample_instance(cls)
         if isinstance(exc, BaseException):
+            if getattr(cls.__reduce__, "__module__", "").endswith("urllib3.exceptions"):
+                # Its reducers blank the text that a sample has in place of a pool.
+                exc = pickle.loads(pickle.dumps(exc))
             raised(exc)
             forms = safe_exc.dumps(exc), pickle.dumps(safe_exc.sanitize(exc))
             sent.append((describe(exc, ["e.args"]), *forms, json.dumps(safe_exc.to_dict(exc))))

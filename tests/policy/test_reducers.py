@@ -88,6 +88,46 @@ def test_what_the_reducer_never_saw_is_added(write, read):
     assert (repr(got.__cause__), exc.word) == ("KeyError('k')", SECRET)
 
 
+class Login:
+    def __init__(self, address):
+        self.address, self.word = address, SECRET
+
+    def __str__(self):
+        return self.address
+
+
+class Connection(Login):
+    def close(self):
+        pass
+
+
+class TimedOut(Exception):
+    def __init__(self, link, what):
+        super().__init__(f"{link}: {what}")
+        self.link, self.what = link, what
+
+    def __reduce__(self):
+        return type(self), (None, scrub(self.what))
+
+
+@EACH_ROUTE
+@EACH_PLACE
+@pytest.mark.parametrize(
+    ("link", "what", "expected"),
+    [
+        (Connection("db-7:5432"), "timed out", "db-7:5432: timed out"),
+        (Connection(f"postgres://app:{SECRET}@db-7"), "timed out", "None: timed out"),
+        (Connection("db-7:5432"), f"{SECRET} timed out", "None: [gone] timed out"),
+        (Login(SECRET), "timed out", "None: timed out"),
+    ],
+    ids=["resource", "secret in its name", "scrubbed as well", "no resource"],
+)
+def test_message_still_names_a_resource(write, read, put, find, link, what, expected):
+    assert_clean(data := write(put(raised(TimedOut(link, what)))))
+    got = find(read(data))
+    assert (str(got), got.link) == (expected, None)
+
+
 class Subclass(Scrubs):
     pass
 
