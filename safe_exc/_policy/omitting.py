@@ -1,5 +1,7 @@
 """Take out of a record what the rules have turned off."""
 
+from typing import Any
+
 from .._model.layout import layout_of
 from .._model.record import Record
 from .._traceback.sites import CallSite
@@ -17,7 +19,7 @@ def omit(record: Record, rules: Rules) -> None:
     if not rules.attributes and not record.singleton:
         _drop_attributes(record)
     if rules.source in ("none", "line") and issubclass(record.cls, SyntaxError):
-        _drop_compiled_text(record)
+        _cut_compiled_text(record, keeps_line=rules.source == "line")
     if not rules.frames:
         record.frames = None
     if not isinstance(stack := record.frames, Stack):
@@ -46,9 +48,23 @@ def _drop_attributes(record: Record) -> None:
         record.lost += ("attributes",)
 
 
-def _drop_compiled_text(record: Record) -> None:
+def _cut_compiled_text(record: Record, *, keeps_line: bool) -> None:
     """From Python 3.14, a SyntaxError holds all of the text that was compiled."""
-    if record.fields:
-        record.fields.pop("_metadata", None)
+    fields = record.fields or {}
+    metadata = fields.pop("_metadata", None)
+    if keeps_line and (metadata := _with_one_line(metadata, fields)):
+        fields["_metadata"] = metadata
     if len(record.args) == 2 and type(details := record.args[1]) is tuple:
-        record.args = record.args[0], details[:_METADATA]
+        is_kept = "_metadata" in fields and len(details) > _METADATA
+        record.args = record.args[0], details[:_METADATA] + ((metadata,) if is_kept else ())
+
+
+def _with_one_line(metadata: Any, fields: dict[str, Any]) -> tuple[int, int, str] | None:
+    """Blank all but the line that the error shows anyway. "Did you mean" is worked out from it."""
+    shown: Any = fields.get("text")
+    if type(metadata) is not tuple or [*map(type, (*metadata, shown))] != [int, int, str, str]:
+        return None
+    first, offset, compiled = metadata
+    lines = enumerate(compiled.split("\n"), 1)
+    kept = (line if n == fields.get("lineno") and line in shown else "" for n, line in lines)
+    return first, offset, "\n".join(kept)

@@ -5,7 +5,7 @@ import json
 
 import cloudpickle
 import pytest
-from helpers import caught, installed_pickle, raised, text_of
+from helpers import caught, installed_pickle, printed, raised, text_of
 from sending import EACH_ROUTE, ROUTES, SECRET, assert_clean, log_in_with_a_literal, scrub
 
 import safe_exc
@@ -47,6 +47,14 @@ def test_syntax_error_holds_one_line(write, read, source):
     exc.__traceback__ = None
     assert_clean(data := write(exc, Policy(source=source)))
     assert (read(data).lineno, read(data).text.strip()) == (4, "retries = = 3")
+
+
+@EACH_ROUTE
+def test_syntax_error_keeps_its_suggestion_with_one_line(write, read):
+    exc = caught(compile, f"connect({SECRET!r})\nimprot os\n", "<settings>", "exec")
+    exc.__traceback__ = None
+    assert_clean(data := write(exc, Policy(source="line")))
+    assert printed(read(data)) == printed(exc)
 
 
 def local_class(text):
