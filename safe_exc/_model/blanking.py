@@ -58,14 +58,13 @@ def _named(record: Record) -> dict[str, Any]:
     return {**record.fields, **attributes} if record.fields else attributes
 
 
-def name_resources_again(record: Record, probe: BaseException) -> bool:
+def name_resources_again(record: Record, probe: Record) -> bool:
     """Give `probe` each text in the args that differs only in naming a resource. True if any does.
 
     A reducer passes None for a connection, a pool or a file because that cannot travel, and not to
     hide where it leads. The resource stays behind, but "None: timed out" would help nobody.
     """
-    seen = read_state(probe)
-    rebuilt = _named(seen)
+    rebuilt = _named(probe)
     names = [
         name
         for key, value in _named(record).items()
@@ -73,7 +72,7 @@ def name_resources_again(record: Record, probe: BaseException) -> bool:
         for name in (repr_of(value), message_of(value))
         if name and Masker().in_repr(name) == name
     ]
-    if not names or len(record.args) != len(seen.args):
+    if not names or len(record.args) != len(probe.args):
         return False
 
     def chosen(own: Any, other: Any) -> Any:
@@ -82,9 +81,12 @@ def name_resources_again(record: Record, probe: BaseException) -> bool:
         unnamed = functools.reduce(lambda text, name: text.replace(name, "None"), names, own)
         return own if unnamed == other else other
 
-    args = tuple(map(chosen, record.args, seen.args))
-    set_args(probe, args)
-    return not has_same_items(args, seen.args)
+    args = tuple(map(chosen, record.args, probe.args))
+    if has_same_items(args, probe.args):
+        return False
+    probe.args = args
+    set_args(probe.source, args)
+    return True
 
 
 def keep_blanks(record: Record, probe: Record, recipe: Recipe, *, is_faithful: bool) -> bool:

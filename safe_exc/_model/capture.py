@@ -14,7 +14,6 @@ from .native import ATOMS, traceback_of
 from .own_pickling import has_own_reducer, honour_own_pickling
 from .placeholder import Placeholder
 from .record import Record, Subject
-from .reducers import library_reducer
 from .state import read_state
 from .synthetic import is_stand_in
 
@@ -60,8 +59,7 @@ def capture_one(exc: BaseException, reduction: Any = None) -> Record:
     layout = layout_of(record.cls)
     # A received exception of a synthetic class was cut down to its class's wishes by its sender.
     is_cut_down = layout.synthetic and (record.lost or is_stand_in(record.cls))
-    is_ordinary = layout.builtin and library_reducer(record.cls) is None
-    if reduction is not None or not (is_ordinary or is_cut_down):
+    if reduction is not None or not is_cut_down:
         honour_own_pickling(record, reduction)
         if record.singleton:
             _keep_likeness(record)

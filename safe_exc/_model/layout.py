@@ -45,8 +45,6 @@ class Layout:
             native = native.__base__
         self.new: Callable[..., BaseException] = (self.group or native).__new__
         self.extension = native.__module__ != "builtins"
-        # Python's own, so only a reducer that someone registers can change how it pickles.
-        self.builtin = self.static and getattr(builtins, cls.__name__, None) is cls
         self.empty_arguments = getattr(cls, EMPTY_ARGUMENTS, ()) if self.synthetic else ()
         # With a builtin ``__str__``, the message follows from ``args`` and the fields.
         self.builtin_str = (

@@ -198,11 +198,11 @@ def _follow_probe(
             _become_source(record, members_of(probe) if record.group else ())
             return True
     faithful = is_its_class and _shows_the_same(probe, record)
-    if is_meant and not faithful and name_resources_again(record, probe):
-        faithful = is_its_class and _shows_the_same(probe, record)
     if not (faithful or is_meant or is_extension):
         return False
     seen = read_state(probe)
+    if is_meant and not faithful and name_resources_again(record, seen):
+        faithful = is_its_class and _shows_the_same(probe, record)
     blanked = is_meant and keep_blanks(record, seen, recipe, is_faithful=faithful)
     uses_recipe = is_its_class and (faithful or blanked or is_extension)
     if state is not None:

@@ -42,12 +42,7 @@ def is_plain(values: list[Any]) -> bool:
 
 
 def has_plain_values(record: Record) -> bool:
-    values = [*record.args]
-    if record.attributes:
-        values += record.attributes
-        values += record.attributes.values()
-    if record.fields or record.state:
-        values += record.fields, record.state
+    values = [*record.args, record.fields, record.attributes, record.state]
     if record.recipe is not None:
         func, args = record.recipe
         values += args if func is record.cls else (func,)

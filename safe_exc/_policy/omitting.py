@@ -51,12 +51,13 @@ def _drop_attributes(record: Record) -> None:
 def _cut_compiled_text(record: Record, *, keeps_line: bool) -> None:
     """From Python 3.14, a SyntaxError holds all of the text that was compiled."""
     fields = record.fields or {}
-    metadata = fields.pop("_metadata", None)
-    if keeps_line and (metadata := _with_one_line(metadata, fields)):
-        fields["_metadata"] = metadata
+    whole = fields.pop("_metadata", None)
+    cut = _with_one_line(whole, fields) if keeps_line else None
+    if cut is not None:
+        fields["_metadata"] = cut
     if len(record.args) == 2 and type(details := record.args[1]) is tuple:
-        is_kept = "_metadata" in fields and len(details) > _METADATA
-        record.args = record.args[0], details[:_METADATA] + ((metadata,) if is_kept else ())
+        last = (cut,) if cut is not None and len(details) > _METADATA else ()
+        record.args = record.args[0], details[:_METADATA] + last
 
 
 def _with_one_line(metadata: Any, fields: dict[str, Any]) -> tuple[int, int, str] | None:
