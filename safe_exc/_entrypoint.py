@@ -1,7 +1,8 @@
 """The names that a task's pickle holds when it goes to a worker. This only forwards."""
 
-from ._runtime.guards import _Replacement
+from ._runtime.guards import _start_unwatched
+from ._runtime.handler import Handler, _Replacement
 from ._runtime.inherited import inherited
 from ._runtime.install import install_from_driver
 
-__all__ = ["_Replacement", "inherited", "install_from_driver"]
+__all__ = ["Handler", "_Replacement", "_start_unwatched", "inherited", "install_from_driver"]

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from ._model.engines import ENGINE_PACKAGES, HIDING
 from ._model.origin import is_received
+from ._runtime.hooked_call import unhooked
 from ._runtime.parcel import (
     Parcel,
     also_caught_as,
@@ -14,7 +15,7 @@ from ._runtime.parcel import (
     to_stored_dict,
     wrap,
 )
-from ._runtime.patch import Patch, unhooked
+from ._runtime.patch import Patch
 from ._runtime.registry import Hook, HookFunction, Side, add_hook
 
 __all__ = [

@@ -7,6 +7,7 @@ from .._pickle.caller import PASS_THROUGH
 from .._pickle.reducer import reducer_override
 from .._pickle.traits import CONSTRUCTIBLE_PACKAGES, DISPLACED
 from ..integrations import Patch, hook
+from .streams import is_cloudpickle
 
 CONSTRUCTIBLE_PACKAGES.update(["dill", "multiprocess"])
 PASS_THROUGH.update(["cloudpickle.cloudpickle", "cloudpickle.cloudpickle_fast", "dill._dill"])
@@ -27,9 +28,9 @@ def forking_pickler(module: Any, patch: Patch) -> None:
     _ask_us(module.ForkingPickler, patch)
 
 
-@hook("classes in {module}", "*cloudpickle")  # Ray and joblib each have a copy.
+@hook("classes in {module}", "*cloudpickle")
 def cloudpickle(module: Any, patch: Patch) -> None:
-    if not module.__name__.endswith("cloudpickle.cloudpickle"):  # Its package is hooked.
+    if is_cloudpickle(module):
         _ask_us(module.CloudPickler, patch)
 
 

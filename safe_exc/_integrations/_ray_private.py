@@ -1,6 +1,5 @@
-"""What the Ray hooks need of our private parts: Ray generates classes, and ships tasks by value."""
+"""What the Ray hooks need of our private parts, since Ray generates a class for each error."""
 
-import pickle
 import sys
 from typing import Any
 
@@ -10,23 +9,11 @@ from .._model.native import cause_of, context_of, link, set_args, set_cause, sup
 from .._model.restore import blank, populate
 from .._model.state import read_state
 from .._model.synthetic import real_class, subclass
-from .._pickle.fallback import call_if_importable
-from .._policy.rules import installed_policy
-from .._runtime.install import pickle_for_workers
 from .._util.attempt import or_else
 from .._util.text import message_of
 
 # Where ``RayTaskError`` keeps the cause in its ``args``.
 CAUSE = 2
-
-
-def installing_opcodes() -> bytes:
-    """Pickle opcodes that install us, with this process's policy. If they fail, they do nothing."""
-    policy = installed_policy()
-    if policy is None:
-        return call_if_importable("safe_exc", "install") + pickle.POP
-    pickles = pickle_for_workers(policy, sys.modules["ray.cloudpickle"].dumps)
-    return call_if_importable("safe_exc._entrypoint", "install_from_driver", *pickles) + pickle.POP
 
 
 def deliver_version_1(args: Any, attributes: dict[str, Any], cause: BaseException) -> object:

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import Placeholder, from_dict
 from ..integrations import Patch, hook, is_received, restore_frames
-from .celery import KEY
+from .celery_store import KEY
 
 _PICKLE = ("pickle", "application/x-python-serialize")
 _MASK = "<masked>"

@@ -1,11 +1,13 @@
 """Dask follows cyclic causes for ever, rebuilds long errors, and drops or trims tracebacks."""
 
 import contextlib
+import functools
 import pickle
 import sys
 import traceback
 from typing import Any
 
+from .. import Policy
 from ..integrations import (
     Patch,
     also_caught_as,
@@ -19,6 +21,11 @@ from ..integrations import (
 from .pools import traceback_of
 
 own_exceptions("distributed")
+
+# The scheduler holds each error, so Dask cuts a message at ``max-error-length`` characters. We cut
+# such a failure too, and leave room for that many characters in any script, and for the frames.
+BYTES_PER_CHARACTER = 8
+MIN_ROOM = 8000
 
 
 def _labels() -> dict[str, str]:
@@ -36,6 +43,12 @@ def _repr(exc: BaseException) -> str:
     return type(exc).__name__
 
 
+def _message_length(exc: BaseException) -> int:
+    with contextlib.suppress(Exception):
+        return len(str(exc))
+    return 0
+
+
 @hook("dask", "distributed.worker")
 @hook("dask", "distributed.worker_state_machine")
 def send(module: Any, patch: Patch) -> None:
@@ -45,19 +58,23 @@ def send(module: Any, patch: Patch) -> None:
     config = sys.modules["dask.config"]
 
     def error_message(original: Any, e: BaseException, *args: Any, **kwargs: Any) -> Any:
-        parcel = wrap(e, pickler, bare_chain=True, labels=_labels())
-        # Without the worker's own frames, as Dask does.
-        depth = len(list(traceback.walk_tb(get_traceback()))) if sys.exc_info()[1] is e else 0
         limit = config.get("distributed.admin.max-error-length")
-        message = original(Exception(), *args, **kwargs)
-        return {
-            **message,
-            "exception": to_serialize(pickle.dumps(parcel)),
+        send = functools.partial(wrap, e, pickler, bare_chain=True, labels=_labels())
+        data = pickle.dumps(parcel := send())
+        room = max(limit * BYTES_PER_CHARACTER, MIN_ROOM)
+        if len(data) > room and _message_length(e) > limit:
+            data = pickle.dumps(parcel := send(policy=Policy(max_bytes=room)))
+        frames = get_traceback()  # Without the worker's own, as Dask does.
+        depth = len(list(traceback.walk_tb(frames))) if sys.exc_info()[1] is e else 0
+        ours = {
+            "exception": to_serialize(data),
             # The caller puts this traceback on the exception, so it must be there at any size.
             "traceback": to_serialize(pickle.dumps(parcel.traceback(depth or None))),
             "exception_text": redact(e, _repr(e))[:limit],
-            "traceback_text": redact(e, message["traceback_text"]),
+            "traceback_text": redact(e, "".join(traceback.format_tb(frames))),
         }
+        # Last, since a fault after this call would leave the caller with this empty exception.
+        return {**original(Exception(), *args, **kwargs), **ours}
 
     patch.around(module, "error_message", error_message, "e")
 
@@ -73,6 +90,8 @@ def send_from_actors(module: Any, patch: Patch) -> None:
         handler = traceback_of(data).tb_frame.f_locals
         labels = {"key": str(handler.get("key", handler.get("actor")))}
         labels["worker"] = str(getattr(handler.get("self"), "address", None))
+        if labels["worker"].startswith("inproc:"):  # Nothing is pickled within one process.
+            return original(data)
         return original(wrap(data, pickler, bare_chain=True, labels=labels))
 
     patch.around(module, "to_serialize", to_serialize)
@@ -89,7 +108,10 @@ def receive(module: Any, patch: Patch) -> None:
         first = exc_tb
         while first is not None and "__safe_exc__" not in first.tb_frame.f_globals:
             first = first.tb_next
-        if first is not None:
+        if first is None or first.tb_frame.f_globals.get("__name__") == "dask.local":
+            # These are the frames of the ``processes`` scheduler, which counts on being trimmed.
+            BaseException.with_traceback(exc, trim(exc_tb))
+        else:
             # Dask always keeps the last frame, so make the worker's first the last for a moment.
             rest, first.tb_next = first.tb_next, None
             BaseException.with_traceback(exc, trim(exc_tb))

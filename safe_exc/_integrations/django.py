@@ -21,6 +21,18 @@ class _LoadsAs:
         return self.call
 
 
+class _ExcInfo(tuple[Any, ...]):
+    """Reads as what ``sys.exc_info()`` gave, and pickles as a parcel."""
+
+    parcel: object
+
+    def __reduce__(self) -> Any:
+        parcel = self.parcel
+        return tuple, (
+            [_LoadsAs(type, parcel), parcel, _LoadsAs(getattr, parcel, "__traceback__")],
+        )
+
+
 def _exc_info(result: Any, test: Any, err: Any) -> object:
     exc, frames = err[1], traceback_of(err[1])
     tb = err[2] or frames
@@ -28,11 +40,12 @@ def _exc_info(result: Any, test: Any, err: Any) -> object:
     with contextlib.suppress(Exception):
         tb = result._clean_tracebacks(err[0], exc, tb, test)
     labels = {"test": test.id(), "worker": sys.modules["django.test.runner"]._worker_id}
+    info = _ExcInfo(err)
     try:
-        parcel = wrap(BaseException.with_traceback(exc, tb), forking_pickler(), labels=labels)
+        info.parcel = wrap(BaseException.with_traceback(exc, tb), forking_pickler(), labels=labels)
     finally:
         BaseException.with_traceback(exc, frames)
-    return _LoadsAs(type, parcel), parcel, _LoadsAs(getattr, parcel, "__traceback__")
+    return info
 
 
 def _travels(value: object) -> bool:
@@ -62,10 +75,10 @@ def _subtest(test: Any, subtest: Any) -> object:
 
 @hook("django", "django.test.runner")
 def send(module: Any, patch: Patch) -> None:
-    def add(original: Any, self: Any, test: Any, *args: Any) -> None:
+    def add(original: Any, self: Any, test: Any, *args: Any) -> Any:
         *subtest, err = args
         if err is None:
-            return original(self, test, *args)  # type: ignore[no-any-return]
+            return original(self, test, *args)
         ours = *(_subtest(test, each) for each in subtest), _exc_info(self, test, err)
         # Django test-pickles what it is given, and records it as the end of an event.
         kind = getattr(test, "failureException", None) or AssertionError

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import importlib
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -49,6 +51,48 @@ def forking_pickler(package: str = "multiprocessing") -> Any:
 def send_from_pool(module: Any, patch: Patch) -> None:
     get_pickler = functools.partial(forking_pickler, module.__package__)
     cover_wrapper(module.ExceptionWithTraceback, patch, get_pickler, "exc", "tb")
+
+
+@hook("multiprocessing", "multiprocessing.pool")
+@hook("multiprocess", "multiprocess.pool")
+def answer_before_dying(module: Any, patch: Patch) -> None:
+    """A pool's worker catches only an ``Exception``. Any other error ends it, with no answer.
+
+    The pool then replaces the worker, but the caller waits for ever. A Rust panic is such an error.
+    The worker's loop may be running already, so we cannot patch that. We wait for the error to come
+    out of the loop, whose frame still holds the task's number and the way to answer.
+    """
+    loop = module.worker.__code__
+
+    def answer(error: BaseException | None) -> None:
+        if error is None or isinstance(error, (Exception, SystemExit, KeyboardInterrupt)):
+            return
+        tb = traceback_of(error)
+        while tb is not None and tb.tb_frame.f_code is not loop:
+            tb = tb.tb_next
+        task = {} if tb is None else tb.tb_frame.f_locals
+        if task.get("job") is not None:  # It is None between tasks.
+            _set_traceback(error, tb)
+            sent = module.ExceptionWithTraceback(error, tb) if task["wrap_exception"] else error
+            task["put"]((task["job"], task["i"], (False, sent)))
+
+    def print_exc(original: Any, *args: Any, **kwargs: Any) -> Any:
+        """A process calls this for the error that ends it."""
+        _, error, tb = sys.exc_info()
+        if tb is not None and tb.tb_frame.f_code.co_name == "_bootstrap":
+            answer(error)
+        return original(*args, **kwargs)
+
+    def run_thread(original: Any, self: Any) -> Any:
+        try:
+            return original(self)
+        except BaseException as error:
+            answer(error)
+            raise
+
+    patch.around(traceback, "print_exc", print_exc)
+    threads = importlib.import_module(f"{module.__package__}.dummy")
+    patch.around(threads.DummyProcess, "run", run_thread, "self")
 
 
 @hook("concurrent.futures", "concurrent.futures.process")

@@ -1,4 +1,4 @@
-"""Ray test-pickles a task's error, ships tasks by value, and raises a class that it generates."""
+"""Ray test-pickles a task's error, and raises a class that it generates."""
 
 import contextlib
 import copyreg
@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import sanitize
 from ..integrations import Patch, hook, is_received, own_exceptions, redact, unhooked, wrap
-from ._ray_private import CAUSE, installing_opcodes, mirror, subclass_of_both
+from ._ray_private import CAUSE, mirror, subclass_of_both
 from .pools import traceback_of
 
 own_exceptions("ray")
@@ -69,7 +69,9 @@ def _labels(error: Any) -> dict[str, str]:
     with contextlib.suppress(Exception):  # Only a worker's thread has a task.
         worker = sys.modules["ray._private.worker"].global_worker
         labels["actor"] = next((type(actor).__name__ for actor in worker.actors.values()), None)
-        labels["task_id"] = worker.current_task_id.hex()
+        # An async actor's tasks take turns on one thread, so Ray may name any of them.
+        if not worker.core_worker.current_actor_is_asyncio():
+            labels["task_id"] = worker.current_task_id.hex()
     return {name: str(value) for name, value in labels.items() if value is not None}
 
 
@@ -207,15 +209,3 @@ def receive_from_constructor(module: Any, patch: Patch) -> None:
 
     patch.around(module.ActorDiedError, "__init__", initialise, "self", "cause")
     patch.printed_text(module.ActorDiedError, without_the_text)
-
-
-@hook("ray", "ray.remote_function")
-@hook("ray", "ray._private.function_manager")
-def install_in_workers(module: Any, patch: Patch) -> None:
-    """A worker never imports a task's module, so the task's own pickle calls ``install()``."""
-
-    def pickle_dumps(original: Any, *args: Any, **kwargs: Any) -> bytes:
-        data: bytes = original(*args, **kwargs)
-        return data[:2] + installing_opcodes() + data[2:]  # After the protocol number.
-
-    patch.around(module, "pickle_dumps", pickle_dumps, "obj")

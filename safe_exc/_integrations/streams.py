@@ -20,10 +20,21 @@ def _name_of(stream: Any) -> str | None:
     return None
 
 
-@hook("streams in {module}", "*cloudpickle")  # Ray and joblib each have a copy.
+def is_cloudpickle(module: Any) -> bool:
+    """Whether a module is cloudpickle or a copy of it, as Ray and joblib have.
+
+    A user's module can have a name like that, and so does one inside cloudpickle's own package.
+    """
+    *parents, name = module.__name__.split(".")
+    pickler = vars(module).get("CloudPickler")
+    is_its_own = str(getattr(pickler, "__module__", "")).startswith(module.__name__)
+    return is_its_own and parents[-1:] != [name]
+
+
+@hook("streams in {module}", "*cloudpickle")
 def pickle_by_name(module: Any, patch: Patch) -> None:
-    if module.__name__.endswith("cloudpickle.cloudpickle"):
-        return  # Its package is hooked.
+    if not is_cloudpickle(module):
+        return
     table = module.CloudPickler._dispatch_table
     original = table[io.TextIOWrapper]
 

@@ -82,8 +82,9 @@ def receive_from_spawn(module: Any, patch: Patch) -> None:
         try:
             return original(self, *args, **kwargs)
         except failed as error:
-            path = self.error_files[error.error_index]
-            with contextlib.suppress(Exception), open(path, "rb") as file:  # It may have no second.
+            # The file may have no second pickle, and an older PyTorch has no file.
+            index = error.error_index
+            with contextlib.suppress(Exception), open(self.error_files[index], "rb") as file:
                 pickle.load(file)
                 error.__cause__ = pickle.load(file)
             raise

@@ -8,6 +8,7 @@ from .._traceback.stack import Stack, stack_of
 from .._util.attempt import or_else
 from .._util.cpython import peek_locals, suggest_name
 from .._util.text import message_of, name_of
+from .engines import ENGINE_PACKAGES, wrapped_cause
 from .graph import ExceptionClasses, Graph
 from .layout import layout_of
 from .native import ATOMS, traceback_of
@@ -65,6 +66,8 @@ def capture_one(exc: BaseException, reduction: Any = None) -> Record:
             _keep_likeness(record)
         elif record.source is not exc:
             layout = layout_of(record.cls)
+    if layout.package in ENGINE_PACKAGES:
+        _add_lent_attributes(record)
     if record.lost or not layout.builtin_str:
         record.message = message_of(record.source)
     cls, fields = record.cls, record.fields
@@ -75,6 +78,14 @@ def capture_one(exc: BaseException, reduction: Any = None) -> Record:
         if issubclass(cls, NameError):
             record.frames = _with_suggestion(record.frames, record.source, tb)
     return record
+
+
+def _add_lent_attributes(record: Record) -> None:
+    """An engine's wrapper may look attributes up on the task's exception. Its stand-in will not."""
+    cause = wrapped_cause(record.source)
+    if cause is not None and isinstance(record.source, type(cause)) and record.state is None:
+        lent = capture_one(cause).attributes if hasattr(record.cls, "__getattr__") else None
+        record.attributes = {**(lent or {}), **(record.attributes or {})}
 
 
 def _keep_likeness(record: Record) -> None:

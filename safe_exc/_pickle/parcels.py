@@ -13,7 +13,7 @@ from . import fallback, steps
 from .rows import Table, bare_call, bare_state, describe, has_plain_values
 from .sealed import Plan, rows_for, seal
 from .steps import Call, Reduction
-from .styles import NO_PROGRAMS, direct, portable
+from .styles import NO_PROGRAMS, direct, first_loadable, portable
 from .traits import PLAIN, PicklerTraits
 
 # The size that a failure is cut to when there is no memory to pickle all of it.
@@ -83,8 +83,7 @@ def _short_parcel(graph: Outgoing, wrapping: Wrapping, is_rehearsal: bool) -> _M
     """Without the usual programs, so a receiver that lacks us gets only a description."""
     ours = _parcel_for_us_alone(graph, wrapping, is_rehearsal)
     theirs = Exception, (ascii(describe(graph.records[0]))[1:-1][:60],)
-    choices = (pickle.dumps(Call(each)) for each in (ours.reduction, theirs))
-    return ours._replace(reduction=(pickle.loads, (fallback.first_that_loads(*choices),)))
+    return ours._replace(reduction=first_loadable(Call(ours.reduction), Call(theirs)).reduction)
 
 
 def _parcel_for_us_alone(graph: Outgoing, wrapping: Wrapping, is_rehearsal: bool) -> _Made:

@@ -40,6 +40,15 @@ class Call:
         return self.reduction
 
 
+class CallableCall(Call):
+    """A `Call` whose result is a function. Pickle wants a reduction to start with a callable."""
+
+    __slots__ = ()
+
+    def __call__(self, *args: object) -> Any:
+        return self.reduction[0](*self.reduction[1])(*args)
+
+
 class Later:
     """Like `Call`, but the reduction is worked out only when the pickler gets to it."""
 

@@ -1,6 +1,7 @@
 """Two ways to write a step: for a receiver that has safe_exc, or for any receiver."""
 
 import operator
+import pickle
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from .._model.placeholder import Placeholder
 from . import fallback, steps
 from .fallback import Programs
 from .reader import load, load_portable
-from .steps import Reduction, Row
+from .steps import CallableCall, Reduction, Row
 
 # The programs are for a receiver without us, so only a portable style writes them.
 Style = Callable[[Row, Programs], Reduction]
@@ -39,6 +40,12 @@ def portable(row: Row, programs: Programs, loader: object = _LOADER) -> Reductio
 
 def same_as(obj: object) -> Reduction:
     return operator.getitem, ((obj,), 0)
+
+
+def first_loadable(first: object, second: object) -> CallableCall:
+    """Pickles as `first`, or as `second` for a receiver in which `first` fails to load."""
+    choices = pickle.dumps(first, 4), pickle.dumps(second, 4)
+    return CallableCall((pickle.loads, (fallback.first_that_loads(*choices),)))
 
 
 def reduce_global(module: str, qualname: str, style: Style) -> Reduction:

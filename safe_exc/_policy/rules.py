@@ -57,9 +57,13 @@ class Rules(NamedTuple):
 
 
 def restricts(policy: Policy | None) -> bool:
-    return policy is not None and (
+    return policy is not None and (policy.max_bytes is not None or hides(policy))
+
+
+def hides(policy: Policy) -> bool:
+    """Whether it keeps something back because of what that says, and not because of its size."""
+    return (
         policy.redact is not None
-        or policy.max_bytes is not None
         or policy.source in ("none", "line")
         or any(getattr(policy, name) is False for name in OFF_SWITCHES)
     )

@@ -16,6 +16,14 @@ from .sanitize import Skip, skip_classes
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# The special methods that do a class's work. Python and its tools probe the others, such as
+# ``__getattr__``, ``__eq__`` and ``__reduce__``, and expect them to raise.
+_WORKING_METHODS = {
+    *("__init__", "__call__", "__enter__", "__exit__", "__aenter__", "__aexit__"),
+    *("__iter__", "__next__", "__reversed__", "__aiter__", "__anext__", "__len__", "__contains__"),
+    *("__getitem__", "__getitems__", "__setitem__", "__delitem__"),
+}
+
 
 @overload
 def entrypoint(
@@ -36,10 +44,10 @@ def entrypoint(
     """Decorate worker code, so that its failures reach the caller whole.
 
     Takes a function, method, coroutine, generator, async generator, or a class, whose public
-    methods it decorates. It goes beneath the engine's decorator. On failure it installs the hooks
-    for the life of the process, and raises the copy that `sanitize` makes with `skip`. With
-    ``locals=True``, the frames carry short reprs of their locals, with secrets masked. `policy`
-    says what may leave the process with its failures.
+    and working special methods it decorates. It goes beneath the engine's decorator. On failure it
+    installs the hooks for the life of the process, and raises the copy that `sanitize` makes with
+    `skip`. With ``locals=True``, the frames carry short reprs of their locals, with secrets masked.
+    `policy` says what may leave the process with its failures.
     """
     if policy is not None:
         policy = with_keywords(policy, locals=locals)
@@ -80,7 +88,7 @@ def _decorate_class(cls: type, options: Options) -> type:
         members.update(dict.fromkeys(vars(base)) if is_engines_own(base) else vars(base))
     for name, member in members.items():
         func = function_of(member)
-        public = not name.startswith("_") or name in ("__init__", "__call__")
+        public = not name.startswith("_") or name in _WORKING_METHODS
         if public and type(func) is types.FunctionType and not is_guard(func.__code__):
             guarded = _decorate(member, options)
             setattr(cls, name, guarded if name in vars(cls) else inherited(name, guarded))

@@ -3,10 +3,10 @@
 A copy of the method in the class would hide a sibling's override from their common subclass.
 """
 
-import importlib
 from typing import Any
 
-from .._pickle.steps import Call
+from .._pickle.styles import first_loadable
+from .handler import from_entrypoint
 
 
 class Inherited:
@@ -27,7 +27,9 @@ class Inherited:
         return found if bind is None else bind(found, instance, owner)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Maker(), (self.name, self.guarded)
+        # Without safe_exc, or with its first release, ``{}.get`` gives back the guard itself.
+        make = first_loadable(from_entrypoint("inherited", {}.get), {}.get)
+        return make, (self.name, self.guarded)
 
 
 class _InheritedStatic(Inherited, staticmethod):  # type: ignore[type-arg]
@@ -47,13 +49,3 @@ def function_of(member: Any) -> Any:
 
 def inherited(name: str, guarded: Any) -> Inherited:
     return (_InheritedStatic if isinstance(guarded, staticmethod) else Inherited)(name, guarded)
-
-
-class _Maker:
-    """Pickles as `inherited`. The first release lacks that, so there it gives back the guard."""
-
-    __call__ = staticmethod(inherited)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        module = Call((importlib.import_module, ("safe_exc._entrypoint",)))
-        return getattr, (module, "inherited", {}.get)

@@ -2,14 +2,16 @@
 
 import dataclasses
 import functools
+import io
 import pickle
+import time
 from collections.abc import Callable
 from typing import Any
 
 from .._pickle import reducer
 from .._policy.policy import Policy, merged, require_policy
 from .._policy.redaction import WITHHELD
-from .._policy.rules import set_installed_policy
+from .._policy.rules import installed_policy, set_installed_policy
 from .._util.attempt import Caught, attempt, warn
 from .._util.lock import LOCK
 from .._util.public import PublicName
@@ -20,6 +22,8 @@ _active: dict[object, Policy | None] = {}
 _FOR_LIFE, _FROM_DRIVER = object(), object()
 # Whether the installation for life has put all of its hooks in place.
 _is_complete = False
+# When the installed policy last changed, and when the driver's did, in nanoseconds.
+_policy_time = _drivers_time = 0
 
 
 class Installation:
@@ -78,7 +82,11 @@ def install(*, policy: Policy | None = None) -> Installation:
 
 
 def _merge_policies() -> None:
-    set_installed_policy(functools.reduce(merged, _active.values(), None))
+    global _policy_time
+    policy = functools.reduce(merged, _active.values(), None)
+    if policy != installed_policy():
+        _policy_time = max(time.time_ns(), _policy_time + 1)
+    set_installed_policy(policy)
 
 
 def _activate(token: object, policy: Policy | None = None) -> None:
@@ -101,19 +109,36 @@ def install_for_life() -> None:
         _is_complete = True
 
 
+def policy_time() -> int:
+    """When the installed policy last changed, here or in the driver. It is 0 if it never has."""
+    return _policy_time
+
+
 def install_from_driver(policy: bytes, withholding: bytes) -> None:
     """Run by a task's pickle in a worker. Only its ``redact`` can keep `policy` from loading."""
+    global _policy_time, _drivers_time
     loaded = attempt(pickle.loads, policy)
     if isinstance(loaded, Caught):
         warn(f"safe_exc withholds all text, since redact does not load here ({loaded.reason})")
         loaded = pickle.loads(withholding)
-    _activate(_FROM_DRIVER, loaded)
+    pickle.load(file := io.BytesIO(withholding))
+    sent_at = int(file.read() or _drivers_time)  # An earlier release sends no time.
+    with LOCK:
+        if sent_at < _drivers_time:  # A task that was waiting. It must not undo a newer policy.
+            loaded = merged(loaded, _active.get(_FROM_DRIVER))
+        before = _policy_time
+        _activate(_FROM_DRIVER, loaded)
+        _policy_time, _drivers_time = max(before, sent_at), max(_drivers_time, sent_at)
 
 
-def pickle_for_workers(policy: Policy, dumps: Callable[[object], bytes]) -> tuple[bytes, bytes]:
-    """The arguments for `install_from_driver`."""
+def pickle_for_workers(dumps: Callable[[object], bytes]) -> tuple[bytes, bytes]:
+    """The arguments for `install_from_driver`, which give a worker the installed policy."""
+    with LOCK:
+        policy, changed_at = installed_policy(), _policy_time
     # With no field to fill, ``format`` ignores its argument. A worker on any release can load that.
-    withholding = dumps(dataclasses.replace(policy, redact=WITHHELD.format))
+    withholding = dumps(policy and dataclasses.replace(policy, redact=WITHHELD.format))
+    # An earlier release stops reading at the end of the pickle, so the time can go after it.
+    withholding += b"%d" % changed_at
     pickled = attempt(dumps, policy)
     if isinstance(pickled, Caught):
         warn(f"safe_exc's workers withhold all text, since redact won't pickle ({pickled.reason})")

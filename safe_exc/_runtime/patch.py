@@ -3,31 +3,16 @@
 import functools
 import inspect
 from collections.abc import Callable, MutableMapping
-from types import FrameType
+from types import ClassMethodDescriptorType, FrameType, MethodType
 from typing import Any
 
-from .._model.origin import is_received
 from .._pickle.caller import UNHOOKED
-from .._util.attempt import Caught, or_else, warn
+from .._util.attempt import or_else
 from .._util.cpython import current_frame
-from .withholding import withholding_for
+from .hooked_call import Original, run_hook
 
 _ABSENT = object()
-# A hook on one of these is on a class that holds a failure in order to send it.
-_METHODS_OF_A_WRAPPER = ("__init__", "__reduce__", "__reduce_ex__")
 _PRINTERS = ("traceback", "exceptiongroup._formatting")
-
-
-class unhooked:
-    """Within this block, hooks stand aside, and exceptions pickle as they do without safe_exc."""
-
-    # Not a ``contextmanager``, which sets the traceback of what passes through. Some refuse that.
-
-    def __enter__(self) -> None:
-        self._token = UNHOOKED.set(True)
-
-    def __exit__(self, *_: object) -> None:
-        UNHOOKED.reset(self._token)
 
 
 class Patch:
@@ -72,54 +57,40 @@ class Patch:
     def around(self, owner: Any, name: str, hook: Callable[..., Any], *parameters: str) -> None:
         """Make a function or method call ``hook(original, *args, **kwargs)``.
 
-        Raises unless its first parameters have the names in `parameters`. If `hook` itself raises,
-        there is a warning, and the caller gets what the original gives. What the original raised
-        passes through, and so does an exception that safe_exc brought. Under a policy that
-        restricts, the original then gets a substitute for the failure.
+        Raises unless its first parameters have the names in `parameters`. A class method and a
+        static method stay what they were, and `original` is bound to the class that was called.
+
+        If `hook` raises, there is a warning, and the caller gets the original's result or error:
+        from the hook's call if it made one, and otherwise from one call that we make. Under a
+        policy that restricts, that call gets a substitute for the failure. A hook may raise an
+        exception that safe_exc brought.
         """
-        original = getattr(owner, name)
+        function = getattr(owner, name)
         if parameters:
-            found = tuple(inspect.signature(original).parameters)[: len(parameters)]
+            found = tuple(inspect.signature(function).parameters)[: len(parameters)]
             if found != parameters:
                 raise TypeError(f"{name} takes {found}, and we expect {parameters}")
+        member: Any = inspect.getattr_static(owner, name, function)
+        kind = _kind_of_method(member) if isinstance(owner, type) else None
 
-        @functools.wraps(original)
+        @functools.wraps(getattr(member, "__func__", function) if kind is classmethod else function)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            # After `undo`, a patch that was laid over this one still calls it.
-            if not self._active or UNHOOKED.get():
-                return original(*args, **kwargs)
-            tracked = _Tracked(original, args)
+            original = Original(function)
+            if kind is classmethod:
+                original.func, args = member.__get__(None, args[0]), args[1:]
             try:
-                return hook(tracked, *args, **kwargs)
-            except Exception as error:
-                if error is tracked.error or is_received(error):
-                    raise
-                fault = Caught(error)
+                # After `undo`, a patch that was laid over this one still calls it.
+                if not self._active or UNHOOKED.get():
+                    return original(*args, **kwargs)
+                return run_hook(hook, original, args, kwargs, name=name, sends=self._sends)
+            except BaseException as error:
+                original.hide_the_hook(error, hook)
+                raise
             finally:
-                tracked.error = None  # Or it would hold itself, through this frame.
-            return self._fall_back(name, fault, tracked, args, kwargs)
+                # The error's traceback can hold this frame, which would make a cycle.
+                original.raised = None
 
-        static = isinstance(vars(owner).get(name), staticmethod)
-        self.attribute(owner, name, staticmethod(wrapper) if static else wrapper)
-
-    def _fall_back(
-        self, name: str, fault: Caught, original: "_Tracked", args: Any, kwargs: dict[str, Any]
-    ) -> Any:
-        """What the caller gets after a hook has raised."""
-        withholding = withholding_for([*args, *kwargs.values()]) if self._sends else None
-        if withholding is None:
-            warn(f"safe_exc left {name} to run by itself ({fault.reason})")
-            if original.result is not _ABSENT:
-                return original.result
-            with unhooked():
-                return original.func(*args, **kwargs)
-        # Without the fault's message, which may quote the failure.
-        warn(f"safe_exc withheld a failure from {name}, whose hook raised {fault.kind.__name__}")
-        if args and name in _METHODS_OF_A_WRAPPER:
-            withholding.empty(args[0])
-        if original.result is not _ABSENT:
-            return withholding.value(original.result)
-        return withholding.call(original.func, args, kwargs)
+        self.attribute(owner, name, wrapper if kind is None else kind(wrapper))
 
     def printed_text(self, cls: type, text_of: Callable[[Any], str | None]) -> None:
         """Have a traceback show ``text_of(exc)`` as the message, unless that is None.
@@ -140,6 +111,15 @@ class Patch:
             self._undo.pop()()
 
 
+def _kind_of_method(member: object) -> Any:
+    """The decorator that makes a function bind as this member of a class does, or None."""
+    if isinstance(member, (classmethod, ClassMethodDescriptorType)):
+        return classmethod
+    # A builtin function, a bound method or a callable object is given no ``self`` either.
+    binds = hasattr(type(member), "__get__") and not isinstance(member, (staticmethod, MethodType))
+    return None if binds else staticmethod
+
+
 def _prints_a_chain(frame: FrameType | None) -> bool:
     """Whether this is the frame of Python's own printer. The one in C has none."""
     if frame is None or "excepthook" in frame.f_code.co_name:
@@ -149,22 +129,3 @@ def _prints_a_chain(frame: FrameType | None) -> bool:
         names.append(frame.f_code.co_name)
         frame = frame.f_back
     return bool(names) and names[-1] != "format_exception_only"
-
-
-class _Tracked:
-    """The original function, which remembers how its calls ended so that none is repeated."""
-
-    def __init__(self, func: Callable[..., Any], args: tuple[Any, ...]) -> None:
-        self.func, self.given = func, tuple(map(id, args))
-        self.error: BaseException | None = None
-        self.result: object = _ABSENT
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        try:
-            result = self.func(*args, **kwargs)
-        except BaseException as error:
-            self.error = error
-            raise
-        # What it gave for other arguments is no answer for the caller.
-        self.result = result if tuple(map(id, args)) == self.given else _ABSENT
-        return result

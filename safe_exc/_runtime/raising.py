@@ -1,5 +1,6 @@
 """What an entrypoint raises for the exception that its function raised."""
 
+import sys
 import types
 from typing import Any
 
@@ -27,7 +28,10 @@ Options = tuple[Any, ...]
 
 
 def is_guard(code: types.CodeType) -> bool:
-    return code.co_name == "guarded" and "_Replacement" in code.co_names
+    """The second kind is one that an earlier release has sent by value."""
+    return "_safe_exc_handler" in code.co_freevars or (
+        code.co_name == "guarded" and "_Replacement" in code.co_names
+    )
 
 
 def to_raise(exc: BaseException, options: Options) -> BaseException:
@@ -57,11 +61,17 @@ def _is_cancellation(cls: type) -> bool:
     return cls.__name__ == "CancelledError" and package_of(cls) in ("asyncio", "concurrent")
 
 
+def _is_in_event_loop() -> bool:
+    return or_else(None, lambda: sys.modules["asyncio"].get_running_loop()) is not None
+
+
 def _copy_to_raise(exc: BaseException, options: Options) -> BaseException | None:
     """None for what must pass untouched."""
     if isinstance(exc, (KeyboardInterrupt, SystemExit, GeneratorExit)):
         return None
     if any(map(_is_cancellation, type(exc).__mro__)):
+        if not _is_in_event_loop():  # Then it is on its way out of the task, where a pool hangs.
+            or_else(None, install_for_life)
         return None
     or_else(None, install_for_life)
     is_failure = isinstance(exc, Exception) or members_of(exc)

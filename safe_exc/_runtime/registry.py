@@ -21,6 +21,9 @@ class Hook(NamedTuple):
     side: Side
     run: HookFunction
 
+    def name_for(self, module: str) -> str:
+        return self.name.replace("{module}", module)
+
 
 # By the name of the module that they patch, or by a pattern for it.
 _hooks: dict[str, list[Hook]] = {}
@@ -106,7 +109,7 @@ def _apply(name: str) -> None:
                 if key not in _warned:
                     _warned.add(key)
                     warn(
-                        f"safe_exc could not hook one part of {hook.name.format(module=name)}, and "
+                        f"safe_exc could not hook one part of {hook.name_for(name)}, and "
                         f"that part works as it did before ({name}: {caught.reason})"
                     )
 
@@ -128,7 +131,7 @@ def ran_out() -> bool:
 def report() -> dict[str, str]:
     statuses: dict[str, str] = {}
     for (module, hook), outcome in _outcomes.items():
-        name = hook.name.format(module=module)
+        name = hook.name_for(module)
         if isinstance(outcome, Caught):
             statuses[name] = f"failed: {module}: {outcome.reason}"
         elif outcome._undo:
