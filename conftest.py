@@ -15,6 +15,7 @@ def _no_hooks_left_behind():
     """Some hooks last for the life of a process, so there is no public way to remove them."""
     yield
     install._active.clear()
+    install._policy_time = install._drivers_time = 0
     rules.set_installed_policy(None)
     registry._listening = False
     registry.set_installed(False)

@@ -14,16 +14,22 @@ from .documents import Found, failures_in, may_hold_a_failure
 
 MAX_MESSAGE_LINES = 10_000
 
-_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
+# A string, or else the rest of a line whose string never ends. Trying again from each escaped quote
+# in that rest would take quadratic time.
+_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(?P<unended>".*)', re.DOTALL)
 _NOT_JSON = re.compile(r"[^\s\d{}\[\],:.+eE-]")
 _WORDS = re.compile(r"true|false|null|NaN|Infinity")
 # Docker's own log files hold one record for each line of output.
 _DOCKER = '{"log":'
 
 
+def _without_strings(line: str) -> str:
+    return _STRING.sub(r"\g<unended>", line)
+
+
 def _structure(line: str) -> str | None:
     """A line of JSON without its strings, or None if it is no such line."""
-    rest = _STRING.sub("", line)
+    rest = _without_strings(line)
     return None if _NOT_JSON.search(_WORDS.sub("", rest)) else rest
 
 
@@ -95,7 +101,7 @@ class Log:
                 self._end_object()
                 return
             self._end_object()
-        if _depth(line) > 0 and (depth := _depth(_STRING.sub("", line))) > 0:
+        if _depth(line) > 0 and (depth := _depth(_without_strings(line))) > 0:
             self._object, self._start, self._open_braces = [line], self.length, depth
         else:
             self._search(self.length, line)

@@ -16,6 +16,7 @@ TASK_BODIES["ray", "RemoteFunction"] = ("_function",)
 TASK_BODIES["ray", "ActorClass"] = ("__ray_metadata__", "modified_class")
 
 BARE_CALLERS.update(["dask.tokenize", "dask.base", "joblib.hashing", "datasets.utils._dill"])
+BARE_CALLERS.update(["yaml.representer", "ruamel.yaml.representer"])
 # Its worker holds the function that pickles a failure before an entrypoint can patch that.
 SEALING_CALLERS.add("dask.multiprocessing")
 

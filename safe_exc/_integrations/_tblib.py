@@ -4,8 +4,13 @@ import copyreg
 import types
 from typing import Any
 
-from .._model.reducers import GENERIC_PACKAGES
+from .._model.placeholder import Placeholder
+from .._model.reducers import GENERIC_PACKAGES, displaced_reducer
 from .._pickle.reducer import register_beneath
+from .._pickle.styles import first_loadable
+from .._policy.frame_locals import CHOOSERS, Chooser
+from .._util.attempt import Caught, attempt
+from .._util.text import name_of
 from ..integrations import Patch, hook
 
 GENERIC_PACKAGES.add("tblib")
@@ -17,3 +22,21 @@ def yield_to_us(module: Any, patch: Patch) -> None:
         raise TypeError("it does not register through copyreg")
     beneath = types.SimpleNamespace(**{**vars(copyreg), "pickle": register_beneath})
     patch.attribute(module, "copyreg", beneath)
+
+
+@hook("tblib", "tblib.pickling_support")
+def honour_get_locals(_module: Any, patch: Patch) -> None:
+    patch.item(CHOOSERS, "tblib", _chooser)
+
+
+def _chooser() -> Chooser | None:
+    """``install(get_locals=...)`` registers a partial, which now lies beneath our reducer."""
+    keywords = getattr(displaced_reducer(types.TracebackType), "keywords", {})
+    get_locals = keywords.get("get_locals")
+    return get_locals and Chooser(get_locals, _sealed)
+
+
+def _sealed(value: object) -> object:
+    kind = name_of(type(value))
+    sealed = attempt(first_loadable, value, Placeholder(kind, None, "it failed to load"))
+    return Placeholder(kind, None, sealed.reason) if isinstance(sealed, Caught) else sealed

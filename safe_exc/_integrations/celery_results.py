@@ -74,6 +74,10 @@ def _better(ours: Any, built: Any) -> Any:
         return ours if built is None or (has_fields and type(built) is str) else built
     if kind is str and _MASK in ours:
         return built or ours
+    if isinstance(ours, tuple) and hasattr(ours, "_fields") and isinstance(built, tuple):
+        # With the same fields, `built` has the real class.
+        is_same = ours._fields == getattr(built, "_fields", None)
+        return tuple.__new__(type(built), map(_better, ours, built)) if is_same else ours
     if kind is dict and isinstance(built, dict) and ours.keys() == built.keys():
         ours = {key: _better(ours[key], built[key]) for key in ours}
     elif kind in (list, tuple) and isinstance(built, (list, tuple)) and len(ours) == len(built):

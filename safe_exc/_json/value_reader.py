@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+from .._model.lookalikes import Headers, are_field_names, named_values
 from .._model.placeholder import Placeholder, placeholder_with_names
 from .._util.attempt import Caught, attempt
 from .checks import (
@@ -68,6 +69,12 @@ class ValueReader:
             raise invalid.within("value") from None
         if tag == "tuple" and optional(value, "deque", bool):
             return _deque(collection, optional(value, "maxlen", int))
+        if tag == "tuple" and (fields := optional(value, "fields", list)) is not None:
+            if not are_field_names(fields, len(collection)):
+                raise InvalidError("expected a name for each item", "fields")
+            return named_values(fields, collection)
+        if tag == "dict" and optional(value, "headers", bool):
+            return Headers(collection)
         return collection
 
     def _placeholder(self, value: dict[str, Any], depth: int) -> Placeholder:

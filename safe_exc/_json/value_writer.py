@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from .._model.lookalikes import Headers, field_names
 from .._model.native import as_builtin, builtin_base
 from .._model.objects import is_enum_member, kept_attributes
 from .._model.placeholder import Placeholder
@@ -151,7 +152,17 @@ class ValueWriter:
         self._open.add(id(value))
         # Room for every item is taken first, so that what they hold cannot use it up.
         self._room -= cost
+        names = field_names(value) if base is tuple else None
+        if names is not None:
+            pairs = zip(names, items, strict=True)
+            items = [MASK if self.masker.is_secret(name, item) else item for name, item in pairs]
         written = self._write_contents(items, base, depth + 1, key=key)
+        if names is not None:
+            written["fields"] = [self.text(name) for name in names]
+        if type(value) is Headers:
+            if TAG not in written:
+                written = {TAG: "dict", "value": [list(pair) for pair in written.items()]}
+            written["headers"] = True
         if base is deque:
             written.update({TAG: "tuple", "deque": True, "maxlen": _maxlen(value)})
         self._open.remove(id(value))

@@ -94,7 +94,7 @@ def resolve(name: ClassName) -> type[BaseException]:
     if is_exception_class(cls):
         return cls
     loaded = LoadedClasses()
-    if (cls := loaded.only(name.module, name.qualname)) is not None:
+    if (cls := _by_its_other_name(name) or loaded.only(name.module, name.qualname)) is not None:
         return cls
     bases = []
     for ancestor in name.ancestors:
@@ -105,6 +105,16 @@ def resolve(name: ClassName) -> type[BaseException]:
     return stand_in(name, bases, is_error=Exception in bases)
 
 
+def _by_its_other_name(name: ClassName) -> type[BaseException] | None:
+    if name.module in sys.modules or not name.ancestors:
+        return None
+    module, _, qualname = name.ancestors[0].partition(":")
+    cls = find_global(module, qualname)
+    # A true ancestor can have the same name, but then it goes by that name.
+    is_other = (module, qualname) != name[:2]
+    return cls if is_other and is_exception_class(cls) and native_name(cls) == name[:2] else None
+
+
 def resolve_copy(name: ClassName, copy: type[BaseException]) -> type[BaseException]:
     """The class to use when a pickler has sent `copy` whole, because it found no name for it."""
     if copy.__qualname__ == name.name != name.qualname:
@@ -113,6 +123,8 @@ def resolve_copy(name: ClassName, copy: type[BaseException]) -> type[BaseExcepti
         return copy
     if is_importable(copy, name.module, name.qualname):
         return copy
+    if (cls := _by_its_other_name(name)) is not None:
+        return cls
     # The ``except`` clauses here name a class that some module holds, and never a fresh copy.
     named = LoadedClasses().named(name.module, name.qualname)
     modules = list(sys.modules.values()) if len(named) > 1 else []

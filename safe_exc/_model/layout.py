@@ -3,12 +3,15 @@
 import builtins
 import functools
 import importlib
+import sys
 import types
 from collections.abc import Callable
+from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any, NamedTuple
 
 from .._util.cache import Cache
 from .._util.text import package_of
+from .native import module_dict
 
 MAX_CLASSES = 512
 GROUP_NAMES = ("BaseExceptionGroup", "ExceptionGroup")
@@ -24,7 +27,7 @@ class ClassName(NamedTuple):
     module: str
     qualname: str
     name: str
-    # Each as "module:qualname", nearest first.
+    # Each as "module:qualname", nearest first. The first can be another name of the class itself.
     ancestors: tuple[str, ...]
 
 
@@ -103,7 +106,24 @@ def _spell(cls: type) -> str:
 
 def _name(cls: type) -> ClassName:
     ancestors = (_spell(base) for base in cls.__mro__[1:] if base not in (BaseException, object))
-    return ClassName(module_name(cls), cls.__qualname__, cls.__name__, tuple(ancestors))
+    names = *_in_an_extension(cls), *ancestors
+    return ClassName(module_name(cls), cls.__qualname__, cls.__name__, names)
+
+
+def _in_an_extension(cls: type) -> list[str]:
+    """Where a compiled module holds a class that claims to be from a module which does not exist.
+
+    Each Rust extension has its own ``pyo3_runtime.PanicException``, and only this tells them apart.
+    """
+    if module_name(cls) in sys.modules:
+        return []
+    for name, module in list(sys.modules.items()):
+        members = module_dict(module) if issubclass(type(module), types.ModuleType) else {}
+        if str(members.get("__file__")).endswith(tuple(EXTENSION_SUFFIXES)):
+            for key, value in list(members.items()):
+                if value is cls:
+                    return [f"{name}:{key}"]
+    return []
 
 
 def pack_name(name: ClassName) -> str:

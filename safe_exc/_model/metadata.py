@@ -30,6 +30,8 @@ class Metadata(Marked):
     lost: tuple[str, ...] = ()
     # The real class's recipe and state, which a synthetic class cannot use but passes on.
     kept: tuple[Recipe | None, State | None] = (None, None)
+    # Whether its class's constructor has run for it in this process.
+    is_constructed = False
     # What `sanitize` copied. Containers that the two share still point at it.
     original: BaseException | None = None
 

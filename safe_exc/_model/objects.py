@@ -1,4 +1,4 @@
-"""What a placeholder keeps of an object that cannot travel, read without running its code."""
+"""What a placeholder keeps of an object that cannot travel."""
 
 import copyreg
 import dataclasses
@@ -10,6 +10,7 @@ from typing import Any
 from .._util.attempt import or_else
 from .._util.cpython import enum_state
 from .._util.text import package_of
+from .lookalikes import HEADER_ATTRIBUTES, headers_of
 from .native import class_attribute, class_dict, mro_of
 from .placeholder import Placeholder
 
@@ -36,7 +37,7 @@ def _is_code(value: object) -> bool:
 
 
 def kept_attributes(obj: object) -> dict[str, Any]:
-    """A dataclass's fields, or any other object's public numbers, booleans and enum members."""
+    """A dataclass's fields, or any other object's public numbers, enum members and headers."""
     if type(obj) is Placeholder:
         return obj._attributes
     if issubclass(type(obj), (type, types.ModuleType)):
@@ -50,7 +51,11 @@ def kept_attributes(obj: object) -> dict[str, Any]:
         shown = (f.name for f in fields if f.repr or _is_code(stored.get(f.name)))
         return {name: stored[name] for name in shown if name in stored}
     names = [name for name, value in stored.items() if name[:1] != "_" and _is_code(value)]
-    return {name: stored[name] for name in names[:MAX_ATTRIBUTES]}
+    kept = {name: stored[name] for name in names[:MAX_ATTRIBUTES]}
+    for name in HEADER_ATTRIBUTES:
+        if name in stored and (headers := or_else(None, headers_of, stored[name])) is not None:
+            kept.setdefault("headers", headers)
+    return kept
 
 
 def _stored(obj: object) -> dict[str, Any]:

@@ -33,7 +33,7 @@ from .native import (
 from .record import Recipe, Record, State
 from .reducers import library_reducer
 from .restore import allocate, apply_state, blank, populate
-from .state import read_state
+from .state import constructor_args, read_state
 from .synthetic import Synthetic, change_class, frozen_class, real_class, suppress_finalizer
 
 _NO_STATE: State = None, None, None, None
@@ -267,7 +267,14 @@ def _honour_getstate(record: Record) -> None:
         return
     probe, state = tried
     if not _shows_the_same(probe, record):
-        record.lost += ("state",)
+        # The state may leave out what the constructor sets, since the bare pickle calls that.
+        built = attempt_with_room(_try_constructor, record, state)
+        if type(built) is record.cls and _shows_the_same(built, record):
+            suppress_finalizer(probe)
+            probe, record.recipe = built, (record.cls, constructor_args(record, None))
+        else:
+            suppress_finalizer(built)
+            record.lost += ("state",)
     _keep_only_chosen(record, read_state(probe), (), state, is_rebuilt=True)
     suppress_finalizer(probe)
 
@@ -280,6 +287,16 @@ def _try_getstate(record: Record) -> tuple[BaseException, State]:
     probe = blank(cls, record.group, members_of(exc))
     populate(probe, Record(cls, record.args, builtin, group=record.group, state=state))
     return probe, state
+
+
+def _try_constructor(record: Record, state: State) -> Any:
+    probe = record.cls(*constructor_args(record, None))
+    try:
+        apply_state(probe, state)
+    except BaseException:
+        suppress_finalizer(probe)
+        raise
+    return probe
 
 
 def _shows_the_same(probe: BaseException, record: Record) -> bool:

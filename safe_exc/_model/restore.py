@@ -11,6 +11,7 @@ from typing import Any
 from .._traceback.stack import Stack
 from .._util.attempt import or_else
 from .._util.text import is_printable, message_of, same_message
+from .classes import is_importable
 from .layout import Layout, group_class, layout_of, members_of
 from .metadata import NO_METADATA, Metadata, attach_metadata, metadata_of
 from .native import link, set_args, set_traceback
@@ -66,10 +67,14 @@ def restore_one(
         if isinstance(found, BaseException):
             return found
         record.recipe, record.lost = None, ("identity",)
+        record.cls = or_else(record.cls, _class_of_a_likeness, record.cls)
     is_held = exc is not None
     if exc is None:
         exc = allocate(record, members)
+    was_constructed = record.recipe is not None or (is_held and metadata_of(exc).is_constructed)
     populate(exc, record, load)
+    if was_constructed:
+        metadata_of(exc).is_constructed = True
     if record.lost and record.freeze is None and _misbehaves(exc, record):
         if change_class(exc, or_else(None, frozen_class, type(exc))):
             _keep_for_synthetic(metadata_of(exc), record)
@@ -79,6 +84,14 @@ def restore_one(
             if frozen is not None:
                 populate(exc := frozen, record, load)
     return exc
+
+
+def _class_of_a_likeness(cls: type[BaseException]) -> type[BaseException]:
+    """For a singleton that is missing here. If its module is too, it is a stand-in as well."""
+    layout = layout_of(cls)
+    if layout.synthetic or is_importable(cls, *layout.bare_name):
+        return cls
+    return stand_in(layout.name, [cls], is_error=issubclass(cls, Exception))
 
 
 def link_restored(exc: object, cause: object, context: object, suppress: bool) -> None:

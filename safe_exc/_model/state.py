@@ -95,3 +95,13 @@ def args_with_members(record: Record, members: Sequence[object]) -> tuple[Any, .
     if slot is None:
         return args
     return (*args[:slot], type(args[slot])(members), *args[slot + 1 :])
+
+
+def constructor_args(record: Record, members: Sequence[object] | None) -> tuple[Any, ...]:
+    """What plain pickle would call the class with, if the class has no reducer of its own."""
+    args = record.args if members is None else args_with_members(record, members)
+    fields = record.fields
+    if fields and "filename" in fields and len(args) == 2 and issubclass(record.cls, OSError):
+        second = (None, fields["filename2"]) if "filename2" in fields else ()
+        args = (*args, fields["filename"], *second)
+    return args

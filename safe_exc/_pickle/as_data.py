@@ -4,17 +4,24 @@ People hash and compare such pickles, so their bytes must not change.
 """
 
 import contextlib
-from types import TracebackType
+import functools
+import pkgutil
+from types import FunctionType, TracebackType
 from typing import Any
+from weakref import WeakValueDictionary
 
 from .._model.classes import is_importable
 from .._model.layout import layout_of, members_of
 from .._model.metadata import NO_METADATA, metadata_of
 from .._model.native import cause_of, context_of, suppresses, traceback_of
 from .._model.own_pickling import pickles_faithfully
+from .._model.reducers import library_reducer
+from .._model.synthetic import Synthetic
 from .._policy.gate import Gate
 from .caller import traits_of_caller
 from .rows import is_plain
+from .steps import Reduction
+from .styles import same_as
 from .traits import PicklerTraits
 
 # Plain pickle recurses, and the verdict is not kept, so only a small exception is left to it.
@@ -32,6 +39,36 @@ def is_untouched(exc: BaseException) -> bool:
         and not suppresses(exc)
         and metadata_of(exc) is NO_METADATA
     )
+
+
+class _OwnReduction:
+    """Pickles as its exception's ``__reduce_ex__`` says, for the protocol that is in use."""
+
+    def __init__(self, exc: BaseException) -> None:
+        self.exc = exc
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        reduction = self.exc.__reduce_ex__(protocol)
+        # Pickle follows a name, or a call of ``__newobj__``, only for the object that gave it.
+        if isinstance(reduction, str):
+            return pkgutil.resolve_name, (f"{self.exc.__module__}:{reduction}",)
+        func, *rest = reduction
+        is_new = getattr(func, "__name__", "") in ("__newobj__", "__newobj_ex__")
+        return functools.partial(func) if is_new else func, *rest
+
+
+# By id() of the exception. A pickler that meets it again, through a cycle, must get the same one.
+_own_reductions: WeakValueDictionary[int, _OwnReduction] = WeakValueDictionary()
+
+
+def with_true_protocol(exc: BaseException) -> Reduction | None:
+    """None unless the class asks which protocol is in use, which ``copyreg`` does not tell us."""
+    cls = type(exc)
+    if type(cls.__reduce_ex__) is not FunctionType or issubclass(cls, Synthetic):
+        return None
+    if library_reducer(cls) is not None:
+        return None
+    return same_as(_own_reductions.setdefault(id(exc), _OwnReduction(exc)))
 
 
 class _SmallTrial:

@@ -1,8 +1,10 @@
 """Find the pickler that is calling us. ``copyreg`` does not say, but the calling line names it."""
 
 import contextvars
+import copyreg
 import dis
 import functools
+import gc
 import inspect
 import pickle
 import sys
@@ -28,7 +30,10 @@ PASS_THROUGH = {"pickle"}
 UNHOOKED = contextvars.ContextVar("safe_exc.unhooked", default=False)
 
 _PICKLERS = (pickle.Pickler, PythonPickler)
-_METHODS = (types.MethodType, types.BuiltinMethodType)
+_DUMPING = "dump", "dumps"
+_CALLS = (types.MethodType, types.BuiltinMethodType, functools.partial, map)
+# How many objects are searched for a pickler, behind one name.
+MAX_PARTS = 40
 _C_DUMP = pickle.Pickler.dump
 _PYTHON_SAVE = PythonPickler.save.__code__
 
@@ -49,16 +54,31 @@ def traits_of_caller(frame: types.FrameType | None = None) -> PicklerTraits:
     while frame is not None and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
     if frame is None:
-        return PLAIN
+        return UNKNOWN
     code = frame.f_code
     if code is _PYTHON_SAVE or code.co_name == "reducer_override":
         return _traits_of_self(frame)
     if id(code) in SECOND_TRIES:
         return traits_of_class(SECOND_TRIES[id(code)])
-    names, dumping = _names_on_line(frame)
-    if len(dumping) == 1 and _value_of(dumping[0], frame) is pickle.dumps:  # The usual case.
-        return PLAIN
-    return _identify(frame, names, dumping)
+    call = _running_call(frame)
+    if call.only_dump is not None and _value_of(call.only_dump, frame) is pickle.dumps:
+        return PLAIN  # The usual case.
+    return _identify(frame, call.names)
+
+
+def has_looked_up(frame: types.FrameType | None, reducer: object) -> bool:
+    """Whether `frame` is no pickler, but has found `reducer` in ``copyreg`` and called it.
+
+    YAML does that. It can read a class's own reduction, and not ours.
+    """
+    if frame is None or "dispatch_table" not in frame.f_code.co_names:
+        return False
+    first = peek_locals(frame).get(next(iter(frame.f_code.co_varnames), ""))
+    if issubclass(type(first), _PICKLERS):
+        return False
+    values = [_value_of(name, frame) for name in _running_call(frame).names]
+    # Either ``copyreg.dispatch_table[cls](obj)``, or ``reducer(obj)``.
+    return any(value is copyreg.dispatch_table or value is reducer for value in values)
 
 
 class _Name(NamedTuple):
@@ -72,31 +92,41 @@ class _Name(NamedTuple):
         return self.attributes[-1] if self.attributes else self.root
 
 
-def _identify(frame: types.FrameType, names: list[_Name], dumping: list[_Name]) -> PicklerTraits:
-    picklers, unexplained = {}, False
-    for name in dumping or names:
-        value = _value_of(name, frame)
-        owner = _value_of(name._replace(attributes=name.attributes[:-1]), frame)
-        # The line holds a pickler, its bound ``dump``, or a partial of that.
-        method: Any = value.func if type(value) is functools.partial else value
-        for held in (owner, method.__self__ if type(method) in _METHODS else None):
-            if issubclass(type(held), _PICKLERS):
-                picklers[id(held)] = held
-                break
-        else:
-            unexplained |= name.last() == "dump" and not _is_function(value)
-    if not unexplained:
-        if len(picklers) > 1:
-            return UNKNOWN
-        return PicklerTraits(*picklers.values()) if picklers else PLAIN
+def _identify(frame: types.FrameType, names: list[_Name]) -> PicklerTraits:
+    """Taking another pickler for the plain one would lose values, so any doubt gives UNKNOWN."""
+    picklers: dict[int, object] = {}
+    is_plain = is_unexplained = False
     values = [_value_of(name, frame) for name in names]
+    for name, value in zip(names, values, strict=True):
+        owner = _value_of(name._replace(attributes=name.attributes[:-1]), frame)
+        parts = _parts_of_call([value, owner] if name.last() == "dump" else [value])
+        found = {id(part): part for part in parts if issubclass(type(part), _PICKLERS)}
+        picklers.update(found)
+        is_plain |= any(part is pickle.dumps or part is pickle.dump for part in parts)
+        # Any other ``dumps`` is written in Python, and would have a frame of its own.
+        is_plain |= name.last() == "dumps" and value is None
+        is_unexplained |= name.last() == "dump" and not found and not _is_function(value)
+    if not is_unexplained:
+        if len(picklers) + is_plain != 1:
+            return UNKNOWN
+        return PLAIN if is_plain else PicklerTraits(*picklers.values())
     if any(name.root == "super" for name in names) or any(v is _C_DUMP for v in values):
         return _traits_of_self(frame)  # ``super().dump(obj)``, or ``Pickler.dump(self, obj)``.
     classes = [v for v in values if issubclass(type(v), type) and issubclass(v, _PICKLERS)]
+    dumping = [name for name in names if name.last() in _DUMPING]
     # ``ForkingPickler(file).dump(obj)``: we can make another, if that runs none of the user's code.
     if len(classes) == len(dumping) == 1 and _has_standard_constructor(classes[0]):
         return traits_of_class(classes[0])
     return UNKNOWN
+
+
+def _parts_of_call(parts: list[Any]) -> list[Any]:
+    """These values, and what is inside those that are a call made ready, such as a partial."""
+    for part in parts:
+        is_small = type(part) in (tuple, dict) and len(part) <= MAX_PARTS
+        if len(parts) <= MAX_PARTS and (is_small or type(part) in _CALLS):
+            parts += gc.get_referents(part)
+    return parts
 
 
 def _has_standard_constructor(cls: type) -> bool:
@@ -130,27 +160,40 @@ def _value_of(name: _Name, frame: types.FrameType) -> Any:
     return value
 
 
-# Each entry keeps its code alive, because its key holds the code's id().
-_lines: Cache[tuple[int, int], tuple[list[_Name], list[_Name], types.CodeType]] = Cache(256)
+class _Call(NamedTuple):
+    """The code from the start of a line to the call that is running, which may end lines later."""
+
+    names: list[_Name]
+    # The one name that ends in dump or dumps, if no other call comes before the running one.
+    only_dump: _Name | None
+    # Kept alive, because the cache's key holds its id().
+    code: types.CodeType
 
 
-def _names_on_line(frame: types.FrameType) -> tuple[list[_Name], list[_Name]]:
-    """The names that the running line reads, and those of them that end in dump or dumps."""
-    code = frame.f_code
-    known = _lines.get((id(code), frame.f_lasti))
+_calls: Cache[tuple[int, int], _Call] = Cache(256)
+
+
+def _running_call(frame: types.FrameType) -> _Call:
+    code, end = frame.f_code, frame.f_lasti
+    known = _calls.get((id(code), end))
     if known is None:
-        names = _read_names(code, frame.f_lineno)
-        dumping = [name for name in names if name.last() in ("dump", "dumps")]
-        known = _lines.put((id(code), frame.f_lasti), (names, dumping, code))
-    return known[:2]
+        starts = (start for start, _, line in code.co_lines() if line == frame.f_lineno)
+        start = min(starts, default=end)
+        steps = [step for step in dis.get_instructions(code) if step.offset < end]
+        names = _read_names(steps, start)
+        dumping = [name for name in names if name.last() in _DUMPING]
+        is_first = not any(step.opname[:4] == "CALL" for step in steps if step.offset >= start)
+        only_dump = dumping[0] if is_first and len(dumping) == 1 else None
+        known = _calls.put((id(code), end), _Call(names, only_dump, code))
+    return known
 
 
-def _read_names(code: types.CodeType, line: int) -> list[_Name]:
-    spans = [range(start, end) for start, end, number in code.co_lines() if number == line]
+def _read_names(steps: list[dis.Instruction], start: int) -> list[_Name]:
+    """The names that are read from the offset `start` on. A dotted one can begin before that."""
     names: list[_Name] = []
     current = None
-    for step in dis.get_instructions(code):
-        opname, on_line = step.opname, any(step.offset in span for span in spans)
+    for step in steps:
+        opname, on_line = step.opname, step.offset >= start
         if opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
             if current is None or step.is_jump_target or opname == "LOAD_SUPER_ATTR":
                 current = _Name(None, False, ())

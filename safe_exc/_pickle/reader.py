@@ -4,8 +4,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._model.classes import find_global, is_exception_class, resolve, resolve_copy
+from .._model.constructing import add_what_the_constructor_sets
+from .._model.held import exceptions_in
 from .._model.layout import ClassName, unpack_name
 from .._model.metadata import NO_METADATA, attach_metadata, metadata_of
+from .._model.native import native_reduce, set_args
 from .._model.placeholder import (
     Placeholder,
     holds_placeholder,
@@ -21,6 +24,8 @@ from . import steps
 from .tolerant import AFTER_LOSSES, Labels, TolerantUnpickler, unseal
 
 Table = dict[Any, Any]
+# How many objects of a failure's values are searched for other exceptions.
+MAX_SEARCHED = 1000
 
 # Called when a failure arrives from an engine, since that makes this process a caller.
 ON_PARCEL: list[Callable[[], None]] = []
@@ -81,7 +86,7 @@ def _exception(
     frames: Packed | None,
     origin: Sender | None,
     subject: Subject | None,
-    *_bare: object,
+    *bare: object,
     singleton: bool = False,
 ) -> BaseException:
     cls = table[name] if by_value is None and name in table else _class_in(table, name, by_value)
@@ -96,6 +101,8 @@ def _exception(
         members = [table[i] for i in members] if type(members) is list else members[1]
     message_token = table.setdefault("", [])  # Unlike the table, it keeps nothing alive.
     exc = table[index] = restore_one(record, members or (), table.get(index), message_token)
+    if bare:  # Only a step for what the bare pickle would hold has these.
+        add_what_the_constructor_sets(exc)
     return exc
 
 
@@ -120,8 +127,10 @@ def _reference(
         cls = _class_in(table, name, by_value)
         recipe = recipe and (cls if recipe[0] is None else recipe[0], recipe[1])
         record = Record(cls, group=group, recipe=recipe, freeze=freeze)
-        table[index] = allocate(record, members[1] if members else ())
-        attach_metadata(table[index])
+        exc = table[index] = allocate(record, members[1] if members else ())
+        attach_metadata(exc).is_constructed = recipe is not None
+        if recipe and recipe[0] is cls and not native_reduce(exc)[1]:  # The constructor failed.
+            set_args(exc, recipe[1])
     return table[index]
 
 
@@ -148,7 +157,13 @@ def open_sealed(payload: bytes | memoryview, notes: tuple[int, Labels, bool]) ->
     for _, links, table, *rest in unseal(payload, *notes):
         if rest or links:
             _chain(table, rest[0] if rest else (), links, None)
-    return table[0]
+    root = table[0]
+    if issubclass(type(root), BaseException):
+        # The bare pickle would have constructed the root and what it holds, but not its causes.
+        others = sum(type(key) is int for key in table) > 1
+        for exc in exceptions_in([root], MAX_SEARCHED, {}) if others else (root,):
+            add_what_the_constructor_sets(exc)
+    return root
 
 
 def _parcel(

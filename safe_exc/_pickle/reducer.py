@@ -18,8 +18,15 @@ from .._policy.gate import Gate, outgoing
 from .._policy.reach import holder_of
 from .._policy.rules import PICKLE
 from .._util.cpython import current_frame
-from .as_data import is_untouched, travels_as_data
-from .caller import BARE_CALLERS, SEALING_CALLERS, UNHOOKED, calling_module, traits_of_caller
+from .as_data import is_untouched, travels_as_data, with_true_protocol
+from .caller import (
+    BARE_CALLERS,
+    SEALING_CALLERS,
+    UNHOOKED,
+    calling_module,
+    has_looked_up,
+    traits_of_caller,
+)
 from .last_resort import or_withheld, withheld_reduction
 from .parcels import Wrapping, parcel_of
 from .scope import DumpScope, current_token, new_token
@@ -79,7 +86,17 @@ def _asks_about(obj: Any, traits: PicklerTraits) -> bool:
 
 
 def reduce_exception(exc: BaseException) -> Any:
-    return _reduce(exc, current_frame().f_back, None) if _is_ours(exc) else _bare_reduction(exc)
+    caller = current_frame().f_back
+    if has_looked_up(caller, reduce_exception) and not is_restricted(exc):
+        return _bare_reduction(exc)
+    return _reduce(exc, caller, None) if _is_ours(exc) else _left_alone(exc, caller)
+
+
+def _left_alone(exc: BaseException, caller: FrameType | None) -> Any:
+    """What this caller would get for `exc` if we had no entry in ``copyreg``."""
+    if calling_module(caller) in BARE_CALLERS or reducers.displaced_reducer(type(exc)):
+        return _bare_reduction(exc)
+    return with_true_protocol(exc) or _bare_reduction(exc)
 
 
 def _reduce_traceback(tb: TracebackType) -> Any:
@@ -111,7 +128,7 @@ def _reduce(exc: BaseException, caller: FrameType | None, traits: PicklerTraits 
     except Exception as fault:  # Even MemoryError: the pickler may yet manage by itself.
         if must_withhold(fault, exc):
             return withheld_reduction(exc)
-    return _bare_reduction(exc)
+    return _left_alone(exc, caller)
 
 
 def _reduce_whole(exc: BaseException, traits: PicklerTraits | None, *, is_sealed: bool) -> Any:
@@ -125,7 +142,7 @@ def _reduce_whole(exc: BaseException, traits: PicklerTraits | None, *, is_sealed
     if is_untouched(exc):
         is_planned = token is not None and token.scope.is_concerned_with(exc)
         if not is_planned and travels_as_data(gate, traits):
-            return own_reduction(exc)
+            return with_true_protocol(exc) or own_reduction(exc)
     if token is None or token.scope.graph.gate.rules != rules:
         return _reduce_in_new_scope(gate, traits)
     # That scope may be another pickler's. If so, this one has not seen the token, and pickles it.

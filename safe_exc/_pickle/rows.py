@@ -11,7 +11,7 @@ from typing import Any
 from .._model.layout import layout_of
 from .._model.native import ATOMS
 from .._model.record import Record
-from .._model.state import args_with_members
+from .._model.state import constructor_args
 from .._model.synthetic import real_class
 from .._policy.gate import Outgoing
 from .._traceback.stack import Stack
@@ -116,12 +116,7 @@ def bare_call(record: Record, members: Sequence[object] | None) -> tuple[Any, An
     """What plain pickle would call, with None for the class, and the arguments."""
     if record.recipe is not None:
         return packed_recipe(record)
-    args = record.args if members is None else args_with_members(record, members)
-    fields = record.fields
-    if fields and "filename" in fields and len(args) == 2 and issubclass(record.cls, OSError):
-        second = (None, fields["filename2"]) if "filename2" in fields else ()
-        args = (*args, fields["filename"], *second)
-    return None, args
+    return None, constructor_args(record, members)
 
 
 def bare_state(record: Record) -> Any:

@@ -48,7 +48,7 @@ class _Token(Loader):
 
     def __reduce_ex__(self, protocol: object) -> Reduction:
         self.times_pickled += 1
-        return fallback.FIND_LOADER
+        return super().__reduce_ex__(protocol)
 
     def __del__(self) -> None:
         self.scope.close()
@@ -200,7 +200,7 @@ class DumpScope:
             rows, annex = {}, self._write_annex(start)
         writer.covered, writer.nesting = len(graph.order), 0
         links = links_of(graph, graph.order[start:])
-        row = steps.CHAIN, writer.table, list(rows.values()), links, annex, None
+        row = steps.CHAIN, writer.table, tuple(rows.values()), links, annex, None
         return self._style(row, fallback.GIVE_LAST_ITEM)
 
     def _adopt_held(self) -> None:
@@ -288,7 +288,7 @@ class _Annex:
             return len(self._outside) - 1
         return None
 
-    def write(self, start: int) -> tuple[Table, list[object], bytes, int]:
+    def write(self, start: int) -> tuple[Table, tuple[object, ...], bytes, int]:
         writer, records = self._writer, self._writer.graph.records
         for index in range(self._start, len(records)):
             if index in self._outer.visits:
@@ -301,7 +301,7 @@ class _Annex:
         while writer.has_more():
             self._pickler.dump(writer.next_round()[0])
             count += 1
-        return self._memo, self._outside, self._file.getvalue(), count
+        return self._memo, tuple(self._outside), self._file.getvalue(), count
 
     def close(self) -> None:
         self._writer.close()

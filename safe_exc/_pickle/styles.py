@@ -1,5 +1,6 @@
 """Two ways to write a step: for a receiver that has safe_exc, or for any receiver."""
 
+import binascii
 import operator
 import pickle
 from collections.abc import Callable
@@ -10,18 +11,20 @@ from .._model.placeholder import Placeholder
 from . import fallback, steps
 from .fallback import Programs
 from .reader import load, load_portable
-from .steps import CallableCall, Reduction, Row
+from .steps import Call, CallableCall, Reduction, Row
 
 # The programs are for a receiver without us, so only a portable style writes them.
 Style = Callable[[Row, Programs], Reduction]
 NO_PROGRAMS = b"", b""
+# No bytes of ours lie deeper in a step than this.
+MAX_DEPTH = 6
 
 
 class Loader:
     """Pickles as the function that runs portable steps in the receiver."""
 
     def __reduce_ex__(self, protocol: object) -> Reduction:
-        return fallback.FIND_LOADER
+        return fallback.FIND_LOADER if protocol else as_ascii(fallback.FIND_LOADER)
 
     def __call__(self, options: dict[str, Any]) -> object:
         return load_portable(options)
@@ -30,12 +33,31 @@ class Loader:
 _LOADER = Loader()
 
 
+class _Options(Call):
+    """The loader's one argument, ``{"buffers": (first program, second program, row)}``."""
+
+    __slots__ = ()
+
+    def __reduce_ex__(self, protocol: object) -> Reduction:
+        return dict, ((("buffers", self.reduction if protocol else as_ascii(self.reduction)),),)
+
+
+def as_ascii(data: Any, depth: int = MAX_DEPTH) -> Any:
+    """People keep protocol 0 as text, so there our bytes go as base64. They lie only in tuples."""
+    if type(data) is bytes and not data.isascii():
+        return Call((binascii.a2b_base64, (binascii.b2a_base64(data).decode(),)))
+    if type(data) is not tuple or not depth:
+        return data
+    items = tuple(as_ascii(item, depth - 1) for item in data)
+    return data if all(map(operator.is_, items, data)) else items
+
+
 def direct(row: Row, _programs: Programs) -> Reduction:
     return load, (steps.VERSION, *row)
 
 
 def portable(row: Row, programs: Programs, loader: object = _LOADER) -> Reduction:
-    return loader, ({"buffers": (*programs, row)},)
+    return loader, (_Options((*programs, row)),)
 
 
 def same_as(obj: object) -> Reduction:

@@ -86,8 +86,10 @@ def _simple(name: Any, args: Any, fields: Any, attributes: Any, message: Any, *r
 def _existing(found: object, name: Any, args: Any, message: Any, sites: Any, origin: Any) -> object:
     if isinstance(found, BaseException):
         return found
-    body = args, None, None, None, message, ("identity",), sites, origin
-    return _exception(name, None, None, None, None, *body)
+    body = args, None, None, None, message, (), sites, origin
+    record = _record(resolve(ClassName(*name)), None, None, *body)
+    record.singleton = True
+    return restore_one(record)
 
 
 STEPS[1] = {

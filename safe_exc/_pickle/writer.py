@@ -15,7 +15,7 @@ from .._model.synthetic import real_class
 from .._policy.gate import Outgoing
 from .._util.order import post_order
 from . import fallback, steps
-from .rows import Link, Table, bare_call, bare_state, describe, links_of, packed_recipe, row_of
+from .rows import Link, Table, bare_call, bare_state, describe, links_of, row_of
 from .steps import Later, Reduction
 from .styles import NO_PROGRAMS, Style, direct, same_as
 from .values import Prepared, Values
@@ -125,14 +125,15 @@ class Writer:
         yield from ()
 
     def _reference(self, index: int, prepared: Prepared, *, with_recipe: bool) -> Reduction:
-        """An empty instance for a value to hold, which the exception's own step fills later."""
+        """An instance for a value to hold, which the exception's own step fills later."""
         record = prepared.record
         layout = layout_of(record.cls)
         members = self._members(record) if record.members else None
-        with_recipe = with_recipe and record.recipe is not None and not record.singleton
+        # As in the bare pickle, a value that reads the instance while it loads finds its args.
+        with_recipe = with_recipe and not record.singleton and bool(record.recipe or not members)
         row = (
             *(steps.REFERENCE, self.table, index, layout.packed_name, prepared.by_value),
-            *(record.group, members, packed_recipe(record) if with_recipe else None),
+            *(record.group, members, bare_call(record, None) if with_recipe else None),
             # An instance of a builtin class cannot change class once it is held, so decide now.
             "args" in record.lost and layout_of(real_class(record.cls)).builtin_str,
         )

@@ -1,7 +1,8 @@
 """Read a frame's locals as the rules ask: as reprs, or as values where they are plain data."""
 
+import contextvars
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from .._traceback.stack import Stack
 from .._traceback.variables import Shower, locals_of
 from .._util.attempt import or_else
 from .._util.secrets import MASK
-from .._util.text import bounded_repr, name_of
+from .._util.text import bounded_repr, name_of, repr_of
 from .policy import each_of
 from .redaction import redacted
 from .rules import Rules
@@ -24,6 +25,19 @@ MAX_TEXT = 2000
 
 # The fields of a call site to set.
 FrameLocals = dict[str, Any]
+
+
+class Chooser(NamedTuple):
+    # Gives the locals to send for a frame.
+    choose: Callable[[FrameType], Mapping[str, Any]]
+    # Gives what to pickle for one of them, so that it cannot fail to load.
+    seal: Callable[[object], object]
+
+
+# By library: a function that says how the program has told it to choose locals, if it has.
+CHOOSERS: dict[str, Callable[[], Chooser | None]] = {}
+# A chosen local can be an exception, whose frames would lead to that local again.
+_is_choosing = contextvars.ContextVar("safe_exc.choosing", default=False)
 
 
 class EarlyLocals(NamedTuple):
@@ -55,6 +69,37 @@ def with_locals(record: Record, rules: Rules, early: EarlyLocals | None) -> None
     record.frames = Stack(sites)
 
 
+def with_chosen_locals(record: Record, rules: Rules) -> None:
+    """Add the locals that the program has told another library to send with each frame."""
+    chooser = next(filter(None, (ask() for ask in CHOOSERS.values())), None)
+    if chooser is None or _is_choosing.get() or not isinstance(record.frames, Stack):
+        return
+    sites, token = list(record.frames.sites), _is_choosing.set(True)
+    try:
+        for position, entry in enumerate(walk(traceback_of(record.source))):
+            site = sites[position]
+            if not (site.values or site.variables or is_rebuilt(entry.tb_frame)):
+                values = or_else((), _chosen_values, chooser, entry.tb_frame, rules)
+                sites[position] = site._replace(values=values)
+    finally:
+        _is_choosing.reset(token)
+    record.frames = Stack(sites)
+
+
+def _chosen_values(chooser: Chooser, frame: FrameType, rules: Rules) -> tuple[tuple[str, Any], ...]:
+    chosen = [
+        (name, value) for name, value in dict(chooser.choose(frame)).items() if type(name) is str
+    ]
+    shower = _shower(rules, bounded_repr)
+    if rules.restricts:  # A policy can look only into plain data.
+        return tuple((k, _Copier(rules, shower).variable(k, v)) for k, v in chosen)
+    return tuple((k, v if type(v) in ATOMS else chooser.seal(v)) for k, v in chosen)
+
+
+def _shower(rules: Rules, repr_: Callable[[object, int], str]) -> Shower:
+    return Shower(rules.masker(), functools.partial(redacted, rules.redact, rules.masker()), repr_)
+
+
 def _hiding(rules: Rules) -> tuple[object, ...]:
     return each_of(rules.redact), rules.secret_names, rules.public_names
 
@@ -72,10 +117,9 @@ def masked_again(site: CallSite, rules: Rules) -> CallSite:
 
 
 def _read_locals(frame: FrameType, rules: Rules) -> FrameLocals:
-    redact = functools.partial(redacted, rules.redact, rules.masker())
     if rules.locals != "values":
-        return {"variables": Shower(rules.masker(), redact).variables(frame)}
-    shower = Shower(rules.masker(), redact, bounded_repr)
+        return {"variables": _shower(rules, repr_of).variables(frame)}
+    shower = _shower(rules, bounded_repr)
     values = locals_of(frame).items()
     return {"values": tuple((k, _Copier(rules, shower).variable(k, v)) for k, v in values)}
 

@@ -10,8 +10,10 @@ from typing import Any
 from .._model.engines import hidden_attributes
 from .._model.graph import printed_links
 from .._model.layout import layout_of
+from .._model.lookalikes import HEADER_ATTRIBUTES, headers_of
 from .._model.placeholder import Placeholder
 from .._model.record import Record
+from .._util.attempt import or_else
 from .._util.secrets import MASK, Masker
 from .._util.text import message_of, name_of, repr_of
 
@@ -39,6 +41,9 @@ def mask_by_name(record: Record, masker: Masker) -> None:
     for name in hidden_attributes(record.source):
         if name in own:
             own[name] = Placeholder(name_of(type(own[name])), None, "its library hides it")
+    for name in HEADER_ATTRIBUTES:
+        if name in own and not isinstance(own[name], dict):
+            own[name] = or_else(None, headers_of, own[name]) or own[name]
     if own.get("__notes__") is not None:
         own["__notes__"] = _notes_as_printed(own["__notes__"])
     record.attributes, record.recipe, record.state = own, None, None

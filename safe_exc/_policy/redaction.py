@@ -11,6 +11,7 @@ from types import TracebackType
 from typing import Any
 
 from .._model.classes import is_importable, named_by
+from .._model.lookalikes import Headers, field_names, named_values
 from .._model.native import as_builtin
 from .._model.objects import is_enum_member, kept_attributes
 from .._model.placeholder import Placeholder, placeholder_with_names
@@ -166,6 +167,8 @@ class Redactor:
             return kind((self.value(value[0]), MASK))
         if type(plain) in (dict, list, deque):
             return self._mutable(value, plain, depth)
+        if type(plain) is tuple and (names := field_names(value)):
+            return named_values(names, [self.value(item, depth) for item in plain])
         if type(plain) in (tuple, set, frozenset):
             return type(plain)(self.value(item, depth) for item in plain)
         if plain is not value:
@@ -190,7 +193,8 @@ class Redactor:
         return value.replace(tzinfo=fixed)
 
     def _mutable(self, value: object, plain: Any, depth: int) -> Any:
-        copy = deque(maxlen=plain.maxlen) if type(plain) is deque else type(plain)()
+        copy: Any = deque(maxlen=plain.maxlen) if type(plain) is deque else type(plain)()
+        copy = Headers() if type(value) is Headers else copy
         self._copies[id(value)] = value, copy
         if type(plain) is not dict:
             copy.extend(self.value(item, depth) for item in plain)

@@ -45,12 +45,13 @@ class Handler:
         return _Replacement(self.options)
 
     def __reduce__(self) -> Reduction:
-        skip, locals, *policy = self.options
+        skip, wants_locals, *policy = self.options
         # An earlier release has only `_Replacement`, to which this gives the options.
         make = from_entrypoint("Handler", functools.partial(functools.partial, _Replacement))
         if any(map(hides, policy)):
             return make, (self.options,)
-        options = Call((operator.add, ((skip, locals), first_loadable(tuple(policy), ()))))
+        or_no_policy = first_loadable(tuple(policy), ())
+        options = Call((operator.add, ((skip, wants_locals), or_no_policy)))
         return first_loadable(make, operator.not_), (options,)
 
 

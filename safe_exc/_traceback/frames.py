@@ -1,18 +1,22 @@
 """Build a real frame for a call site that ran in another process."""
 
 from collections.abc import Container
-from types import FrameType, SimpleNamespace
+from types import CodeType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from .._util.cache import Cache
-from .._util.cpython import make_frame
+from .._util.cpython import make_code
 from .display import ShownFile, file_that_shows
 from .sites import MAX_SITES, REBUILT, CallSite
 from .variables import Shown
 
 
 class Rebuilt(NamedTuple):
-    frame: FrameType
+    """What a frame is made from. Each failure gets its own frames, as debuggers write to them."""
+
+    code: CodeType
+    frame_globals: dict[str, Any]
+    frame_locals: dict[str, Any]
     lineno: int
     file: ShownFile | None
 
@@ -37,6 +41,7 @@ def _build(site: CallSite, *, may_read: bool) -> Rebuilt:
     filename = filename if file is None else file.name
     # Holding the file keeps its lines in ``linecache`` for as long as the frame lives.
     frame_globals: dict[str, Any] = {"__file__": filename, REBUILT: (site, file)}
+    frame_globals["__builtins__"] = __builtins__
     if site.module is not None:
         frame_globals["__name__"] = site.module
     frame_locals: dict[str, Any] = {name: Shown(value) for name, value in site.variables}
@@ -48,5 +53,6 @@ def _build(site: CallSite, *, may_read: bool) -> Rebuilt:
         frame_globals.setdefault(site.suggestion, ...)
     names = filename, site.name, site.qualname or site.name
     span = site.line, site.end_line, site.column, site.end_column
-    frame = make_frame(names, site.first_line, span, frame_globals, frame_locals)
-    return Rebuilt(frame, -1 if site.lineno is None else site.lineno, file)
+    code = make_code(names, site.first_line, span)
+    lineno = -1 if site.lineno is None else site.lineno
+    return Rebuilt(code, frame_globals, frame_locals, lineno, file)

@@ -5,6 +5,7 @@ from types import CodeType, TracebackType
 from typing import Any
 
 from .._util.cache import Cache
+from .._util.cpython import make_frame
 from .context import is_installed, numbered
 from .display import RemoteFile, ShownFile
 from .frames import frame_for
@@ -72,8 +73,8 @@ class Stack:
             self._files = [f for f in files if type(f) is RemoteFile or not is_installed(f.name)]
             self._frames = frames = [rebuilt[id(site)][:] for site in reversed(self.sites)]
         tb = None
-        for frame, lineno, _ in frames:
-            tb = TracebackType(tb, frame, 0, lineno)
+        for code, frame_globals, frame_locals, lineno, _ in frames:
+            tb = TracebackType(tb, make_frame(code, frame_globals, frame_locals), 0, lineno)
         return tb
 
 

@@ -99,20 +99,18 @@ _TEMPLATE = _template.__code__.replace(co_flags=_template.__code__.co_flags & ~0
 Span = tuple[int | None, int | None, int | None, int | None]
 
 
-def make_frame(
-    names: tuple[str, str, str],
-    first_line: int,
-    span: Span,
-    frame_globals: dict[str, Any],
-    frame_locals: dict[str, Any],
-) -> FrameType:
-    """A frame that never ran. `names` are its file, its function and the qualified name."""
+def make_code(names: tuple[str, str, str], first_line: int, span: Span) -> CodeType:
+    """Code for `make_frame`. `names` are its file, its function and the qualified name."""
     changes: dict[str, Any] = {"co_filename": names[0], "co_name": names[1]}
     changes["co_firstlineno"], changes["co_linetable"] = _line_table(first_line, *span)
     if sys.version_info >= (3, 11):
         changes["co_qualname"] = names[2]
-    generator = eval(_TEMPLATE.replace(**changes), frame_globals, frame_locals)
-    return generator.gi_frame  # type: ignore[no-any-return]
+    return _TEMPLATE.replace(**changes)
+
+
+def make_frame(code: CodeType, names: dict[str, Any], variables: dict[str, Any]) -> FrameType:
+    """A frame that never ran, with copies of these globals and locals."""
+    return eval(code, names.copy(), variables.copy()).gi_frame  # type: ignore[no-any-return]
 
 
 def is_made_frame(frame: FrameType) -> bool:

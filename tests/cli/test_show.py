@@ -159,3 +159,9 @@ def test_summary_shows_progress_only_on_a_terminal(show, monkeypatch):
     assert show(TEXT, flags=["--summary"])[2] == ""
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     assert "MB (100%)" in show(TEXT, flags=["--summary"])[2]
+
+
+def test_line_that_is_cut_off_inside_a_string_hides_nothing_after_it(show):
+    cut = json.dumps({"body": json.dumps([{"id": n} for n in range(50_000)])})[:-20]
+    status, shown, _ = show(f"{cut}\n{LINE}\n")
+    assert (status, shown.count("LookupError: no such shard")) == (0, 1)

@@ -4,6 +4,7 @@ import builtins
 import collections
 import dataclasses
 import decimal
+import email
 import enum
 import http
 import json
@@ -153,3 +154,39 @@ class Proxy:
 
 def test_object_is_read_without_running_its_code():
     assert type(sent(Proxy())) is Placeholder
+
+
+Login = collections.namedtuple("Login", "user password count")
+
+
+def test_named_tuple_keeps_its_fields_and_masks_a_secret_one():
+    exc = raised(KeyError(), login=Login("ann", "hunter" + "2x9", 3))
+    for got in (through_json(exc), through_json(through_json(exc))):
+        assert (got.login.user, got.login[0], got.login.count) == ("ann", "ann", 3)
+    assert "hunter" not in json.dumps(to_dict(exc))
+
+
+@pytest.mark.parametrize("fields", [["a"], ["a", "b", 3], ["a", "b", "__class__"]])
+def test_wrong_names_for_a_tuples_fields_are_refused(fields):
+    document = to_dict(raised(KeyError(), login=Login(1, 2, 3)))
+    document["exceptions"][0]["attributes"]["login"]["fields"] = fields
+    with pytest.raises(DecodeError, match="a name for each item"):
+        from_dict(document)
+
+
+class Reply:
+    def __init__(self, headers):
+        self.headers = headers
+
+
+def as_http_client_has_them(headers):
+    return email.message_from_string("".join(f"{k}: {v}\n" for k, v in headers.items()))
+
+
+@pytest.mark.parametrize("kind", [dict, collections.UserDict, as_http_client_has_them])
+def test_response_keeps_the_headers_that_are_known_to_be_harmless(kind):
+    exc = raised(OSError(), response=Reply(kind({"Retry-After": "7", "X-Visit": "k9k9"})))
+    for got in (through_json(exc), through_json(through_json(exc))):
+        headers = got.response.headers
+        assert (headers["Retry-After"], headers.get("retry-after")) == ("7", "7")
+    assert "k9k9" not in json.dumps(to_dict(exc))

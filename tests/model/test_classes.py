@@ -325,6 +325,8 @@ def test_singleton_that_the_receiver_lacks_stands_in(tmp_path, reduction):
     data = safe_exc.dumps(exc)
     assert safe_exc.loads(data) is exc
     del sys.modules["only_here"]
+    # Here the class is still in memory, though its module is gone. In a new process it is not.
+    assert stands_in_for_a_key_error(data) == printed(exc)
     assert elsewhere(stands_in_for_a_key_error, data) == printed(exc)
 
 

@@ -342,3 +342,27 @@ def test_dumps_has_no_global_effect():
     before = dict(copyreg.dispatch_table), list(sys.meta_path)
     safe_exc.loads(safe_exc.dumps(caught(classic)))
     assert (dict(copyreg.dispatch_table), list(sys.meta_path)) == before
+
+
+def parse_row(text, password="hunter" + "2x9"):
+    return int(text)
+
+
+@pytest.mark.parametrize("tblib_first", [True, False])
+@isolated
+def test_tblibs_get_locals_chooses_the_locals(tblib_first):
+    from tblib import pickling_support
+
+    def locals_that_arrive(**options):
+        with safe_exc.install(**options):
+            got = pickle.loads(pickle.dumps(caught(parse_row, "x")))
+        return got.__traceback__.tb_next.tb_frame.f_locals
+
+    if not tblib_first:
+        safe_exc.install()
+    pickling_support.install(get_locals=lambda frame: {**frame.f_locals, "rows": (n for n in "")})
+    arrived = locals_that_arrive()
+    assert (arrived["text"], type(arrived["rows"])) == ("x", safe_exc.Placeholder)
+    redacting = safe_exc.Policy(redact=lambda text: text.replace("hunter", ""))
+    assert "hunter" not in repr(locals_that_arrive(policy=redacting))
+    assert locals_that_arrive(policy=safe_exc.Policy(locals=False)) == {}
