@@ -100,7 +100,7 @@ def environment(*paths):
 
 
 @functools.cache
-def _private_network():
+def private_network():
     """The prefix that runs a command with loopback alone, where the kernel allows it."""
     with contextlib.suppress(OSError):
         probe = ["unshare", "--net", "ip", "link", "set", "lo", "up"]
@@ -126,7 +126,7 @@ def python(*args, paths=(), stdin=b"", timeout=240, cwd=None, engine=False, exec
             env = {k: v for k, v in env.items() if not k.lower().endswith("_proxy")}
             env.update(HOME=home, RAY_USAGE_STATS_ENABLED="0", AWS_EC2_METADATA_DISABLED="true")
             env.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
-            prefix = [] if "SAFE_EXC_TEST_REDIS" in env else _private_network()
+            prefix = [] if "SAFE_EXC_TEST_REDIS" in env else private_network()
         # Files, because an engine's helper processes can hold a pipe open.
         out, err = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))
         command = [*prefix, executable or sys.executable, *map(str, args)]
@@ -164,12 +164,15 @@ with open(answer, "wb") as file:
 """
 
 
-def elsewhere(func, *args, kwargs=None, **options):
+def elsewhere(func, *args, kwargs=None, must_be_quiet=False, **options):
     """Call a module-level function in a new process, and return its result."""
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "answer")
         request = pickle.dumps((func.__module__, func.__name__, args, kwargs or {}, str(answer)))
-        succeeds(python("-c", _CALL, stdin=request, **options))
+        result = python("-c", _CALL, stdin=request, **options)
+        succeeds(result)
+        if must_be_quiet:
+            assert re.findall(r"Warning: safe_exc.*", result.stdout + result.stderr) == []
         return pickle.loads(answer.read_bytes())
 
 
@@ -180,7 +183,10 @@ def isolated(test=None, **options):
 
     @functools.wraps(test)
     def launch(**fixtures):
-        elsewhere(test, kwargs=fixtures, **options)
+        # A hook that fails leaves its library to run bare, which an easy case would not notice.
+        is_floor = any(mark.name == "floor" for mark in getattr(launch, "pytestmark", ()))
+        must_be_quiet = is_floor and fixtures.get("mode") != "broken"
+        elsewhere(test, kwargs=fixtures, must_be_quiet=must_be_quiet, **options)
 
     launch.body = test
     return launch

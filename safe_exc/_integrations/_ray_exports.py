@@ -121,7 +121,9 @@ def install_in_the_server(module: Any, patch: Patch) -> None:
     # By client: the time of the policy that its server has been sent.
     sent: dict[str, int] = {}
 
-    def dumps_from_client(original: Any, obj: Any, client_id: str, *args: Any, **kwargs: Any) -> Any:
+    def dumps_from_client(
+        original: Any, obj: Any, client_id: str, *args: Any, **kwargs: Any
+    ) -> Any:
         data, time = original(obj, client_id, *args, **kwargs), policy_time()
         if sent.get(client_id) != time:
             data = _with_preamble(data)

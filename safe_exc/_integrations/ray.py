@@ -1,6 +1,7 @@
 """Ray test-pickles a task's error, and raises a class that it generates."""
 
 import contextlib
+import copy
 import copyreg
 import functools
 import operator
@@ -19,6 +20,8 @@ own_exceptions("ray")
 
 _LINKS = "__cause__", "__context__", "__suppress_context__"
 _KEPT_CHAIN = "__safe_exc_chain__"
+# On a class that was generated for one error: the ``RayTaskError`` that it was generated from.
+_DELIVERED = "__safe_exc_delivered__"
 _BETWEEN_CAUSES = re.compile(
     r"^(?:The above exception was the direct cause of the following exception"
     r"|During handling of the above exception, another exception occurred):\n+",
@@ -147,9 +150,9 @@ def send_to_the_timeline(module: Any, patch: Patch) -> None:
             data = {**data, **{key: redact(exc, data[key]) for key in ("value", "traceback")}}
         return original(data, **options)
 
-    copy = types.SimpleNamespace(**vars(module.json))
-    patch.around(copy, "dumps", dumps)
-    patch.attribute(module, "json", copy)
+    json = types.SimpleNamespace(**vars(module.json))
+    patch.around(json, "dumps", dumps)
+    patch.attribute(module, "json", json)
 
 
 def _without_the_chain(error: Any) -> str | None:
@@ -166,11 +169,28 @@ def _without_the_chain(error: Any) -> str | None:
     return text
 
 
+def _pickle_as_delivered(error: Any, delivered: Any) -> None:
+    """No receiver has the generated class of `error`, so each one generates its own."""
+    known = {*vars(delivered), *vars(error)}
+
+    def __reduce_ex__(self: Any, _protocol: object) -> Any:
+        added = {name: value for name, value in vars(self).items() if name not in known}
+        onward = copy.copy(delivered) if added else delivered  # The copy has a cause of its own.
+        vars(onward.cause).update(added)
+        return operator.methodcaller("as_instanceof_cause"), (onward,)
+
+    generated: Any = type(error)
+    generated.__reduce_ex__ = __reduce_ex__
+    setattr(generated, _DELIVERED, delivered)
+
+
 @hook("ray", "ray.exceptions", side="caller")
 def receive(module: Any, patch: Patch) -> None:
     task_error = module.RayTaskError
 
     def as_instance(original: Any, self: Any) -> Any:
+        # A compiled graph calls this again at each actor that an error passes through.
+        self = vars(type(self)).get(_DELIVERED, self)
         if type(self) is not task_error or not is_received(self.cause):
             return original(self)
         error = self
@@ -181,11 +201,10 @@ def receive(module: Any, patch: Patch) -> None:
                 error = make()
             with contextlib.suppress(Exception):
                 error = subclass_of_both(self, self.cause) if error is self else error
-        if error is not self:  # Its class was made for this one error.
-            onward = operator.methodcaller("as_instanceof_cause"), (self,)
-            type(error).__reduce_ex__ = lambda *_: onward
-            Patch().printed_text(type(error), _without_the_chain)
         mirror(self.cause, error, generated=error is not self)
+        if error is not self:  # Its class was made for this one error.
+            _pickle_as_delivered(error, self)
+            Patch().printed_text(type(error), _without_the_chain)
         return error
 
     def reduce(original: Any, self: Any) -> Any:

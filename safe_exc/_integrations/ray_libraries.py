@@ -16,6 +16,8 @@ from .ray import keep_chain, pickler
 def skip_without_the_constructor(module: Any, patch: Patch) -> None:
     """``skip_exceptions`` copies with ``copy.copy``, which calls the constructor."""
     util = sys.modules["ray.air._internal.util"]
+    if module.__name__ == "ray.train.trainer" and not hasattr(module, "skip_exceptions"):
+        return  # In older versions this module has no use for it.
     raises_it_again = module is not util and hasattr(module, "exception_cause")
 
     def skip_exceptions(original: Any, exc: Any) -> Any:
@@ -48,7 +50,9 @@ def pass_through_the_controller(module: Any, patch: Patch) -> None:
         ours = {rank: wrap(exc, pickler()) for rank, exc in failures.items() if is_received(exc)}
         return cls, (message, {**failures, **ours})
 
-    patch.around(module.WorkerGroupError, "__reduce__", reduce, "self")
+    # Older versions call it by the name of what is now its base.
+    error = getattr(module, "WorkerGroupError", None) or module.TrainingFailedError
+    patch.around(error, "__reduce__", reduce, "self")
 
 
 @hook("ray.serve", "ray.serve._private.replica")

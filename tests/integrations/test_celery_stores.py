@@ -1,6 +1,7 @@
 """What Celery's own tracer stores, and what its client reads back."""
 
 import collections
+import contextlib
 import json
 import logging
 import sqlite3
@@ -25,6 +26,7 @@ def run(body, serializer="json", backend="cache+memory://", prepare=None, policy
     safe_exc.install(policy=policy)
     logging.disable()
     warnings.simplefilter("ignore")
+    warnings.filterwarnings("always", "safe_exc")
     app = celery.Celery(broker="memory://", backend=backend)
     app.conf.update(result_serializer=serializer, result_accept_content=[serializer])
 
@@ -201,3 +203,51 @@ def test_redact_reaches_celerys_own_fields(serializer):
     meta = json.loads(data) if serializer == "json" else without_safe_exc(data)
     assert "[gone]" in meta["traceback"]
     assert "[gone]" in repr(meta["result"])
+
+
+@SERIALIZERS
+@isolated(engine=True)
+def test_store_that_is_down_is_tried_no_more_often_than_bare(serializer):
+    tries = []
+
+    def refuse(*_):
+        tries.append(None)
+        raise ConnectionError("the store is down")
+
+    def count_tries():
+        tries.clear()
+        with contextlib.suppress(ConnectionError):
+            run(
+                fail(KeyError()),
+                serializer,
+                prepare=lambda app: setattr(app.backend, "set", refuse),
+            )
+        return len(tries)
+
+    with safe_exc.integrations.unhooked():
+        bare = count_tries()
+    assert count_tries() == bare > 0
+
+
+@SERIALIZERS
+@pytest.mark.parametrize("newer", ["STARTED", "SUCCESS", "REVOKED"])
+@isolated(engine=True)
+def test_state_that_came_after_a_large_failure_is_not_overwritten(serializer, newer):
+    def race(app):
+        store = app.backend._store_result
+
+        def then_another_worker(task_id, result, state, *args, **options):
+            stored = store(task_id, result, state, *args, **options)
+            app.backend._store_result = store
+            store(task_id, None, newer)
+            return stored
+
+        app.backend._store_result = then_another_worker
+
+    assert run(fail(ValueError("x" * 100_000)), serializer, prepare=race).state == newer
+
+
+@isolated(engine=True)
+def test_exception_prepared_for_pickle_is_an_exception():
+    backend = run(lambda _: 1, "pickle").backend
+    assert type(backend.prepare_exception(raised(KeyError()))) is KeyError

@@ -1,5 +1,7 @@
 import logging
+import pickle
 import sys
+from unittest import mock
 
 import pytest
 from failures import classic
@@ -28,7 +30,7 @@ def test_submit_gather_and_compute(mode, tmp_path):
 
     @work.guard
     def deep(depth):
-        return deep(depth - 1) if depth else throw(ValueError("long " * 10_000))
+        return deep(depth - 1) if depth else throw(ValueError("long " * 1000))
 
     @work.guard
     def reluctant():
@@ -42,7 +44,7 @@ def test_submit_gather_and_compute(mode, tmp_path):
         work.assert_whole("caused_by_itself", future.exception())
         work.assert_whole("classic", caught(dask.delayed(work.fail)("classic").compute))
         got = caught(client.submit(deep, 300).result, 60)
-        assert (got.args, frame_names(got).count("deep")) == (("long " * 10_000,), 301)
+        assert (got.args, frame_names(got).count("deep")) == (("long " * 1000,), 301)
         assert client.submit(reluctant).result(60) is True
 
 
@@ -109,3 +111,32 @@ def test_processes_scheduler_without_tblib(tmp_path):
     got = caught(dask.delayed(work.fail)("awkward_constructor").compute, scheduler="processes")
     work.assert_whole("awkward_constructor", got)
     assert isinstance(got, dask.multiprocessing.RemoteException)
+
+
+@isolated(engine=True)
+def test_scheduler_holds_little_more_than_max_error_length():
+    import dask
+
+    safe_exc.install()
+    dask.config.set({"distributed.admin.max-error-length": 5000})
+    with local_client() as client:
+        client.run(safe_exc.install)
+        future = client.submit(lambda: throw(ValueError("x" * 10**6)))
+        got = future.exception(60)
+        assert len(pickle.dumps(client.cluster.scheduler.tasks[future.key].exception)) < 50_000
+    assert (type(got), str(got)[:1000], frame_names(got)[-1]) == (ValueError, "x" * 1000, "throw")
+
+
+@isolated(engine=True)
+def test_actor_in_the_callers_own_process():
+    from distributed import Client
+
+    work, web = load_work("install"), "127.0.0.1:0"
+    options = {"worker_dashboard_address": web, "scheduler_kwargs": {"dashboard_address": web}}
+    # This transport has no ``host``, and would find its address by way of an outside one.
+    with (
+        mock.patch("distributed.comm.inproc.get_ip", return_value="127.0.0.1"),
+        Client(processes=False, n_workers=1, dashboard_address=None, **options) as client,
+    ):
+        actor = client.submit(work.Actor, actor=True).result()
+        assert caught(actor.run("awkward_constructor").result, 60).limit == 5

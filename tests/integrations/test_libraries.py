@@ -3,8 +3,11 @@
 import multiprocessing
 import os
 import re
+import types
+import unittest
 
 import pytest
+from failures import awkward_constructor
 from helpers import caught, isolated, printed, python
 from modes import MODES, SIDE_BY_SIDE, load_work, names_for
 
@@ -147,3 +150,29 @@ def test_djangos_parallel_runner_without_tblib(mode, tmp_path, monkeypatch):
     assert out.count("QuotaError: team-a is over 5") == 2
     assert "self.assertEqual(1, 2)" in out
     assert "unittest/case.py" not in out
+
+
+@isolated
+def test_djangos_events_still_hold_the_exception():
+    from django.test.runner import RemoteTestResult
+
+    safe_exc.install()
+    unittest.FunctionTestCase(lambda: int("x")).run(result := RemoteTestResult())
+    kind, error, frames = next(event[-1] for event in result.events if event[0] == "addError")
+    assert (kind, type(error), type(frames)) == (ValueError, ValueError, types.TracebackType)
+
+
+@isolated(engine=True)
+def test_dataset_class_that_is_decorated():
+    from torch.utils.data import DataLoader
+
+    @safe_exc.entrypoint
+    class Rows:
+        def __len__(self):
+            return 1
+
+        def __getitem__(self, _index):
+            awkward_constructor()
+
+    loader = DataLoader(Rows(), num_workers=1, multiprocessing_context="fork")
+    assert caught(list, loader).limit == 5

@@ -1,6 +1,7 @@
 import concurrent.futures
 import errno
-import multiprocessing
+import multiprocessing.pool
+import os
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
@@ -138,3 +139,50 @@ def test_each_pool_beside_its_bare_self(mode):
                 caught(Parallel(2, timeout=60), [delayed(work.fail)(name)]),
             ):
                 work.assert_as_the_mode_says(name, got, "LookupError")
+
+
+class Panic(BaseException):
+    """Like a Rust extension's, it is no ``Exception``."""
+
+
+@safe_exc.entrypoint
+def panic(cls=Panic):
+    raise cls("index out of range")
+
+
+@pytest.mark.parametrize("kind", ["fork", "spawn", "threads"])
+@isolated(engine=True)
+def test_pool_answers_with_an_error_that_is_no_exception(kind):
+    if kind == "threads":
+        safe_exc.install()
+    make = multiprocessing.get_context(kind).Pool if kind != "threads" else None
+    with (make or multiprocessing.pool.ThreadPool)(1) as pool:
+        for result in (pool.apply_async(panic), pool.map_async(panic, [Panic] * 2)):
+            got = caught(result.get, 60)
+            assert (type(got), frame_names(got)[-1]) == (Panic, "panic")
+        assert pool.apply_async(abs, [-1]).get(60) == 1
+
+
+@pytest.mark.parametrize("cls", [SystemExit, KeyboardInterrupt])
+@isolated(engine=True)
+def test_exit_and_interrupt_still_end_a_pools_worker_with_no_answer(cls):
+    with multiprocessing.get_context("spawn").Pool(1, safe_exc.install) as pool:
+        first = pool.apply(os.getpid)
+        ended = pool.apply_async(panic, [cls])
+        assert (pool.apply_async(os.getpid).get(60) != first, ended.ready()) == (True, False)
+
+
+def panic_in_polars():
+    import polars
+    import pydantic_core  # noqa: F401  It has another class of the same name and module.
+
+    raise polars.exceptions.PanicException("index out of range")
+
+
+@pytest.mark.full
+@pytest.mark.heavy
+@isolated(engine=True)
+def test_rust_panic_is_caught_as_its_own_extensions_class():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), safe_exc.install) as pool:
+        cls = type(caught(panic_in_polars))
+        assert type(pool.submit(panic_in_polars).exception(60)) is cls

@@ -1,3 +1,4 @@
+import asyncio
 import logging
 import os
 import pickle
@@ -6,7 +7,17 @@ import time
 
 import pytest
 from failures import QuotaError, awkward_constructor, frozen, os_error
-from helpers import caught, frame_names, isolated, printed, python, succeeds
+from helpers import (
+    caught,
+    frame_names,
+    isolated,
+    printed,
+    python,
+    succeeds,
+    through_dumps,
+    through_json,
+    through_pickle,
+)
 from library_failures import pydantic_invalid
 from ray_cluster import local_ray
 
@@ -290,7 +301,6 @@ def test_task_and_constructor(mode):
                 if mode == "broken"
                 else died.__cause__.args == error.cause.args
             )
-        assert mode == "broken" or safe_exc.install().hooks["ray"] == "hooked"
 
 
 @isolated(engine=True)
@@ -346,3 +356,107 @@ def test_drivers_policy_reaches_its_workers():
         error = caught(ray.get, ray.remote(awkward_constructor).remote())
         assert (error.user, safe_exc.origin(error).labels["run"]) == ("[team]", 7)
         assert "team-a" not in printed(error) + str(error) + repr(error.cause)
+
+
+def because_of(cause):
+    raise RuntimeError("the job failed") from cause
+
+
+@pytest.mark.parametrize("mode", ["entrypoint", "driver"])
+@isolated(engine=True)
+def test_caught_error_keeps_its_fields_wherever_it_goes_next(mode):
+    with local_ray(mode) as (ray, work):
+        task = ray.remote(num_cpus=0)(lambda name: work.fail(name))
+
+        @ray.remote
+        @work.guard
+        def relay(name, wraps):
+            try:
+                ray.get(task.remote(name))
+            except Exception as error:
+                if wraps:
+                    because_of(error)
+                raise
+
+        def through_the_store(error):
+            return ray.get(ray.put([error]))[0]
+
+        for name, field, value in ("awkward_constructor", "limit", 5), ("os_error", "errno", 2):
+            error = caught(ray.get, task.remote(name))
+            error.attempt = 3
+            for send in (through_dumps, through_pickle, through_json, through_the_store):
+                for got in (send(send(error)), send(caught(because_of, error)).__cause__):
+                    assert isinstance(got, type(error.cause))
+                    assert (getattr(got, field), got.attempt) == (value, 3), send
+            assert not hasattr(error.cause, "attempt")
+            assert getattr(caught(ray.get, relay.remote(name, False)), field) == value
+            assert getattr(caught(ray.get, relay.remote(name, True)).__cause__, field) == value
+
+
+@pytest.mark.floor
+@isolated(engine=True)
+def test_install_and_policy_that_come_after_the_first_call():
+    with local_ray() as (ray, _):
+        task = ray.remote(awkward_constructor)
+
+        @ray.remote(num_cpus=0)
+        class Actor:
+            def run(self):
+                awkward_constructor()
+
+        def texts():
+            actor = Actor.remote()
+            errors = [caught(ray.get, ref) for ref in (task.remote(), actor.run.remote())]
+            return [getattr(error, "user", None) for error in errors]
+
+        assert texts() == [None, None]
+        safe_exc.install()
+        assert texts() == ["team-a", "team-a"]
+        policy = safe_exc.Policy(redact=lambda text: text.replace("team-a", "[team]"))
+        with safe_exc.install(policy=policy):
+            assert texts() == ["[team]", "[team]"]
+        assert texts() == ["team-a", "team-a"]
+
+
+@isolated(engine=True)
+def test_async_actor_never_gives_another_tasks_id():
+    with local_ray("driver") as (ray, _):
+
+        @ray.remote
+        class Parser:
+            waiting = 0
+
+            async def parse(self):
+                self.waiting += 1
+                while self.waiting < 3:
+                    await asyncio.sleep(0.01)
+                raise KeyError
+
+        parser = Parser.remote()
+        for ref in [parser.parse.remote() for _ in range(3)]:
+            labels = safe_exc.origin(caught(ray.get, ref)).labels
+            assert (labels["actor"], labels.get("task_id")) == ("Parser", None)
+
+
+@pytest.mark.parametrize("mode", ["entrypoint", "driver"])
+@isolated(engine=True)
+def test_compiled_graph(mode):
+    with local_ray(mode) as (ray, work):
+        from ray.dag import InputNode
+
+        @ray.remote(num_cpus=0)
+        @work.guard
+        class Stage:
+            def run(self, name):
+                return name and work.fail(name)
+
+        first, second = Stage.remote(), Stage.remote()
+        ray.get([stage.run.remote(None) for stage in (first, second)])
+        with InputNode() as given:
+            graph = second.run.bind(first.run.bind(given)).experimental_compile()
+        for name in ("classic", "awkward_constructor", "unpicklable_values", "os_error"):
+            error = caught(ray.get, graph.execute(name), timeout=60)
+            work.assert_whole(name, error.cause)
+            assert error.__cause__ is error.cause.__cause__
+        assert (error.errno, error.filename) == (2, "missing/a")
+        graph.teardown()

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from failures import awkward_constructor, classic
 from helpers import caught, isolated, printed
 from ray_cluster import local_ray
 
@@ -73,6 +74,33 @@ def test_serve_handle(mode):
         serve.shutdown()
 
 
+@pytest.mark.parametrize("mode", ["entrypoint", "driver"])
+@isolated(engine=True)
+def test_serve_streams_from_a_deployment_that_travels_by_value(mode):
+    with local_ray(mode) as (_, work):
+        from ray import serve
+
+        @serve.deployment
+        @work.guard
+        class Model:
+            def stream(self, fail):
+                yield 1
+                fail()
+
+            async def async_stream(self, fail):
+                yield 1
+                fail()
+
+        serve.start(proxy_location="Disabled")
+        handle = serve.run(Model.bind(), route_prefix=None)
+        for method in ("stream", "async_stream"):
+            for fail in (classic, awkward_constructor):
+                replies = handle.options(stream=True, method_name=method).remote(fail)
+                assert next(replies) == 1
+                work.assert_whole(fail.__name__, caught(next, replies).cause)
+        serve.shutdown()
+
+
 @MODES
 @isolated(engine=True)
 def test_multiprocessing_pool(mode):
@@ -85,9 +113,10 @@ def test_multiprocessing_pool(mode):
             work.assert_as_the_mode_says(name, got, "FileNotFoundError")
 
 
+@pytest.mark.parametrize("mode", ["install", "driver"])
 @isolated(engine=True)
-def test_ray_client():
-    with local_ray("install") as (ray, _):
+def test_ray_client(mode):
+    with local_ray("install" if mode == "install" else None) as (ray, _):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         address = ray.get_runtime_context().gcs_address
@@ -95,19 +124,24 @@ def test_ray_client():
         command = [sys.executable, *serve, "--mode", "legacy", "--address", address]
         with subprocess.Popen(command) as server:
             try:
-                client = f"import {__name__} as test; test.use_client({port})"
+                client = f"import {__name__} as test; test.use_client({port}, {mode!r})"
                 subprocess.run([sys.executable, "-c", client], check=True, timeout=150)
             finally:
                 server.terminate()
 
 
-def use_client(port):
+def use_client(port, mode):
     import ray
     import work
 
+    if mode == "driver":
+        safe_exc.install()
     ray.init(f"ray://127.0.0.1:{port}")
     for name in ("classic", "awkward_constructor", "unpicklable_values"):
         error = caught(ray.get, ray.remote(lambda name: work.fail(name)).remote(name))
         assert isinstance(error, type(error.cause))
         work.assert_whole(name, error.cause)
+    if mode == "driver":
+        safe_exc.install(policy=safe_exc.Policy(redact=lambda text: text.replace("team-a", "[x]")))
+        assert caught(ray.get, ray.remote(awkward_constructor).remote()).user == "[x]"
     os._exit(0)

@@ -6,6 +6,7 @@ import importlib
 import logging
 import multiprocessing
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import time
 
 import pytest
 from failures import QuotaError, awkward_constructor
-from helpers import ROOT, caught, frame_names, isolated
+from helpers import ROOT, caught, frame_names, isolated, raised
 from pages import write_files
 
 from safe_exc._model import capture
@@ -72,6 +73,40 @@ def test_rq(works, tmp_path):
             assert ours.result_of(job) is None
 
 
+def fail_and_then(ending):
+    import rq
+
+    if rq.get_current_job().retries_left:
+        raise KeyError("first attempt")
+    if ending == "die":
+        os.kill(os.getpid(), signal.SIGKILL)
+    return awkward_constructor() if ending == "fail" else ending
+
+
+@heavy
+def test_rq_never_shows_an_earlier_attempts_error(works, tmp_path):
+    import rq
+
+    ours = recipe("rq", tmp_path, works)
+    with redis_server(tmp_path) as (client, _):
+        queue = rq.Queue(connection=client)
+        options = {"on_failure": rq.Callback(ours.keep_failure), "retry": rq.Retry(1)}
+        died, failed, passed = (
+            queue.enqueue(fail_and_then, ending, **options) for ending in ("die", "fail", "pass")
+        )
+        rq.Worker([queue], connection=client).work(burst=True)
+        assert (died.is_failed, ours.result_of(died), ours.result_of(passed)) == (
+            True,
+            None,
+            "pass",
+        )
+        assert is_whole(caught(ours.result_of, failed)) if works else ours.result_of(failed) is None
+
+
+def fail_with_the_queues_names():
+    raise raised(LookupError("no such plan"), message="our own", metadata={"plan": 7})
+
+
 @heavy
 def test_dramatiq(works, tmp_path):
     import dramatiq
@@ -86,7 +121,12 @@ def test_dramatiq(works, tmp_path):
         worker = dramatiq.Worker(broker, worker_threads=1)
         worker.start()
         got = caught(task.send().get_result, backend=backend, block=True, timeout=60_000)
+        options = {"broker": broker, "store_results": True, "max_retries": 0}
+        sent = dramatiq.actor(fail_with_the_queues_names, **options).send()
+        clashing = caught(sent.get_result, backend=backend, block=True, timeout=60_000)
         worker.stop()
+    assert clashing.orig_exc_type == "LookupError"
+    assert ((str(clashing), clashing.message) == ("no such plan", "our own")) == works
     assert (isinstance(got, ResultFailure), got.orig_exc_type) == (True, "QuotaError")
     assert is_whole(got) == works
 
@@ -103,6 +143,10 @@ def test_huey(works, tmp_path):
     assert isinstance(got, huey.exceptions.TaskException)
     assert "team-a is over 5" in got.metadata["traceback"]
     assert is_whole(got) == works
+    handle = queue.task()(fail_with_the_queues_names)()
+    queue.execute(queue.dequeue())
+    clashing = caught(ours.result_of, handle)
+    assert ((str(clashing), clashing.metadata) == ("no such plan", {"plan": 7})) == works
 
 
 @heavy
