@@ -64,17 +64,19 @@ def answer_before_dying(module: Any, patch: Patch) -> None:
     """
     loop = module.worker.__code__
 
-    def answer(error: BaseException | None) -> None:
+    def answer(error: BaseException | None) -> bool:
         if error is None or isinstance(error, (Exception, SystemExit, KeyboardInterrupt)):
-            return
+            return False
         tb = traceback_of(error)
         while tb is not None and tb.tb_frame.f_code is not loop:
             tb = tb.tb_next
         task = {} if tb is None else tb.tb_frame.f_locals
-        if task.get("job") is not None:  # It is None between tasks.
-            _set_traceback(error, tb)
-            sent = module.ExceptionWithTraceback(error, tb) if task["wrap_exception"] else error
-            task["put"]((task["job"], task["i"], (False, sent)))
+        if task.get("job") is None:  # As it is between tasks.
+            return False
+        _set_traceback(error, tb)
+        sent = module.ExceptionWithTraceback(error, tb) if task["wrap_exception"] else error
+        task["put"]((task["job"], task["i"], (False, sent)))
+        return True
 
     def print_exc(original: Any, *args: Any, **kwargs: Any) -> Any:
         """A process calls this for the error that ends it."""
@@ -83,12 +85,20 @@ def answer_before_dying(module: Any, patch: Patch) -> None:
             answer(error)
         return original(*args, **kwargs)
 
+    def keep_serving(tasks: Any, answers: Any, initializer: Any, *rest: Any) -> Any:
+        """Nothing tells a pool that one of its threads has ended, so the thread has to go on."""
+        while True:
+            try:
+                return module.worker(tasks, answers, initializer, *rest)
+            except BaseException as error:
+                if not answer(error):
+                    raise
+            initializer = None
+
     def run_thread(original: Any, self: Any) -> Any:
-        try:
-            return original(self)
-        except BaseException as error:
-            answer(error)
-            raise
+        if self._target is module.worker:
+            self._target = keep_serving
+        return original(self)
 
     patch.around(traceback, "print_exc", print_exc)
     threads = importlib.import_module(f"{module.__package__}.dummy")

@@ -35,8 +35,11 @@ def pickler() -> Any:
 
 
 def keep_chain(exc: BaseException) -> None:
-    """A library on Ray is about to raise `exc` again, in a way that changes its chain."""
-    vars(exc)[_KEPT_CHAIN] = [object.__getattribute__(exc, name) for name in _LINKS]
+    """A library on Ray is about to raise `exc` again, in a way that changes its chain.
+
+    It may do so more than once, and only the first time does `exc` still have the task's chain.
+    """
+    vars(exc).setdefault(_KEPT_CHAIN, [object.__getattribute__(exc, name) for name in _LINKS])
 
 
 def _as_the_task_raised_it(cause: BaseException) -> BaseException:

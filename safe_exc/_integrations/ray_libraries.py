@@ -2,6 +2,7 @@
 
 import os
 import sys
+import weakref
 from typing import Any
 
 from .. import sanitize
@@ -66,6 +67,27 @@ def keep_cause(module: Any, patch: Patch) -> None:
     for cls in list(vars(module).values()):
         if isinstance(cls, type) and "_on_request_failed" in vars(cls):
             patch.around(cls, "_on_request_failed", on_request_failed, "self")
+
+
+@hook("ray.serve", "ray.serve._private.http_util")
+def keep_cause_of_a_stream(module: Any, patch: Patch) -> None:
+    """A stream does the same before that, with the error that it reads from a future."""
+
+    def fetch(original: Any, self: Any, call_fut: Any) -> Any:
+        future = weakref.ref(call_fut)  # A cycle would keep every request alive after its end.
+        read = type(call_fut).exception
+
+        def exception() -> Any:
+            if (error := read(future())) is not None:
+                keep_chain(error)
+            return error
+
+        call_fut.exception = exception
+        return original(self, call_fut)
+
+    # In older versions this is part of a longer function, where no hook can reach.
+    if hasattr(module.MessageQueue, "fetch_messages_from_queue"):
+        patch.around(module.MessageQueue, "fetch_messages_from_queue", fetch, "self", "call_fut")
 
 
 @hook("ray.util.multiprocessing", "ray.util.multiprocessing.pool")

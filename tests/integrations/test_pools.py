@@ -2,6 +2,7 @@ import concurrent.futures
 import errno
 import multiprocessing.pool
 import os
+import threading
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
@@ -161,6 +162,20 @@ def test_pool_answers_with_an_error_that_is_no_exception(kind):
             got = caught(result.get, 60)
             assert (type(got), frame_names(got)[-1]) == (Panic, "panic")
         assert pool.apply_async(abs, [-1]).get(60) == 1
+
+
+@isolated(engine=True)
+def test_pools_thread_goes_on_to_the_tasks_that_wait_behind_a_panic():
+    safe_exc.install()
+    started, go = [], threading.Event()
+    with multiprocessing.pool.ThreadPool(1, started.append, ["once"]) as pool:
+        pool.apply_async(go.wait)
+        panics = [pool.apply_async(panic) for _ in range(3)]
+        last = pool.apply_async(abs, [-1])
+        go.set()
+        assert last.get(60) == 1
+        assert [type(caught(each.get, 60)) for each in panics] == [Panic] * 3
+    assert started == ["once"]
 
 
 @pytest.mark.parametrize("cls", [SystemExit, KeyboardInterrupt])

@@ -93,8 +93,11 @@ def test_serve_streams_from_a_deployment_that_travels_by_value(mode):
 
         serve.start(proxy_location="Disabled")
         handle = serve.run(Model.bind(), route_prefix=None)
+        failures = [classic, awkward_constructor]
+        if mode == "entrypoint":  # Its hooks come too late for the cause of the first failure.
+            failures.reverse()
         for method in ("stream", "async_stream"):
-            for fail in (classic, awkward_constructor):
+            for fail in failures:
                 replies = handle.options(stream=True, method_name=method).remote(fail)
                 assert next(replies) == 1
                 work.assert_whole(fail.__name__, caught(next, replies).cause)

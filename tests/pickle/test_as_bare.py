@@ -67,7 +67,7 @@ class SettingError(Exception):
 
 def test_default_persistent_id_does_not_count_as_one():
     with safe_exc.install():
-        data = ForkingPickler.dumps(raised(SettingError(), default=UNSET))
+        data = bytes(ForkingPickler.dumps(raised(SettingError(), default=UNSET)))
     assert pickle.loads(data).default is UNSET
 
 
