@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, MutableMapping
 from types import ClassMethodDescriptorType, FrameType, MethodType
 from typing import Any
@@ -85,6 +86,8 @@ class Patch:
                 return run_hook(hook, original, args, kwargs, name=name, sends=self._sends)
             except BaseException as error:
                 original.hide_the_hook(error, hook)
+                if sys.version_info < (3, 11):  # There a bare `raise` brings our frames back.
+                    raise error
                 raise
             finally:
                 # The error's traceback can hold this frame, which would make a cycle.
