@@ -61,6 +61,7 @@ ON_PURPOSE = {
 
 # Each run starts with this as its ``sitecustomize``, so that its workers have it too.
 STARTUP = """
+"PYTEST_DONT_REWRITE, or pytest warns that this plugin is imported already."
 import os
 os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
 os.environ["DJANGO_SETTINGS_MODULE"] = "django.conf.global_settings"
@@ -119,7 +120,8 @@ def complaints_in(report: Path) -> dict[str, str | None]:
     for case in ElementTree.parse(report).iter("testcase"):
         problems = [each for each in case if each.tag in ("failure", "error", "skipped")]
         text = " ".join(word for each in problems for word in each.get("message", "").split())
-        name = f"{case.get('classname')}.{case.get('name')}"
+        where = case.get("classname", "").split(".")[-2:]  # The rest is the path to the file.
+        name = ".".join([*where, case.get("name", "")])
         complaints[name] = (text or problems[0].tag) if problems else None
     return complaints
 
