@@ -1,11 +1,23 @@
 """Uses the filesystem under SAFE_EXC_FOLDER, or the Redis at SAFE_EXC_TEST_REDIS."""
 
 import os
+import time
 from pathlib import Path
+
+from kombu.transport import filesystem
 
 _folder = Path(os.environ["SAFE_EXC_FOLDER"])
 _redis = os.environ.get("SAFE_EXC_TEST_REDIS")
 
+
+def _put_whole(channel, queue, payload, **_):
+    """Kombu writes a message in place, so a reader can take the file while it is still empty."""
+    draft = _folder / f"{time.monotonic_ns()}_{os.getpid()}.{queue}.msg"
+    draft.write_text(filesystem.dumps(payload))
+    draft.rename(Path(channel.data_folder_out, draft.name))
+
+
+filesystem.Channel._put = _put_whole
 broker_url = _redis or "filesystem://"
 result_backend = _redis or f"file://{_folder}"
 result_serializer = os.environ["SAFE_EXC_SERIALIZER"]

@@ -15,7 +15,7 @@ PASSWORD, EMAIL = "hunter" + "2x9", "ann@" + "example.org"
 if CASE == "broken core":
     Gate.apply = None
 if CASE == "broken hooks":
-    for name in ("celery", "dask", "joblib", "pools", "ray"):
+    for name in ("celery_store", "dask", "joblib", "pools", "ray"):
         hooks = importlib.import_module(f"safe_exc._integrations.{name}")
         hooks.wrap = hooks.to_stored_dict = None
 

@@ -1,5 +1,4 @@
 import logging
-import pickle
 import sys
 from unittest import mock
 
@@ -123,7 +122,8 @@ def test_scheduler_holds_little_more_than_max_error_length():
         client.run(safe_exc.install)
         future = client.submit(lambda: throw(ValueError("x" * 10**6)))
         got = future.exception(60)
-        assert len(pickle.dumps(client.cluster.scheduler.tasks[future.key].exception)) < 50_000
+        held = client.cluster.scheduler.tasks[future.key].exception
+        assert 1000 < sum(map(len, held.frames)) < 50_000
     assert (type(got), str(got)[:1000], frame_names(got)[-1]) == (ValueError, "x" * 1000, "throw")
 
 

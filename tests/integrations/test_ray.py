@@ -384,9 +384,12 @@ def test_caught_error_keeps_its_fields_wherever_it_goes_next(mode):
         for name, field, value in ("awkward_constructor", "limit", 5), ("os_error", "errno", 2):
             error = caught(ray.get, task.remote(name))
             error.attempt = 3
+            outer = caught(because_of, error)
+            if mode == "entrypoint":  # This process has not installed, so Ray would drop any cause.
+                outer = safe_exc.sanitize(outer)
             for send in (through_dumps, through_pickle, through_json, through_the_store):
-                for got in (send(send(error)), send(caught(because_of, error)).__cause__):
-                    assert isinstance(got, type(error.cause))
+                for got in (send(send(error)), send(outer).__cause__):
+                    assert isinstance(got, type(error.cause)), send
                     assert (getattr(got, field), got.attempt) == (value, 3), send
             assert not hasattr(error.cause, "attempt")
             assert getattr(caught(ray.get, relay.remote(name, False)), field) == value
