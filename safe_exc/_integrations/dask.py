@@ -97,6 +97,20 @@ def send_from_actors(module: Any, patch: Patch) -> None:
     patch.around(module, "to_serialize", to_serialize)
 
 
+def _module_of(tb: Any) -> str:
+    return str(tb.tb_frame.f_globals.get("__name__"))
+
+
+def _start_of_the_task(tb: Any) -> Any:
+    while tb is not None and "__safe_exc__" not in tb.tb_frame.f_globals:
+        tb = tb.tb_next
+    # The ``processes`` scheduler sends its own frames too, and counts on their being trimmed.
+    if tb is not None and _module_of(tb) == "dask.local":
+        while tb is not None and _module_of(tb).startswith("dask."):
+            tb = tb.tb_next
+    return tb
+
+
 @hook("dask", "distributed.client", side="caller")
 def receive(module: Any, patch: Patch) -> None:
     shorten_traceback = module.shorten_traceback
@@ -105,14 +119,10 @@ def receive(module: Any, patch: Patch) -> None:
     def shorten_own_frames(original: Any, self: Any, kind: Any, exc: Any, exc_tb: Any) -> Any:
         if not is_received(exc):
             return original(self, kind, exc, exc_tb)
-        first = exc_tb
-        while first is not None and "__safe_exc__" not in first.tb_frame.f_globals:
-            first = first.tb_next
-        if first is None or first.tb_frame.f_globals.get("__name__") == "dask.local":
-            # These are the frames of the ``processes`` scheduler, which counts on being trimmed.
+        if (first := _start_of_the_task(exc_tb)) is None:
             BaseException.with_traceback(exc, trim(exc_tb))
         else:
-            # Dask always keeps the last frame, so make the worker's first the last for a moment.
+            # Dask always keeps the last frame, so make the task's first the last for a moment.
             rest, first.tb_next = first.tb_next, None
             BaseException.with_traceback(exc, trim(exc_tb))
             first.tb_next = rest

@@ -112,6 +112,26 @@ def test_processes_scheduler_without_tblib(tmp_path):
     assert isinstance(got, dask.multiprocessing.RemoteException)
 
 
+@safe_exc.entrypoint
+def outer_step():
+    inner_step()
+
+
+def inner_step():
+    throw(ValueError())
+
+
+@isolated(engine=True)
+def test_processes_scheduler_trims_its_own_frames_and_not_the_tasks():
+    import dask.distributed
+
+    patterns = [*dask.config.get("admin.traceback.shorten"), "test_dask"]
+    with dask.config.set({"admin.traceback.shorten": patterns}):
+        got = caught(dask.delayed(outer_step)().compute, scheduler="processes", num_workers=1)
+    assert frame_names(got)[-3:] == ["outer_step", "inner_step", "throw"]
+    assert "execute_task" not in frame_names(got)
+
+
 @isolated(engine=True)
 def test_scheduler_holds_little_more_than_max_error_length():
     import dask
