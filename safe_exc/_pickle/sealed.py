@@ -21,7 +21,7 @@ from . import steps
 from .rows import Table, links_of, plain_rows
 from .sealing_traits import CodeCheck
 from .steps import Call, Later, Row
-from .styles import NO_PROGRAMS, Loader, Style, direct, reduce_placeholder
+from .styles import NO_PROGRAMS, Loader, LoaderOptions, Style, direct, reduce_placeholder
 from .tolerant import Labels
 from .tracebacks import bare_traceback, only_without_us, reduce_traceback
 from .traits import PROTOCOL, PicklerTraits
@@ -32,7 +32,7 @@ MAX_LABELS = 1000
 MAX_BARE_CHAIN = 100
 # More bytes than it takes to say where a duplicated descriptor can be collected.
 HANDOVER_SIZE = 400
-_OURS = frozenset({Call, Later, Loader})
+_OURS = frozenset({Call, Later, Loader, LoaderOptions})
 
 # How many pickles there are, the labels, and whether any value has a finaliser.
 Notes = tuple[int, Labels, bool]

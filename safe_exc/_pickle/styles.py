@@ -33,7 +33,7 @@ class Loader:
 _LOADER = Loader()
 
 
-class _Options(Call):
+class LoaderOptions(Call):
     """The loader's one argument, ``{"buffers": (first program, second program, row)}``."""
 
     __slots__ = ()
@@ -57,7 +57,7 @@ def direct(row: Row, _programs: Programs) -> Reduction:
 
 
 def portable(row: Row, programs: Programs, loader: object = _LOADER) -> Reduction:
-    return loader, (_Options((*programs, row)),)
+    return loader, (LoaderOptions((*programs, row)),)
 
 
 def same_as(obj: object) -> Reduction:
