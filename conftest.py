@@ -4,24 +4,21 @@ import sys
 
 import pytest
 
+from safe_exc._installed import INSTALLED
 from safe_exc._model import reducers
-from safe_exc._pickle import reducer
-from safe_exc._policy import rules
-from safe_exc._runtime import install, registry
+from safe_exc._runtime import registry
 
 
 @pytest.fixture(autouse=True)
 def _no_hooks_left_behind():
     """Some hooks last for the life of a process, so there is no public way to remove them."""
     yield
-    install._active.clear()
-    install._policy_time = install._drivers_time = 0
-    rules.set_installed_policy(None)
-    registry._listening = False
-    registry.set_installed(False)
-    reducers._installed.update(reducers._lasting)
-    reducers._lasting.clear()
-    reducer.set_installed(False)
+    INSTALLED.installations.clear()
+    INSTALLED.policy, INSTALLED.policy_time, INSTALLED.drivers_time = None, 0, 0
+    INSTALLED.is_listening = False
+    INSTALLED.lasting.clear()
+    registry.bring_up_to_date()
+    reducers.release_installed()
 
 
 @pytest.fixture(autouse=True)

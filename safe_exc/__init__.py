@@ -9,7 +9,7 @@ from ._json.read import from_dict
 from ._json.write import to_dict
 from ._model.origin import Origin, origin
 from ._model.placeholder import Placeholder
-from ._pickle.data import dumps, loads
+from ._pickle.message import dumps, loads
 from ._policy.policy import Policy
 from ._runtime.entrypoint import entrypoint
 from ._runtime.install import Installation, install
@@ -48,5 +48,5 @@ for _name in __all__:
 
 # Everything loads now: a failing process may be unable to import, and so may a forked child.
 # The integrations only register their hooks, and import none of their libraries.
-for _name in ("_entrypoint", "_integrations"):
+for _name in ("_runtime.wiring", "_entrypoint", "_integrations"):
     _importlib.import_module(f"{__name__}.{_name}")

@@ -2,9 +2,8 @@
 
 import sys
 
-from ._pickle import version1 as version1  # Adds its steps to `load`.
-from ._pickle.reader import load as load
-from ._pickle.reader import load_portable as load_portable
+from ._pickle.read import load as load
+from ._pickle.read import load_portable as load_portable
 from ._policy import policy, redaction
 
 # A task's pickle from an earlier release can name these modules, by the paths that they had then.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from ._model.engines import ENGINE_PACKAGES, HIDING
+from ._installed import INSTALLED
 from ._model.origin import is_received
 from ._runtime.hooked_call import unhooked
 from ._runtime.parcel import (
@@ -17,6 +17,7 @@ from ._runtime.parcel import (
 )
 from ._runtime.patch import Patch
 from ._runtime.registry import Hook, HookFunction, Side, add_hook
+from ._util.log import ignore_errors, log_ignored
 
 __all__ = [
     "Parcel",
@@ -24,8 +25,10 @@ __all__ = [
     "also_caught_as",
     "hide_from_json",
     "hook",
+    "ignore_errors",
     "is_received",
     "last_resort",
+    "log_ignored",
     "own_exceptions",
     "redact",
     "restore_frames",
@@ -63,14 +66,14 @@ def own_exceptions(*packages: str) -> None:
 
     They keep their own pickling, and pass through ``entrypoint`` untouched.
     """
-    ENGINE_PACKAGES.update(packages)
+    INSTALLED.engines.update(packages)
 
 
 def hide_from_json(package: str) -> Callable[[_G], _G]:
     """Decorate a function that names the attributes to withhold, for an exception of `package`."""
 
     def register(func: _G) -> _G:
-        HIDING[package] = func
+        INSTALLED.hiding[package] = func
         return func
 
     return register

@@ -11,7 +11,7 @@ from ._model.graph import Graph
 from ._model.layout import group_class
 from ._model.native import link, set_traceback, traceback_of
 from ._model.synthetic import is_stand_in, real_class
-from ._pickle.data import dumps, loads
+from ._pickle.message import dumps, loads
 from ._util.errors import require_exception
 from ._util.text import message_of, name_of, same_message
 

@@ -10,7 +10,7 @@ import safe_exc
 
 PACKAGE = Path(safe_exc.__file__).parent
 LAYERS = [
-    {"_util"},
+    {"_util", "_installed"},
     {"_traceback"},
     {"_model"},
     {"_policy"},

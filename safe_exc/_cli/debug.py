@@ -5,7 +5,7 @@ import sys
 from collections import deque
 from itertools import islice
 
-from .._pickle.data import is_dumps_data, loads
+from .._pickle.message import is_dumps_data, loads
 from .._util.errors import DecodeError
 from .files import open_bytes
 from .show import Failures, format_failure, one_line

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from .._pickle.data import is_dumps_data
+from .._pickle.message import is_dumps_data
 from .._util.errors import DecodeError
 
 _GZIP = b"\x1f\x8b"

@@ -15,9 +15,10 @@ from .._model.native import cause_of, context_of, traceback_of
 from .._model.placeholder import Placeholder
 from .._model.reducers import BareTable
 from .._model.synthetic import suppress_finalizer
+from .._pickle.picklers import PicklerTraits, traits_of_class
+from .._pickle.read import AFTER_LOSSES
 from .._pickle.scan import WHOLE, Part, Scan
 from .._pickle.tolerant import TolerantUnpickler
-from .._pickle.traits import PicklerTraits, traits_of_class
 from .._util.attempt import Caught, attempt, or_else
 from .._util.text import message_of, name_of, package_of, same_message
 from .compare import lost_values
@@ -153,7 +154,7 @@ def _load_copies(scan: _FullScan) -> dict[int, tuple[Part, object]]:
     pickler = scan.traits.pickler(file, scan.traits.reduce, keep)
     # Inner parts first, so that each is loaded once, and none deep inside another.
     pickler.dump([part.obj for part in scan.finished if part.status == WHOLE and part.opened])
-    unpickler = TolerantUnpickler(file.getvalue(), {})
+    unpickler = TolerantUnpickler(file.getvalue(), {}, AFTER_LOSSES)
     unpickler.persistent_load = kept.__getitem__
     unpickler.load()
     copies = {}

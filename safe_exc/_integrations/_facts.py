@@ -2,30 +2,28 @@
 
 from typing import Any
 
-from .._model.engines import TASK_BODIES
-from .._pickle.caller import BARE_CALLERS, SEALING_CALLERS, SECOND_TRIES
-from .._pickle.traits import SHARING_REDUCERS
-from .._pickle.version1 import DELIVERIES
+from .._installed import INSTALLED
 from ..integrations import Patch, hook
 from ._ray_private import deliver_version_1
 from .joblib import keep_frames
 
-TASK_BODIES["celery", "Task"] = TASK_BODIES["celery", "Proxy"] = ("run",)
-TASK_BODIES["dask", "DelayedLeaf"] = ("_obj",)
-TASK_BODIES["ray", "RemoteFunction"] = ("_function",)
-TASK_BODIES["ray", "ActorClass"] = ("__ray_metadata__", "modified_class")
+INSTALLED.task_bodies["celery", "Task"] = INSTALLED.task_bodies["celery", "Proxy"] = ("run",)
+INSTALLED.task_bodies["dask", "DelayedLeaf"] = ("_obj",)
+INSTALLED.task_bodies["ray", "RemoteFunction"] = ("_function",)
+INSTALLED.task_bodies["ray", "ActorClass"] = ("__ray_metadata__", "modified_class")
 
-BARE_CALLERS.update(["dask.tokenize", "dask.base", "joblib.hashing", "datasets.utils._dill"])
-BARE_CALLERS.update(["yaml.representer", "ruamel.yaml.representer"])
+_HASHING = "dask.tokenize", "dask.base", "joblib.hashing", "datasets.utils._dill"
+_YAML = "yaml.representer", "ruamel.yaml.representer"
+INSTALLED.callers.update(dict.fromkeys((*_HASHING, *_YAML), "bare"))
 # Its worker holds the function that pickles a failure before an entrypoint can patch that.
-SEALING_CALLERS.add("dask.multiprocessing")
+INSTALLED.callers["dask.multiprocessing"] = "message"
 
-SHARING_REDUCERS.add(("torch.multiprocessing.reductions", "reduce_storage"))
+INSTALLED.sharing_reducers.add(("torch.multiprocessing.reductions", "reduce_storage"))
 
-DELIVERIES.update(ray=deliver_version_1, joblib=keep_frames)
+INSTALLED.deliveries.update(ray=deliver_version_1, joblib=keep_frames)
 
 
 @hook("dask", "distributed.protocol.pickle")
 def allow_second_try(module: Any, patch: Patch) -> None:
     """Dask tries plain pickle first, which must still refuse a value that cloudpickle takes."""
-    patch.item(SECOND_TRIES, id(module.dumps.__code__), module.cloudpickle.CloudPickler)
+    patch.item(INSTALLED.second_tries, id(module.dumps.__code__), module.cloudpickle.CloudPickler)

@@ -6,11 +6,9 @@ import operator
 import pickle
 from typing import Any
 
-from .._pickle.caller import traits_of_caller
+from .._pickle.picklers import PLAIN, PicklerTraits, traits_of_caller
 from .._pickle.salvage import Salvage
-from .._pickle.steps import Call
-from .._pickle.styles import portable
-from .._pickle.traits import PLAIN, PicklerTraits
+from .._pickle.steps import Call, portable
 from .._util.attempt import Caught, attempt
 from .._util.cpython import current_frame
 from ..integrations import Patch, hook

@@ -3,14 +3,15 @@
 from types import FunctionType
 from typing import Any
 
-from .._pickle.caller import PASS_THROUGH
-from .._pickle.reducer import reducer_override
-from .._pickle.traits import CONSTRUCTIBLE_PACKAGES, DISPLACED
+from .._installed import INSTALLED
+from .._pickle.embedded import reducer_override
+from .._pickle.picklers import DISPLACED
 from ..integrations import Patch, hook
 from .streams import is_cloudpickle
 
-CONSTRUCTIBLE_PACKAGES.update(["dill", "multiprocess"])
-PASS_THROUGH.update(["cloudpickle.cloudpickle", "cloudpickle.cloudpickle_fast", "dill._dill"])
+INSTALLED.python_picklers.update(["dill", "multiprocess"])
+_RELAYS = "cloudpickle.cloudpickle", "cloudpickle.cloudpickle_fast", "dill._dill"
+INSTALLED.callers.update(dict.fromkeys(_RELAYS, "relay"))
 
 
 def _ask_us(pickler: type, patch: Patch) -> None:

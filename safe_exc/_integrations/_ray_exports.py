@@ -12,8 +12,9 @@ import uuid
 import weakref
 from typing import Any
 
+from .._installed import INSTALLED
 from .._pickle.fallback import call_if_importable
-from .._runtime.install import pickle_for_workers, policy_time
+from .._runtime.install import pickle_for_workers
 from ..integrations import Patch, hook
 
 # After these bytes come the time of the policy, the size of the opcodes, and a POP.
@@ -33,7 +34,7 @@ def _read_header(data: bytes) -> tuple[int, int]:
 
 def _with_preamble(data: bytes) -> bytes:
     """The opcodes install us with this process's policy. If they fail, they do nothing."""
-    if (time := policy_time()) == 0:
+    if (time := INSTALLED.policy_time) == 0:
         opcodes = call_if_importable("safe_exc", "install")
     else:
         pickles = pickle_for_workers(sys.modules["ray.cloudpickle"].dumps)
@@ -43,7 +44,7 @@ def _with_preamble(data: bytes) -> bytes:
 
 
 def _is_out_of_date(data: bytes) -> bool:
-    return _read_header(data)[0] < policy_time()
+    return _read_header(data)[0] < INSTALLED.policy_time
 
 
 def _current_worker() -> Any:
@@ -72,7 +73,7 @@ def keep_tasks_up_to_date(module: Any, patch: Patch) -> None:
         is_exported = worker.connected and exported_for == worker.current_cluster_and_job
         if is_exported and _is_out_of_date(self._pickled_function):
             # A worker keeps each function that it has loaded, so this one needs a new identity.
-            identity = uuid.uuid5(self._uuid, str(policy_time()))
+            identity = uuid.uuid5(self._uuid, str(INSTALLED.policy_time))
             again = copy.copy(self)
             again._pickled_function = _with_preamble(self._pickled_function)
             describe = module.PythonFunctionDescriptor.from_function
@@ -93,7 +94,7 @@ def keep_actors_up_to_date(module: Any, patch: Patch) -> None:
     checked: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
 
     def remote(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
-        meta, worker, time = self.__ray_metadata__, _current_worker(), policy_time()
+        meta, worker, time = self.__ray_metadata__, _current_worker(), INSTALLED.policy_time
         exported_for = meta.last_export_cluster_and_job
         is_exported = worker.connected and exported_for == worker.current_cluster_and_job
         if is_exported and checked.get(meta) != time:
@@ -124,7 +125,7 @@ def install_in_the_server(module: Any, patch: Patch) -> None:
     def dumps_from_client(
         original: Any, obj: Any, client_id: str, *args: Any, **kwargs: Any
     ) -> Any:
-        data, time = original(obj, client_id, *args, **kwargs), policy_time()
+        data, time = original(obj, client_id, *args, **kwargs), INSTALLED.policy_time
         if sent.get(client_id) != time:
             data = _with_preamble(data)
             sent[client_id] = time

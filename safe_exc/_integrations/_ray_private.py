@@ -6,7 +6,7 @@ from typing import Any
 from .._model.copying import construct_subclass
 from .._model.layout import ClassName, layout_of, members_of
 from .._model.native import cause_of, context_of, link, set_args, set_cause, suppresses
-from .._model.restore import blank, populate
+from .._model.restore import blank, restore
 from .._model.state import read_state
 from .._model.synthetic import real_class, subclass
 from .._util.attempt import or_else
@@ -38,7 +38,7 @@ def subclass_of_both(wrapper: BaseException, cause: BaseException) -> BaseExcept
         both = construct_subclass(record.cls, cause)
     else:
         both = blank(record.cls, record.group, members_of(cause))
-    populate(both, record)
+    restore(record, exc=both)
     vars(both).update(vars(wrapper))
     return both
 

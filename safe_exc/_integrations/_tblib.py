@@ -4,16 +4,17 @@ import copyreg
 import types
 from typing import Any
 
+from .._installed import INSTALLED
 from .._model.placeholder import Placeholder
-from .._model.reducers import GENERIC_PACKAGES, displaced_reducer
-from .._pickle.reducer import register_beneath
-from .._pickle.styles import first_loadable
-from .._policy.frame_locals import CHOOSERS, Chooser
+from .._model.reducers import displaced_reducer
+from .._pickle.embedded import register_beneath
+from .._pickle.steps import first_loadable
+from .._policy.frame_locals import Chooser
 from .._util.attempt import Caught, attempt
 from .._util.text import name_of
 from ..integrations import Patch, hook
 
-GENERIC_PACKAGES.add("tblib")
+INSTALLED.generic_reducers.add("tblib")
 
 
 @hook("tblib", "tblib.pickling_support")
@@ -26,7 +27,7 @@ def yield_to_us(module: Any, patch: Patch) -> None:
 
 @hook("tblib", "tblib.pickling_support")
 def honour_get_locals(_module: Any, patch: Patch) -> None:
-    patch.item(CHOOSERS, "tblib", _chooser)
+    patch.item(INSTALLED.choosers, "tblib", _chooser)
 
 
 def _chooser() -> Chooser | None:

@@ -1,11 +1,10 @@
 """A Celery worker swaps a failure for an ancestor, and sends it to its parent by plain pickle."""
 
-import contextlib
 import pickle
 from typing import Any
 
 from .. import dumps, loads, sanitize
-from ..integrations import Patch, hook, own_exceptions, redact
+from ..integrations import Patch, hook, ignore_errors, own_exceptions, redact
 
 own_exceptions("celery", "billiard")
 
@@ -20,7 +19,7 @@ def pickleable(original: Any, exc: Any) -> Any:
     if not _is_failure(exc):
         return original(exc)
     sanitize(exc)  # Registers a class that was defined after ``install()``.
-    with contextlib.suppress(Exception):
+    with ignore_errors():
         pickle.loads(pickle.dumps(exc))
         return exc
     return sanitize(loads(dumps(exc)))

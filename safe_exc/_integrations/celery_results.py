@@ -6,7 +6,7 @@ import types
 from typing import Any
 
 from .. import Placeholder, from_dict
-from ..integrations import Patch, hook, is_received, restore_frames
+from ..integrations import Patch, hook, ignore_errors, is_received, restore_frames
 from .celery_store import KEY
 
 _PICKLE = ("pickle", "application/x-python-serialize")
@@ -20,13 +20,13 @@ def receive_json(module: Any, patch: Patch) -> None:
             return exc  # Celery would turn a falsy one into None.
         whole = bare = None
         if isinstance(exc, dict) and KEY in exc:
-            with contextlib.suppress(Exception):  # Celery's own fields may still say enough.
+            with ignore_errors():  # Celery's own fields may still say enough.
                 if any(name in (self.accept or ()) for name in _PICKLE):
                     _import_classes(exc[KEY])
                 whole = from_dict(exc[KEY])
         if whole is None:
             return original(self, exc)
-        with contextlib.suppress(Exception):
+        with ignore_errors():
             bare = original(self, exc)
             return _with_what_the_constructor_built(whole, bare)
         return whole
@@ -38,7 +38,7 @@ def _import_classes(document: Any) -> None:
     """Only for an app that accepts pickle, and so already lets a result choose what is imported."""
     for record in document["exceptions"]:
         for name in (record["module"], *record["bases"]):
-            with contextlib.suppress(Exception, SystemExit):
+            with ignore_errors(), contextlib.suppress(SystemExit):
                 importlib.import_module(name.partition(":")[0])
 
 

@@ -13,6 +13,7 @@ from ..integrations import (
     Patch,
     hook,
     last_resort,
+    log_ignored,
     redact,
     to_stored_dict,
     unhooked,
@@ -111,6 +112,7 @@ def _read_state(backend: Any, task_id: str) -> str | None:
     try:
         return str(backend.get_task_meta(task_id, cache=False)["status"])
     except Exception as error:
+        log_ignored(error)
         return None if _looks_down(error) else ""
 
 
@@ -137,6 +139,7 @@ def _store_what_fits(
         except Exception as error:
             if not this.size or (this.size < HUGE and _looks_down(error)):
                 raise
+            log_ignored(error)  # The store has refused it.
         finally:
             _current.reset(token)
         if this.policy is not None or this.size <= SMALLER:

@@ -12,6 +12,7 @@ from ..integrations import (
     Patch,
     also_caught_as,
     hook,
+    ignore_errors,
     is_received,
     own_exceptions,
     redact,
@@ -38,13 +39,13 @@ def _labels() -> dict[str, str]:
 
 
 def _repr(exc: BaseException) -> str:
-    with contextlib.suppress(Exception):
+    with ignore_errors():
         return repr(exc)
     return type(exc).__name__
 
 
 def _message_length(exc: BaseException) -> int:
-    with contextlib.suppress(Exception):
+    with ignore_errors():
         return len(str(exc))
     return 0
 

@@ -1,13 +1,12 @@
 """Django's parallel test runner needs tblib, and stops at a failure that will not pickle."""
 
-import contextlib
 import pickle
 import pkgutil
 import sys
 from typing import Any
 
 from .. import Placeholder
-from ..integrations import Patch, hook, wrap
+from ..integrations import Patch, hook, ignore_errors, wrap
 from .pools import forking_pickler, traceback_of
 
 
@@ -37,7 +36,7 @@ def _exc_info(result: Any, test: Any, err: Any) -> object:
     exc, frames = err[1], traceback_of(err[1])
     tb = err[2] or frames
     # The parent would hide unittest's own frames by their globals, which do not travel.
-    with contextlib.suppress(Exception):
+    with ignore_errors():
         tb = result._clean_tracebacks(err[0], exc, tb, test)
     labels = {"test": test.id(), "worker": sys.modules["django.test.runner"]._worker_id}
     info = _ExcInfo(err)
@@ -49,7 +48,7 @@ def _exc_info(result: Any, test: Any, err: Any) -> object:
 
 
 def _travels(value: object) -> bool:
-    with contextlib.suppress(Exception):
+    with ignore_errors():
         pickle.loads(pickle.dumps(value))
         return True
     return False

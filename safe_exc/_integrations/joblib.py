@@ -1,6 +1,5 @@
 """joblib overwrites ``__cause__`` in the worker, and clears the traceback in the caller."""
 
-import contextlib
 import operator
 import sys
 import threading
@@ -10,6 +9,7 @@ from typing import Any
 from ..integrations import (
     Patch,
     hook,
+    ignore_errors,
     is_received,
     last_resort,
     own_exceptions,
@@ -40,13 +40,11 @@ class _Holder:
 
     def __reduce__(self) -> Any:
         rebuild, (_, text) = self.bare
-        try:
-            sent: Any = wrap(
-                self.exc, self.pickler, otherwise=(rebuild, text), on_arrival=keep_frames
-            )
-        except Exception:  # Then joblib's own wrapper goes.
-            sent = _Bare((rebuild, (last_resort(self.exc), redact(self.exc, text))))
-        return list, ([sent],)
+        with ignore_errors():
+            parcel = wrap(self.exc, self.pickler, otherwise=(rebuild, text), on_arrival=keep_frames)
+            return list, ([parcel],)
+        # Then joblib's own wrapper goes.
+        return list, ([_Bare((rebuild, (last_resort(self.exc), redact(self.exc, text))))],)
 
 
 class _Bare:
@@ -64,7 +62,7 @@ def send(module: Any, patch: Patch) -> None:
 
     def initialise(original: Any, self: Any, exc: BaseException) -> None:
         self.exc, self.tb = exc, ""
-        with contextlib.suppress(Exception):  # Not every exception can be printed.
+        with ignore_errors():  # Not every exception can be printed.
             original(self, exc)
 
     def reduce(original: Any, self: Any) -> Any:
@@ -138,11 +136,10 @@ class _PassOurs:
 
 
 def _refuses_traceback(exc: BaseException) -> bool:
-    try:
+    with ignore_errors():
         exc.__traceback__ = traceback_of(exc)
-    except Exception:
-        return True
-    return False
+        return False
+    return True
 
 
 def _is_ours(exc: object) -> bool:

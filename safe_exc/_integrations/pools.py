@@ -1,6 +1,5 @@
 """A pool's wrapper overwrites ``__cause__`` with text, and a bad pickle breaks the pool."""
 
-import contextlib
 import functools
 import importlib
 import sys
@@ -8,7 +7,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from ..integrations import Patch, hook, is_received, wrap
+from ..integrations import Patch, hook, ignore_errors, is_received, wrap
 
 _set_traceback = BaseException.with_traceback
 
@@ -21,7 +20,7 @@ def cover_wrapper(
 
     def initialise(original: Any, self: Any, exc: BaseException, *args: Any) -> None:
         frames, otherwise = traceback_of(exc), None
-        with contextlib.suppress(Exception):  # Not every exception can be printed.
+        with ignore_errors():  # Not every exception can be printed.
             original(self, exc, *args)
             rebuild, (_, *text) = bare_reduce(self)
             otherwise = rebuild, *text
@@ -130,7 +129,7 @@ def receive_falsy(module: Any, patch: Patch) -> None:
 
 
 def _is_falsy(exc: BaseException) -> bool:
-    with contextlib.suppress(Exception):  # A truth test that raises would kill the executor too.
+    with ignore_errors():  # A truth test that raises would kill the executor too.
         return not exc
     return True
 

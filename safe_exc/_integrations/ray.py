@@ -1,6 +1,5 @@
 """Ray test-pickles a task's error, and raises a class that it generates."""
 
-import contextlib
 import copy
 import copyreg
 import functools
@@ -12,7 +11,16 @@ import types
 from typing import Any
 
 from .. import sanitize
-from ..integrations import Patch, hook, is_received, own_exceptions, redact, unhooked, wrap
+from ..integrations import (
+    Patch,
+    hook,
+    ignore_errors,
+    is_received,
+    own_exceptions,
+    redact,
+    unhooked,
+    wrap,
+)
 from ._ray_private import CAUSE, mirror, subclass_of_both
 from .pools import traceback_of
 
@@ -48,10 +56,10 @@ def _as_the_task_raised_it(cause: BaseException) -> BaseException:
     # Ray's profiler calls ``str()`` on a task's error, and reports whatever that raises.
     names = [frame.f_code.co_name for frame, _ in traceback.walk_tb(traceback_of(cause))]
     if "ray._raylet.ProfileEvent.__exit__" in names and cause.__context__ is not None:
-        try:
+        with ignore_errors():
             str(cause.__context__)
-        except Exception:
-            return cause.__context__
+            return cause
+        return cause.__context__
     return cause
 
 
@@ -72,7 +80,7 @@ def _encodable(text: str) -> str:
 
 def _labels(error: Any) -> dict[str, str]:
     labels = {"task": error.function_name, "actor_id": getattr(error, "_actor_id", None)}
-    with contextlib.suppress(Exception):  # Only a worker's thread has a task.
+    with ignore_errors():  # Only a worker's thread has a task.
         worker = sys.modules["ray._private.worker"].global_worker
         labels["actor"] = next((type(actor).__name__ for actor in worker.actors.values()), None)
         # An async actor's tasks take turns on one thread, so Ray may name any of them.
@@ -200,9 +208,9 @@ def receive(module: Any, patch: Patch) -> None:
         if not issubclass(task_error, type(self.cause)):
             # Ray sets attributes and calls ``__new__``, which some classes refuse.
             make = getattr(self, "make_dual_exception_instance", functools.partial(original, self))
-            with contextlib.suppress(Exception):
+            with ignore_errors():
                 error = make()
-            with contextlib.suppress(Exception):
+            with ignore_errors():
                 error = subclass_of_both(self, self.cause) if error is self else error
         mirror(self.cause, error, generated=error is not self)
         if error is not self:  # Its class was made for this one error.

@@ -1,6 +1,5 @@
 """PyTorch sends a worker's failure as text, and a data loader calls its constructor with that."""
 
-import contextlib
 import os
 import pickle
 import re
@@ -8,7 +7,7 @@ import sys
 import types
 from typing import Any
 
-from ..integrations import Patch, also_caught_as, hook, is_received, redact, wrap
+from ..integrations import Patch, also_caught_as, hook, ignore_errors, is_received, redact, wrap
 from .pools import traceback_of
 
 _KEY = "safe_exc"
@@ -30,10 +29,11 @@ def send_from_loader(module: Any, patch: Patch) -> None:
         # By plain pickle: PyTorch's own would leave tensors in the worker's shared memory.
         vars(self)[_KEY] = wrap(exc, labels=_labels(int(worker[1])))
         self.exc_msg = redact(exc, self.exc_msg)
-        try:
-            pickle.dumps(self.exc_type)
-        except Exception:  # The queue would drop the message, and the loader would wait for ever.
-            self.exc_type = Exception
+        # If the class will not pickle, the queue drops the message and the loader waits for ever.
+        self.exc_type = Exception
+        with ignore_errors():
+            pickle.dumps(type(exc))
+            self.exc_type = type(exc)
 
     patch.around(module.ExceptionWrapper, "__init__", initialise, "self", "exc_info", "where")
 
@@ -48,12 +48,12 @@ def receive_from_loader(module: Any, patch: Patch) -> None:
             original(self)
         except RuntimeError:  # What PyTorch raises for a class that it cannot construct.
             exc = also_caught_as(exc, RuntimeError)
-        except Exception:
+        except Exception:  # As it should: that is PyTorch's own copy, made from the text.
             pass
         try:
             raise exc
         finally:
-            del exc  # Or it would hold itself, and the loader's workers, through this frame.
+            del exc  # Its traceback holds this frame: a cycle that would keep the workers alive.
 
     patch.around(module.ExceptionWrapper, "reraise", reraise, "self")
 
@@ -84,7 +84,7 @@ def receive_from_spawn(module: Any, patch: Patch) -> None:
         except failed as error:
             # The file may have no second pickle, and an older PyTorch has no file.
             index = error.error_index
-            with contextlib.suppress(Exception), open(self.error_files[index], "rb") as file:
+            with ignore_errors(), open(self.error_files[index], "rb") as file:
                 pickle.load(file)
                 error.__cause__ = pickle.load(file)
             raise

@@ -4,14 +4,14 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from .._model.freezing import shows
 from .._model.layout import ClassName, layout_of
 from .._model.record import Record, Sender
-from .._model.restore import restore, restore_one
+from .._model.restore import restore, restore_graph
 from .._traceback.sites import CallSite
 from .._traceback.stack import Stack
 from .._util.attempt import or_else
 from .._util.order import post_order
-from .._util.text import message_of, same_message
 from . import limits
 from .checks import (
     SURROGATE,
@@ -213,7 +213,7 @@ def read_document(data: Any, choose: Callable[..., type[BaseException]]) -> list
             _read_values(entry, record, cls, ValueReader(built))
 
     sites = (site for record in records for site in record.frames.sites)
-    return restore(records, order, relink, too_costly_to_read(sites))
+    return restore_graph(records, order, relink, too_costly_to_read(sites))
 
 
 def _decode(
@@ -236,8 +236,7 @@ def _changes_message(record: Record) -> bool:
         return False
     sample = record.copy()
     sample.frames = None
-    shown = message_of(restore_one(sample, [Exception()] * len(record.members)))
-    return not same_message(shown, record.message)
+    return not shows(restore(sample, [Exception()] * len(record.members)), record.message)
 
 
 def _too_heavy(entries: list[_Entry]) -> set[int]:

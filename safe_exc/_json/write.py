@@ -4,10 +4,11 @@ import json
 import math
 from typing import Any
 
+from .._model.freezing import must_pin, prints_by_own_code
 from .._model.layout import layout_of
 from .._model.placeholder import for_subject
 from .._model.record import Record
-from .._model.synthetic import is_stand_in, printing_guards, real_class
+from .._model.synthetic import is_stand_in, real_class
 from .._policy.faults import must_withhold
 from .._policy.gate import Gate, Outgoing, outgoing
 from .._policy.last_resort import class_name, withheld_fields, withheld_text
@@ -16,7 +17,6 @@ from .._policy.rules import JSON, Rules
 from .._policy.shrink import fit, mark
 from .._traceback.stack import Stack
 from .._util.errors import require_exception
-from .._util.text import is_printable, message_of, same_message
 from . import limits
 from .checks import TAG, is_plain_name, read_text, write_text
 from .frames import FrameWriter
@@ -193,8 +193,7 @@ def _limit_repeats(graph: Outgoing, entries: list[dict[str, Any]]) -> None:
 def _mark_frozen(graph: Outgoing, entries: list[dict[str, Any]], *, refers: bool) -> None:
     """A reader may not run a class's code to see if it still prints, so we try it here."""
     real = {layout_of(record.cls).name: real_class(record.cls) for record in graph.records}
-    has_code = (not layout_of(cls).builtin_str or printing_guards((cls,)) for cls in real.values())
-    if not any(has_code) and not refers:
+    if not any(map(prints_by_own_code, real.values())) and not refers:
         return
     trust = Trust([cls for cls in real.values() if not is_stand_in(cls)])
     bare = [{**entry, "frames": []} for entry in entries]
@@ -202,8 +201,5 @@ def _mark_frozen(graph: Outgoing, entries: list[dict[str, Any]], *, refers: bool
     rebuilt = read_document(document, trust.choose)
     for record, entry, exc in zip(graph.records, entries, rebuilt, strict=False):
         message = None if entry["message"] is None else read_text(entry["message"])
-        # A stand-in cannot tell how its real class would print.
-        unknown = is_stand_in(record.cls) and record.lost
-        changed = message is not None and (unknown or not same_message(message_of(exc), message))
-        if changed or (not is_printable(exc) and is_printable(record.source)):
+        if must_pin(record, exc, message):
             entry["pin_message"] = True

@@ -15,7 +15,7 @@ from .._util.secrets import Masker
 from .._util.text import message_of, repr_of
 from .held import parts_of
 from .layout import MAX_CLASSES, layout_of, members_of
-from .native import ATOMS, set_args
+from .native import ATOMS, class_attribute, set_args
 from .record import Recipe, Record, State
 from .state import read_state
 
@@ -68,7 +68,7 @@ def name_resources_again(record: Record, probe: Record) -> bool:
     names = [
         name
         for key, value in _named(record).items()
-        if key in rebuilt and rebuilt[key] is None and or_else(None, getattr, type(value), "close")
+        if key in rebuilt and rebuilt[key] is None and class_attribute(type(value), "close")
         for name in (repr_of(value), message_of(value))
         if name and Masker().in_repr(name) == name
     ]

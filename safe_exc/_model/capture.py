@@ -3,12 +3,14 @@
 from types import TracebackType
 from typing import Any
 
+from .._installed import INSTALLED
 from .._traceback.sites import walk
 from .._traceback.stack import Stack, stack_of
 from .._util.attempt import or_else
 from .._util.cpython import peek_locals, suggest_name
 from .._util.text import message_of, name_of
-from .engines import ENGINE_PACKAGES, wrapped_cause
+from .engines import wrapped_cause
+from .freezing import must_freeze_copy
 from .graph import ExceptionClasses, Graph
 from .layout import layout_of
 from .native import ATOMS, traceback_of
@@ -35,8 +37,7 @@ def capture_local(exc: BaseException, skip: ExceptionClasses = ()) -> Graph:
 def _read_local(exc: BaseException) -> Record:
     record = read_state(exc)
     layout = layout_of(record.cls)
-    # A finaliser runs once, for the original, so the copy is of a subclass that has none.
-    record.freeze = hasattr(record.cls, "__del__")
+    record.freeze = must_freeze_copy(record)
     if not layout.synthetic and has_own_reducer(record.cls):
         reduced = read_state(exc)
         honour_own_pickling(reduced)
@@ -66,7 +67,7 @@ def capture_one(exc: BaseException, reduction: Any = None) -> Record:
             _keep_likeness(record)
         elif record.source is not exc:
             layout = layout_of(record.cls)
-    if layout.package in ENGINE_PACKAGES:
+    if layout.package in INSTALLED.engines:
         _add_lent_attributes(record)
     if record.lost or not layout.builtin_str:
         record.message = message_of(record.source)

@@ -18,11 +18,15 @@ _originals: WeakValueDictionary[tuple[str, str], type[BaseException]] = WeakValu
 
 def find_global(module: str, qualname: str) -> object | Caught:
     try:
-        if module == "builtins" and qualname in GROUP_NAMES:
+        if qualname in GROUP_NAMES and module == "builtins":
             return group_class(qualname)
         if "<locals>" in qualname:
             raise LookupError(f"{qualname} is defined inside a function")
-        found: object = importlib.import_module(module)
+        # ``import_module`` is slow even for a module that is loaded, so look there first.
+        found: object = getattr(sys.modules.get(module), "__dict__", {}).get(qualname)
+        if found is not None:
+            return found
+        found = importlib.import_module(module)
         for part in qualname.split("."):
             found = getattr(found, part)
     except (Exception, SystemExit) as error:  # Scripts exit when they are imported.
@@ -36,7 +40,8 @@ def is_exception_class(value: object) -> TypeGuard[type[BaseException]]:
 
 def is_importable(obj: object, module: str, qualname: str) -> bool:
     """Whether the name leads back to `obj` in this process."""
-    return module in sys.modules and find_global(module, qualname) is obj
+    is_global = module in sys.modules and "<locals>" not in qualname
+    return is_global and find_global(module, qualname) is obj
 
 
 def named_by(obj: Any) -> Any:
@@ -85,12 +90,11 @@ def _is_bound(cls: type, modules: Iterable[object]) -> bool:
     return any(id(cls) in map(id, list(module_dict(module).values())) for module in real)
 
 
-def resolve(name: ClassName) -> type[BaseException]:
-    """The class called `name`, or a stand-in for it."""
-    try:
-        cls = getattr(sys.modules[name.module], name.qualname)
-    except Exception:  # Not imported yet, nested, or missing.
-        cls = find_global(name.module, name.qualname)
+def resolve(name: ClassName, by_value: object = None) -> type[BaseException]:
+    """The class called `name`, or a stand-in for it. `by_value` is a copy that a pickler sent."""
+    if by_value is not None and is_exception_class(by_value):
+        return _resolve_copy(name, by_value)
+    cls = find_global(name.module, name.qualname)
     if is_exception_class(cls):
         return cls
     loaded = LoadedClasses()
@@ -115,7 +119,7 @@ def _by_its_other_name(name: ClassName) -> type[BaseException] | None:
     return cls if is_other and is_exception_class(cls) and native_name(cls) == name[:2] else None
 
 
-def resolve_copy(name: ClassName, copy: type[BaseException]) -> type[BaseException]:
+def _resolve_copy(name: ClassName, copy: type[BaseException]) -> type[BaseException]:
     """The class to use when a pickler has sent `copy` whole, because it found no name for it."""
     if copy.__qualname__ == name.name != name.qualname:
         copy.__qualname__ = name.qualname  # cloudpickle drops it.

@@ -8,6 +8,7 @@ import copy
 from types import FunctionType
 from typing import Any
 
+from .._util.log import log_ignored
 from .layout import layout_of, members_of
 from .metadata import NO_METADATA, metadata_of
 from .placeholder import Placeholder
@@ -30,7 +31,8 @@ def add_what_the_constructor_sets(exc: BaseException) -> None:
         return  # These are not the arguments that the bare pickle would have given it.
     try:
         built = cls(*map(_unshared, args))
-    except (Exception, SystemExit):
+    except (Exception, SystemExit) as error:
+        log_ignored(error)
         return  # The bare pickle fails here too.
     if type(built) is cls:
         suppress_finalizer(built)

@@ -12,9 +12,8 @@ from .metadata import mark_of, metadata_of
 from .native import cause_of, context_of, link, suppresses, traceback_of
 from .own_pickling import own_reduction
 from .record import Record
-from .restore import blank, populate, restore, restore_one
+from .restore import blank, restore, restore_graph
 from .state import read_state
-from .synthetic import Synthetic
 
 
 def copy_graph(root: BaseException, skip: ExceptionClasses = ()) -> list[BaseException]:
@@ -35,7 +34,7 @@ def copy_one(exc: BaseException) -> BaseException:
     record = capture_local(exc).records[0]
     if record.singleton:
         return exc
-    duplicate = restore_one(record, members_of(exc))
+    duplicate = restore(record, members_of(exc))
     _mark_as_copy(duplicate, record)
     return duplicate
 
@@ -48,7 +47,7 @@ def copy_as(exc: BaseException, cls: type[BaseException]) -> BaseException:
         duplicate = construct_subclass(cls, exc)
     else:
         duplicate = blank(cls, record.group, members_of(exc))
-    populate(duplicate, record)
+    restore(record, exc=duplicate)
     link(duplicate, cause_of(exc), context_of(exc), suppresses(exc))
     metadata = metadata_of(duplicate)
     metadata.frames, metadata.mark = metadata_of(exc).frames, mark_of(exc)
@@ -65,7 +64,7 @@ def construct_subclass(cls: type[BaseException], exc: BaseException) -> BaseExce
     return built if type(built) is cls else blank(cls, None, ())
 
 
-def _deep_copy(root: BaseException, memo: dict[int, Any]) -> BaseException:
+def deep_copy(root: BaseException, memo: dict[int, Any]) -> BaseException:
     graph = capture_local(root)
 
     def copy_values(position: int, copies: Sequence[BaseException]) -> None:
@@ -79,7 +78,7 @@ def _deep_copy(root: BaseException, memo: dict[int, Any]) -> BaseException:
 def _restore_copies(
     graph: Graph, relink: Callable[[int, Sequence[BaseException]], None]
 ) -> list[BaseException]:
-    copies = restore(graph.records, graph.order, relink)
+    copies = restore_graph(graph.records, graph.order, relink)
     for record, duplicate in zip(graph.records, copies, strict=True):
         if not record.singleton:
             _mark_as_copy(duplicate, record)
@@ -91,7 +90,3 @@ def _mark_as_copy(duplicate: BaseException, record: Record) -> None:
     metadata.frames, metadata.variables = source.frames, source.variables
     metadata.mark = mark_of(record.source)
     metadata.original = record.source if source.original is None else source.original
-
-
-Synthetic.__copy__ = copy_one  # type: ignore[attr-defined]
-Synthetic.__deepcopy__ = _deep_copy  # type: ignore[attr-defined]

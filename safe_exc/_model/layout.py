@@ -39,6 +39,9 @@ class Layout:
         self.package = package_of(cls)
         # What plain pickle calls it. That differs for the backport of groups.
         self.bare_name = str(cls.__module__), self.name.qualname
+        # What a traceback calls it.
+        module, qualname = self.name[:2]
+        self.title = qualname if module == "builtins" else f"{module}.{qualname}"
         # Defined in C, so its methods cannot change.
         self.static = not cls.__flags__ & _HEAP_TYPE
         self.group: Any = next((base for base in cls.__mro__ if _is_group_root(base)), None)

@@ -32,7 +32,7 @@ from .native import (
 )
 from .record import Recipe, Record, State
 from .reducers import library_reducer
-from .restore import allocate, apply_state, blank, populate
+from .restore import apply_state, blank, restore
 from .state import constructor_args, read_state
 from .synthetic import Synthetic, change_class, frozen_class, real_class, suppress_finalizer
 
@@ -168,7 +168,7 @@ def _honour_reducer(record: Record, cls: type[BaseException], reduction: Any) ->
     if isinstance(trial, Caught):
         return False
     if isinstance(trial, str):
-        module = or_else("builtins", getattr, exc, "__module__")
+        module = getattr(exc, "__module__", "builtins")
         recipe: Recipe = pkgutil.resolve_name, (f"{module}:{trial}",)
         return _mark_singleton(record, recipe, is_importable(exc, module, trial))
     func, args = trial.recipe
@@ -239,8 +239,8 @@ def _become_source(record: Record, members: Any) -> None:
     exc, kept = record.source, record.copy()
     if not layout_of(record.cls).extension:
         kept.recipe = None  # The constructor has run often enough.
-    view = record.source = allocate(kept, members)
-    populate(view, kept)
+    kept.freeze = False
+    view = record.source = restore(kept, members)
     suppress_finalizer(view)
     link(view, cause_of(exc), context_of(exc), suppresses(exc))
     set_traceback(view, traceback_of(exc))
@@ -285,7 +285,7 @@ def _try_getstate(record: Record) -> tuple[BaseException, State]:
     slots = layout_of(cls).slots
     builtin = {name: value for name, value in (record.fields or {}).items() if name not in slots}
     probe = blank(cls, record.group, members_of(exc))
-    populate(probe, Record(cls, record.args, builtin, group=record.group, state=state))
+    restore(Record(cls, record.args, builtin, group=record.group, state=state), exc=probe)
     return probe, state
 
 

@@ -4,6 +4,7 @@ import gc
 from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
+from .._util import upcalls
 from .._util.text import BOUNDARIES
 
 
@@ -53,7 +54,8 @@ class Placeholder:
             return self._attributes[name]
         raise AttributeError(self._complaint(f"read .{name} of"))
 
-    # The pickle codec gives this class its ``__reduce__``.
+    def __reduce__(self) -> Any:
+        return upcalls.reduce_placeholder(self)
 
     def __deepcopy__(self, memo: object = None) -> "Placeholder":
         return self

@@ -1,9 +1,14 @@
-"""Our entries in ``copyreg``, and the reducers that they displaced."""
+"""Our entries in ``copyreg``, and the reducers that they displaced.
+
+``copyreg`` has room for one reducer for each class. Ours takes that place, and keeps the one that
+was there, both to obey it and to put it back.
+"""
 
 import copyreg
 from collections.abc import Callable
 from typing import Any
 
+from .._installed import INSTALLED, Entry
 from .._util.lock import LOCK
 from .._util.text import package_of
 from .engines import is_engines_own
@@ -12,19 +17,13 @@ Reducer = Callable[[Any], Any]
 
 # An entry keeps its class alive, and some programs make a new class for each failure.
 MAX_LASTING = 2048
-# Packages whose reducer serves every class, and so says nothing about how one wants to travel.
-GENERIC_PACKAGES = {"safe_exc"}
 
 table: dict[type, Any] = copyreg.dispatch_table
-_ours: dict[type, Reducer] = {}
-_displaced: dict[type, Reducer] = {}
-_from_libraries: dict[type, Reducer] = {}
-_installed: set[type] = set()
-_lasting: dict[type, None] = {}
+_NO_ENTRY = Entry()
 
 
 def is_generic(reducer: Reducer) -> bool:
-    return package_of(getattr(reducer, "func", reducer)) in GENERIC_PACKAGES
+    return package_of(getattr(reducer, "func", reducer)) in INSTALLED.generic_reducers
 
 
 def library_reducer(cls: type) -> Reducer | None:
@@ -33,13 +32,14 @@ def library_reducer(cls: type) -> Reducer | None:
         current: Reducer | None = table.get(cls)
     except TypeError:  # Unhashable, so nobody can have registered it.
         return None
-    if current is None or current is _ours.get(cls) or is_generic(current):
-        return _from_libraries.get(cls)
+    entry = INSTALLED.entries.get(cls, _NO_ENTRY)
+    if current is None or current is entry.ours or is_generic(current):
+        current = entry.from_library
     return current
 
 
 def displaced_reducer(cls: type) -> Reducer | None:
-    return _displaced.get(cls)
+    return INSTALLED.entries.get(cls, _NO_ENTRY).displaced
 
 
 class BareTable(dict[type, Reducer]):
@@ -58,24 +58,22 @@ def claim(cls: type, reducer: Reducer, *, lasting: bool) -> None:
         return
     with LOCK:
         current = table.get(cls)
+        if current is not reducer and is_engines_own(cls):
+            return  # An engine's own errors are transport, and keep their own pickling.
+        entry = INSTALLED.entries.get(cls) or INSTALLED.entries.setdefault(cls, Entry())
         if current is not reducer:
-            if is_engines_own(cls):
-                return  # An engine's own errors are transport, and keep their own pickling.
-            if current is not None and current is not _ours.get(cls):
-                _displaced[cls] = current
-                if not is_generic(current):
-                    _from_libraries[cls] = current
-            table[cls] = _ours[cls] = reducer
+            if current is not None and current is not entry.ours:
+                entry.displaced = current
+                entry.from_library = entry.from_library if is_generic(current) else current
+            table[cls] = entry.ours = reducer
         if not lasting:
-            _installed.add(cls)
+            entry.is_for_installation = True
             return
-        _lasting.pop(cls, None)
-        _lasting[cls] = None
-        if len(_lasting) > MAX_LASTING:
-            oldest = next(iter(_lasting))
-            del _lasting[oldest]
-            if oldest not in _installed:
-                _release(oldest)
+        INSTALLED.lasting.pop(cls, None)  # So that it becomes the newest.
+        INSTALLED.lasting[cls] = None
+        if len(INSTALLED.lasting) > MAX_LASTING:
+            del INSTALLED.lasting[oldest := next(iter(INSTALLED.lasting))]
+            _release_if_unused(oldest)
 
 
 def register_beneath(cls: type, reducer: Reducer, ours: Reducer) -> None:
@@ -85,21 +83,23 @@ def register_beneath(cls: type, reducer: Reducer, ours: Reducer) -> None:
             table[cls] = reducer
         else:
             claim(cls, ours, lasting=False)
-            _displaced[cls] = reducer
+            INSTALLED.entries[cls].displaced = reducer
 
 
 def release_installed() -> None:
     with LOCK:
-        for cls in _installed.difference(_lasting):
-            _release(cls)
-        _installed.clear()
+        for cls, entry in list(INSTALLED.entries.items()):
+            entry.is_for_installation = False
+            _release_if_unused(cls)
 
 
-def _release(cls: type) -> None:
-    ours, displaced = _ours.pop(cls, None), _displaced.pop(cls, None)
-    _from_libraries.pop(cls, None)
-    if ours is not None and table.get(cls) is ours:
-        if displaced is None:
+def _release_if_unused(cls: type) -> None:
+    entry = INSTALLED.entries[cls]
+    if entry.is_for_installation or cls in INSTALLED.lasting:
+        return
+    del INSTALLED.entries[cls]
+    if entry.ours is not None and table.get(cls) is entry.ours:  # Nobody has replaced it since.
+        if entry.displaced is None:
             del table[cls]
         else:
-            table[cls] = displaced
+            table[cls] = entry.displaced

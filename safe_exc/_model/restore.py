@@ -9,9 +9,11 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 from .._traceback.stack import Stack
+from .._util import upcalls
 from .._util.attempt import or_else
-from .._util.text import is_printable, message_of, same_message
+from .._util.log import log_ignored
 from .classes import is_importable
+from .freezing import misbehaves
 from .layout import Layout, group_class, layout_of, members_of
 from .metadata import NO_METADATA, Metadata, attach_metadata, metadata_of
 from .native import link, set_args, set_traceback
@@ -22,11 +24,9 @@ from .synthetic import Synthetic, change_class, frozen_class, stand_in, suppress
 
 # Builtin fields that only some versions and platforms have.
 _NOT_EVERYWHERE = ("name_from", "_metadata", "winerror")
-# Called with each extension type's instance that we build. Its ``__dict__`` can upset its reducer.
-ON_EXTENSION: list[Callable[[BaseException], None]] = []
 
 
-def restore(
+def restore_graph(
     records: Sequence[Record],
     order: Iterable[int],
     relink: Callable[[int, Sequence[BaseException]], None],
@@ -45,22 +45,23 @@ def restore(
     for index, record in enumerate(records):
         if not record.singleton:
             relink(index, built)
-            populate(built[index], record, records, unread)
+            restore(record, (), built[index], records, unread)
             cause = None if record.cause is None else built[record.cause]
             context = None if record.context is None else built[record.context]
             link(built[index], cause, context, record.suppress)
     return built
 
 
-def restore_one(
+def restore(
     record: Record,
     members: Sequence[BaseException] = (),
     exc: BaseException | None = None,
     load: object = None,
+    unread: Container[str] = (),
 ) -> BaseException:
-    """One exception with no links yet, for a codec that meets its records one at a time.
+    """The one builder: the exception for `record`, with no cause or context yet.
 
-    `exc` is its instance, if a value needed that earlier. `load` stands for the whole message.
+    `exc` is its instance, if that had to be made earlier. `load` stands for the whole message.
     """
     if record.singleton:
         found = None if exc is not None else or_else(None, _follow_recipe, record)
@@ -72,17 +73,17 @@ def restore_one(
     if exc is None:
         exc = allocate(record, members)
     was_constructed = record.recipe is not None or (is_held and metadata_of(exc).is_constructed)
-    populate(exc, record, load)
+    _populate(exc, record, load, unread)
     if was_constructed:
         metadata_of(exc).is_constructed = True
-    if record.lost and record.freeze is None and _misbehaves(exc, record):
+    if record.lost and record.freeze is None and misbehaves(exc, record):
         if change_class(exc, or_else(None, frozen_class, type(exc))):
             _keep_for_synthetic(metadata_of(exc), record)
         elif not is_held:  # An instance of a builtin class must be built again.
             cls = or_else(None, frozen_class, type(exc))
             frozen = None if cls is None else or_else(None, blank, cls, record.group, members)
             if frozen is not None:
-                populate(exc := frozen, record, load)
+                _populate(exc := frozen, record, load, unread)
     return exc
 
 
@@ -95,7 +96,7 @@ def _class_of_a_likeness(cls: type[BaseException]) -> type[BaseException]:
 
 
 def link_restored(exc: object, cause: object, context: object, suppress: bool) -> None:
-    """Link what `restore_one` built. A singleton stays as it is, and so does what is missing."""
+    """Link what `restore` built. A singleton stays as it is, and so does what is missing."""
     if isinstance(exc, BaseException) and metadata_of(exc) is not NO_METADATA:
         link(
             exc,
@@ -105,22 +106,13 @@ def link_restored(exc: object, cause: object, context: object, suppress: bool) -
         )
 
 
-def _misbehaves(exc: BaseException, record: Record) -> bool:
-    """Whether the real class prints wrongly, or could do harm, without the part that was lost."""
-    if layout_of(type(exc)).synthetic:
-        return False
-    if hasattr(type(exc), "__del__") or not is_printable(exc):
-        return True
-    return record.message is not None and not same_message(message_of(exc), record.message)
-
-
 def _follow_recipe(record: Record) -> object:
     assert record.recipe is not None
     return record.recipe[0](*record.recipe[1])
 
 
 def allocate(record: Record, members: Sequence[BaseException]) -> BaseException:
-    """An instance for `populate` to complete: of the record's class if we can, or a stand-in."""
+    """An instance for `restore` to complete: of the record's class if we can, or a stand-in."""
     cls = record.cls
     frozen = or_else(None, frozen_class, cls) if record.freeze else cls
     # A group is made from the copies of its members, and its recipe may hold other objects.
@@ -130,8 +122,10 @@ def allocate(record: Record, members: Sequence[BaseException]) -> BaseException:
             return built
     try:
         return blank(frozen, record.group, members)  # type: ignore[arg-type]
-    except Exception:  # A final class, an extension type that needs arguments, or a false group.
-        return _allocate_stand_in(record, members)
+    except Exception as error:
+        log_ignored(error)
+    # A final class, an extension type that needs arguments, or a false group.
+    return _allocate_stand_in(record, members)
 
 
 def blank(
@@ -168,9 +162,7 @@ def _allocate_stand_in(record: Record, members: Sequence[BaseException]) -> Base
     return exc
 
 
-def populate(
-    exc: BaseException, record: Record, load: object = None, unread: Container[str] = ()
-) -> None:
+def _populate(exc: BaseException, record: Record, load: object, unread: Container[str]) -> None:
     """Give `exc` the record's state, frames and origin."""
     layout = layout_of(type(exc))
     metadata = attach_metadata(exc)
@@ -196,9 +188,8 @@ def populate(
         metadata.lost = record.lost
     if layout.synthetic:
         _keep_for_synthetic(metadata, record)
-    elif layout.extension:
-        for listener in ON_EXTENSION:
-            listener(exc)
+    elif layout.extension:  # Our ``__dict__`` can upset its reducer, so pickle must ask us first.
+        upcalls.built_extension(exc)
     metadata.origin, frames = record.origin, record.frames
     if isinstance(frames, Stack):
         metadata.frames = frames = frames.to_traceback(load, unread)

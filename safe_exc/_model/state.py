@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._util.attempt import or_else
+from .._util.log import log_ignored
 from .._util.text import message_of
 from .layout import BACKPORT_PRIVATE, Layout, layout_of, members_of
 from .metadata import Metadata
@@ -44,7 +45,10 @@ def _read_fields(exc: BaseException, layout: Layout) -> dict[str, Any]:
             computed = type(descriptor) is types.GetSetDescriptorType and type(value) not in ATOMS
             if computed and descriptor.__get__(exc) is not value:
                 continue
-        except Exception:  # Never set.
+        except AttributeError:  # Never set.
+            continue
+        except Exception as error:
+            log_ignored(error)
             continue
         if value is not None or name in layout.added:
             fields[name] = value

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from weakref import WeakValueDictionary
 
+from .._util import upcalls
 from .._util.attempt import or_else
 from .._util.cpython import give_own_abc_caches
 from .._util.errors import RemoteError
@@ -21,8 +22,8 @@ STANDS_IN = "__safe_exc_stands_in__"
 class Synthetic:
     """First base of each class that we make.
 
-    Neither pickle nor ``copy`` can rebuild such a class's instances, so the modules that can add
-    ``__reduce_ex__``, ``__copy__`` and ``__deepcopy__`` here.
+    Pickle cannot find such a class by its name, and ``copy`` would call its constructor, so both
+    are sent to our own code, with or without ``install()``.
     """
 
     __slots__ = ()
@@ -33,6 +34,15 @@ class Synthetic:
     def __str__(self) -> str:
         message = metadata_of(self).message  # type: ignore[arg-type]
         return super().__str__() if message is None else message
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return upcalls.reduce_synthetic(self)
+
+    def __copy__(self) -> Any:
+        return upcalls.copy(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return upcalls.deep_copy(self, memo)
 
 
 def subclass(bases: tuple[type, ...], name: ClassName, **namespace: object) -> type[Any]:

@@ -1,15 +1,24 @@
 """Let a pickle of ours open in a process that lacks safe_exc, or has only an older release.
 
-A portable step calls whatever `FIND_LOADER` gives, which each pickle works out once. That is our
-loader if it can be imported. Otherwise it is a function put together from the standard library,
-which runs the two small programs that the step carries: the first, and if that raises, the second.
-A program is itself a pickle, and reads the step's row. None of this uses ``eval`` or ``exec``.
+A pickle that names our loader fails where that is missing, and pickle has no ``try``. But it can
+call any function of the standard library, and those are enough to build one. So a portable step
+calls whatever `FIND_LOADER` gives, which each pickle works out once: our loader if it can be
+imported, and otherwise a substitute. The substitute runs the two small programs that the step
+carries: the first, and if that raises, the second. None of this uses ``eval`` or ``exec``.
 
-The functions here return pickle opcodes. Each piece leaves one object on the unpickler's stack.
+A program is itself a pickle, and needs the step's row as its input. ``pickle.loads(data,
+buffers=[x])`` is meant for large buffers, but it pushes any object `x` when it meets the opcode
+NEXT_BUFFER. That is how a program gets an argument, and why a loader takes ``{"buffers": ...}``.
+
+The functions here return pickle opcodes. Each piece leaves one object on the unpickler's stack, so
+they nest as expressions do: ``_call(_global("builtins", "len"), _constant("abc"))`` loads as 3.
 """
 
 import functools
 import pickle
+from typing import Any
+
+from .format import BareEnd, ExceptionRow, ParcelRow, Piece, position
 
 # What to try, and what to give if that raises.
 Programs = tuple[bytes, bytes]
@@ -107,9 +116,14 @@ def _runner() -> bytes:
     )
 
 
-def _item(position: int) -> bytes:
+def _item(index: int) -> bytes:
     """An item of the row, within `_row_program`."""
-    return _call(_get(0), _constant(position))
+    return _call(_get(0), _constant(index))
+
+
+def _field(kind: Any, name: str) -> bytes:
+    """The same by its name. The step's number comes before a row, and a `BareEnd` after it."""
+    return _item(position(kind, name) + (-len(kind._fields) if kind is BareEnd else 1))
 
 
 def _row_program(*pieces: bytes) -> bytes:
@@ -125,10 +139,14 @@ def _substitute_loader() -> bytes:
 
 
 def _find_loader() -> bytes:
+    """A program for ``getattr(sys.modules.get(wire), "portable_loader", pickle.loads)(slowly)``.
+
+    Where we are imported already, that gives our loader at once. Elsewhere it runs `slowly`, which
+    has the substitute try to import our loader, and else give itself.
+    """
     ours = _constant(_program(_global("safe_exc._wire", "load_portable")))
     options = _dict("buffers", _tuple(ours, _constant(_row_program(_item(0))), _tuple(_get(0))))
     slowly = _program(_let(0, _substitute_loader()), _call(_get(0), options))
-    # Most receivers have imported us already, and need none of the above.
     module = _call(_global("sys", "modules.get"), _constant("safe_exc._wire"))
     find = _call(_GETATTR, module, _constant("portable_loader"), _LOADS)
     return _program(_call(find, _constant(slowly)))
@@ -151,7 +169,8 @@ def for_global(module: str, qualname: str) -> Programs:
 
 def _one_instance(made: bytes) -> bytes:
     """The row's table gives every step about one exception the same instance."""
-    return _call(_global("builtins", "dict.setdefault"), _item(1), _item(2), made)
+    table, key = _field(ExceptionRow, "table"), _field(ExceptionRow, "key")
+    return _call(_global("builtins", "dict.setdefault"), table, key, made)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -160,19 +179,19 @@ def for_exception(
 ) -> Programs:
     """Do what the bare pickle does, or else give an ``Exception`` that describes the failure.
 
-    The row ends with a function (unless it is the class called `name`), its arguments, the state
-    and that description. A `shared` instance may have been made already, for a value that holds
-    it. One that is not `constructed` is such an instance, left empty.
+    The row has a `BareEnd`, and `name` is that of the class where it has no function. A `shared`
+    instance may have been made already, for a value that holds it. One that is not `constructed`
+    is such an instance, left empty.
     """
-    func = _item(-4) if name is None else _global(*name)
-    made = _apply(func, _item(-3))
+    func = _field(BareEnd, "func") if name is None else _global(*name)
+    made = _apply(func, _field(BareEnd, "args"))
     if not constructed:
         made = _one_instance(_call(_call(_GETATTR, func, _constant("__new__")), func))
     elif shared:  # The earlier instance, if there is one, takes the new one's ``args``.
         read, write = (_global("builtins", f"BaseException.args.__{x}__") for x in ("get", "set"))
         made = _let(1, made) + _let(2, _one_instance(_get(1)))
         made += _call(write, _get(2), _call(read, _get(1))) + pickle.POP + _get(2)
-    first = _row_program(made, _item(-2) + pickle.BUILD if with_state else b"")
+    first = _row_program(made, _field(BareEnd, "state") + pickle.BUILD if with_state else b"")
     return first, _row_program(_one_instance(_ERROR)) if shared else GIVE_ERROR
 
 
@@ -180,25 +199,24 @@ def for_exception(
 def for_parcel(name: tuple[str, str] | None, with_state: bool, with_function: bool) -> Programs:
     """Give the exception in a sealed payload, or else an ``Exception`` that describes it.
 
-    The row starts with the payload. It ends with a function to pass the exception through, that
-    function's other arguments, and the description. The payload starts with the exception, or ends
-    with the arguments and the state for the class called `name`.
+    This loads only the first piece. Its first step gives the exception, unless its `bare_root` has
+    the args and state for the class called `name`.
     """
     getitem, add = _global("operator", "getitem"), _global("operator", "add")
 
-    def part(position: int) -> bytes:
-        return _call(getitem, _get(1), _constant(position))
+    def part(index: int) -> bytes:
+        return _call(getitem, _get(1), _constant(index))
 
-    root = _let(1, _call(_LOADS, _item(1)))
+    root = _let(1, _call(_LOADS, _field(ParcelRow, "payload")))
     if name is None:
-        root += _let(1, part(0)) + part(0)
+        root += _let(1, part(position(Piece, "steps"))) + part(0)
     else:
-        root += _let(1, part(-1)) + _apply(_global(*name), part(0))
+        root += _let(1, part(position(Piece, "bare_root"))) + _apply(_global(*name), part(0))
         root += part(1) + pickle.BUILD if with_state else b""
 
     def give(exc: bytes) -> bytes:
-        through = _apply(_item(-3), _call(add, _tuple(exc), _item(-2)))
-        return _row_program(through if with_function else exc)
+        args = _call(add, _tuple(exc), _field(ParcelRow, "extra"))
+        return _row_program(_apply(_field(ParcelRow, "otherwise"), args) if with_function else exc)
 
     return give(root), give(_ERROR)
 

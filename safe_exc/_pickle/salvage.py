@@ -1,4 +1,10 @@
-"""Leave healthy values alone, and replace the smallest part of the others."""
+"""Leave healthy values alone, and replace the smallest part of the others.
+
+A value first gets a trial: we pickle it to nowhere. If that fails, `scan` finds the parts to blame,
+and we rewrite the path down to each. ``{"rows": rows, "db": Client(socket)}`` becomes a new dict
+with the same ``rows``, and with a step that builds a ``Client`` around a placeholder. The user's
+own objects are never changed.
+"""
 
 import functools
 import threading
@@ -12,11 +18,11 @@ from .._model.placeholder import Placeholder
 from .._util.attempt import Caught, attempt, or_else
 from .._util.cpython import lock_of_condition, new_lock
 from .._util.text import bounded_repr, name_of
-from . import fallback, steps
+from . import fallback
+from . import format as fmt
+from .picklers import PicklerTraits
 from .scan import CONTAINERS, LOST, REWRITTEN, WHOLE, Part, Scan
-from .steps import Call, Later, Reduction
-from .styles import Style, reduce_class
-from .traits import PicklerTraits
+from .steps import Call, Later, Reduction, Style, reduce_class
 
 # A trial in C clears a whole healthy value at once, but one that fails has told us nothing. After
 # this many, only the scan goes on, so the work stays linear however the values share their parts.
@@ -33,7 +39,7 @@ _NEW_LOCK = {
 
 
 class _NeedsRewriteError(Exception):
-    pass
+    """Ends the trial of a value that is healthy, but holds something which needs a step."""
 
 
 class Salvage(Scan):
@@ -92,6 +98,9 @@ class Salvage(Scan):
         return self._stand_for is not None and issubclass(type(obj), (BaseException, TracebackType))
 
     def _trial(self, obj: object, depth: int) -> Caught | None:
+        """A value that only just fits the stack here would overflow it in the real dump, which
+        starts deeper. So we wrap it in tuples, each of which costs the pickler one level.
+        """
         padded, self._met = obj, {id(obj): obj}
         for _ in range(HEADROOM + 3 * depth):
             padded = (padded,)
@@ -216,7 +225,7 @@ class Salvage(Scan):
         call = self._rewrite(func), tuple(map(self._rewrite, args))
         rest: list[Any] = []
         if part.status == LOST:  # Its own code may refuse a placeholder, so our loader runs that.
-            row = steps.CONSTRUCT, name, *call, f"<{name} that lost a part>"
+            row = fmt.CONSTRUCT, name, *call, f"<{name} that lost a part>"
             made: object = Call(self._style(row, fallback.GIVE_LAST_ITEM))
         else:
             made = Later(_plain_reduction, call, rest)
@@ -229,7 +238,7 @@ class Salvage(Scan):
         )
         if part.status != LOST:
             return made
-        return Call(self._style((steps.FINISH, name, tuple(rest), made), fallback.GIVE_LAST_ITEM))
+        return Call(self._style((fmt.FINISH, name, tuple(rest), made), fallback.GIVE_LAST_ITEM))
 
     def _is_broken_view(self, obj: object, state: object) -> bool:
         """A view is of no use without whatever it reads through."""

@@ -1,4 +1,8 @@
-"""Go through a value as a pickler would, and find each part that it would refuse."""
+"""Go through a value as a pickler would, and find each part that it would refuse.
+
+A pickler says only that something failed, and stops. To name every such part, we follow its rules
+ourselves: containers are opened, and any other object is replaced by what its reducer gives.
+"""
 
 import itertools
 import types
@@ -7,16 +11,38 @@ from typing import Any
 
 from .._model.native import ATOMS
 from .._model.own_pickling import split_reduction
-from .._model.record import Recipe, State
+from .._model.record import Recipe, Record, State
 from .._util.attempt import Caught, attempt
-from .traits import PicklerTraits
+from .picklers import PicklerTraits
 
 CONTAINERS = frozenset({list, tuple, dict, set, frozenset})
+MAX_PLAIN_ITEMS = 200
 # A hostile reducer can offer items for ever.
 MAX_ITEMS = 10_000_000
 
 # How a part travels: as it is, as something equal, or with a loss. A holder is as bad as its worst.
 WHOLE, REWRITTEN, LOST = range(3)
+
+
+def is_plain(values: list[Any]) -> bool:
+    """Whether these are a little builtin data, which needs no trial. Uses the list up."""
+    for value in values:
+        kind = type(value)
+        if kind not in ATOMS:
+            if kind not in CONTAINERS or len(values) + len(value) > MAX_PLAIN_ITEMS:
+                return False
+            values += value
+            if kind is dict:
+                values += value.values()
+    return True
+
+
+def has_plain_values(record: Record) -> bool:
+    values = [*record.args, record.fields, record.attributes, record.state]
+    if record.recipe is not None:
+        func, args = record.recipe
+        values += args if func is record.cls else (func,)
+    return is_plain(values)
 
 
 class Part:
@@ -127,12 +153,8 @@ class Scan:
 
     def try_dump(self, obj: object) -> None:
         """Raise what the pickler would. Its memo stays, so a shared value is tried once."""
-        trial, self._trial_pickler = (
-            self._trial_pickler,
-            None,
-        )  # A failed dump leaves the memo untrue.
-        if trial is None:
-            trial = self.traits.trial_pickler(self.reduce_in_trial)
+        trial = self._trial_pickler or self.traits.trial_pickler(self.reduce_in_trial)
+        self._trial_pickler = None  # If the dump fails, its memo lists objects that did not pass.
         trial.dump(obj)
         self._trial_pickler = trial
 

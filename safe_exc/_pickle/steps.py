@@ -1,35 +1,60 @@
-"""The vocabulary of the pickled form. Stored pickles fix every number here for good.
+"""Write one thing as one step, for a receiver that has safe_exc or for any receiver.
 
-A pickle of ours is made of steps. Each is a call to ``safe_exc._wire.load`` with a row: one of
-these numbers, and then the arguments of the matching function in `reader`.
+Pickle writes a call when an object's ``__reduce_ex__`` returns a function and its arguments: a
+reduction. So to put a step into a pickle, we either return its reduction to a pickler that has
+asked about an object, or give the pickler a `Helper` that returns it.
 """
 
-from collections.abc import Callable
+import binascii
+import io
+import operator
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from types import TracebackType
 from typing import Any
 
-VERSION = 2
+from .._model.layout import layout_of, pack_name
+from .._model.native import ATOMS, traceback_of
+from .._model.placeholder import Placeholder
+from .._model.record import Record
+from .._model.reducers import displaced_reducer
+from .._model.state import constructor_args
+from .._model.synthetic import real_class
+from .._policy.faults import must_withhold
+from .._policy.gate import Gate, Outgoing, outgoing
+from .._policy.last_resort import class_name, withheld_fields, withheld_text
+from .._policy.rules import PICKLE
+from .._policy.shrink import fit
+from .._traceback.packing import Packer
+from .._traceback.sites import walk
+from .._traceback.stack import Stack
+from .._util.attempt import attempt
+from . import fallback
+from . import format as fmt
+from .fallback import Programs
+from .format import ExceptionRow, Link, Row, Table
+from .read import load, load_portable
+from .scan import has_plain_values
 
-EXCEPTION = 0
-REFERENCE = 1
-SINGLETON = 2
-CHAIN = 3
-TRACEBACK = 4
-SEALED = 5
-PLACEHOLDER = 6
-GLOBAL = 7
-CLASS = 8
-CONSTRUCT = 9
-FINISH = 10
-PARCEL = 11
-IGNORE = 12
-
-Row = tuple[Any, ...]
-# What ``__reduce__`` returns.
 Reduction = tuple[Any, ...]
+# Makes a step from a row, and from the programs that a receiver without us would run on it.
+Style = Callable[[Row, Programs], Reduction]
+
+NO_PROGRAMS = b"", b""
+# No bytes of ours lie deeper in a step than this.
+MAX_DEPTH = 6
+MAX_DESCRIPTION = 1000
 
 
-class Call:
-    """Pickles as the result of a reduction."""
+class Helper:
+    """An object of ours that is given to a pickler, and that loads as something else."""
+
+    __slots__ = ()
+
+
+class Call(Helper):
+    """Loads as the result of a reduction: ``Call((len, ("abc",)))`` loads as 3."""
 
     __slots__ = ("reduction",)
 
@@ -49,8 +74,12 @@ class CallableCall(Call):
         return self.reduction[0](*self.reduction[1])(*args)
 
 
-class Later:
-    """Like `Call`, but the reduction is worked out only when the pickler gets to it."""
+class Later(Helper):
+    """Like `Call`, but ``func(*args)`` gives the reduction only when the pickler gets this far.
+
+    A pickler writes a tuple's items in order, so in ``(x, Later(f))``, `f` runs after all of `x`
+    has been written, and can act on what happened meanwhile.
+    """
 
     __slots__ = ("args", "func")
 
@@ -59,3 +88,232 @@ class Later:
 
     def __reduce_ex__(self, protocol: object) -> Reduction:
         return self.func(*self.args)
+
+
+class Loader(Helper):
+    """Loads as the function that runs portable steps in the receiver."""
+
+    def __reduce_ex__(self, protocol: object) -> Reduction:
+        return fallback.FIND_LOADER if protocol else _as_ascii(fallback.FIND_LOADER)
+
+    def __call__(self, options: dict[str, Any]) -> object:
+        return load_portable(options)
+
+
+class _LoaderOptions(Call):
+    """Loads as the loader's one argument, ``{"buffers": (first program, second program, row)}``."""
+
+    __slots__ = ()
+
+    def __reduce_ex__(self, protocol: object) -> Reduction:
+        return dict, ((("buffers", self.reduction if protocol else _as_ascii(self.reduction)),),)
+
+
+def _as_ascii(data: Any, depth: int = MAX_DEPTH) -> Any:
+    """People keep protocol 0 as text, so there our bytes go as base64. They lie only in tuples."""
+    if type(data) is bytes and not data.isascii():
+        return Call((binascii.a2b_base64, (binascii.b2a_base64(data).decode(),)))
+    if type(data) is not tuple or not depth:
+        return data
+    items = tuple(_as_ascii(item, depth - 1) for item in data)
+    return data if all(map(operator.is_, items, data)) else items
+
+
+_LOADER = Loader()
+
+
+def direct(row: Row, _programs: Programs = NO_PROGRAMS) -> Reduction:
+    """The style for a receiver that has safe_exc."""
+    return load, (fmt.VERSION, *row)
+
+
+def portable(row: Row, programs: Programs, loader: object = _LOADER) -> Reduction:
+    """The style for any receiver."""
+    return loader, (_LoaderOptions((*programs, row)),)
+
+
+def same_as(obj: object) -> Reduction:
+    """Loads as whatever `obj` loads as. If the pickler has written that, it is the same object."""
+    return operator.getitem, ((obj,), 0)
+
+
+def first_loadable(first: object, second: object) -> CallableCall:
+    """Loads as `first`, or as `second` for a receiver in which `first` fails to load."""
+    choices = pickle.dumps(first, 4), pickle.dumps(second, 4)
+    return CallableCall((pickle.loads, (fallback.first_that_loads(*choices),)))
+
+
+def only_without_us(func: object, *args: object) -> Call:
+    """Loads as None, but a receiver without us gets the result of this call, if it works."""
+    return Call(portable((fmt.IGNORE, func, args), fallback.CALL_OR_NONE))
+
+
+def size_of(reduction: Reduction) -> int:
+    return len(pickle.dumps(Call(reduction), 3))
+
+
+# EXCEPTIONS
+
+
+def row_of(
+    graph: Outgoing, record: Record, table: Table, key: int, by_value: object, members: object
+) -> Row:
+    row = ExceptionRow(
+        table,
+        key,
+        layout_of(record.cls).packed_name,
+        by_value,
+        record.group,
+        members,
+        record.recipe and bare_call(record, None),
+        record.args,
+        record.fields,
+        record.attributes,
+        record.state,
+        record.message,
+        record.lost,
+        graph.packer.pack(record.frames) if isinstance(record.frames, Stack) else None,
+        record.origin,
+        record.subject,
+    )
+    return fmt.SINGLETON if record.singleton else fmt.EXCEPTION, *row
+
+
+def plain_rows(
+    graph: Outgoing, indexes: Iterable[int], table: Table, goes_whole: Callable[[Any], bool] | None
+) -> dict[int, Row]:
+    """By index, the rows of those records that are plain data, as are their members.
+
+    Such a row needs no help from a pickler, and cannot fail to load, so it is written as it is and
+    needs no step. `goes_whole` says whether the pickler would send a class itself.
+    """
+    rows: dict[int, Row] = {}
+    for index in indexes:
+        record = graph.records[index]
+        is_plain = has_plain_values(record) and not (goes_whole and goes_whole(record.cls))
+        if is_plain and (not record.members or rows.keys() >= set(record.members)):
+            rows[index] = row_of(graph, record, table, index, None, record.members or None)
+    return rows
+
+
+def links_of(graph: Outgoing, indexes: Sequence[int]) -> list[Link]:
+    links = []
+    for index in indexes:
+        record = graph.records[index]
+        if record.suppress or record.context is not None or record.cause is not None:
+            links.append((index, record.cause, record.context, record.suppress))
+    return links
+
+
+def bare_call(record: Record, members: Sequence[object] | None) -> tuple[Any, Any]:
+    """What plain pickle would call, with None for the class, and the arguments."""
+    if record.recipe is None:
+        return None, constructor_args(record, members)
+    func, args = record.recipe
+    return None if func is record.cls or func is real_class(record.cls) else func, args
+
+
+def bare_state(record: Record) -> Any:
+    """What plain pickle would give ``__setstate__``."""
+    if record.state is not None or record.recipe is not None:
+        return record.state and record.state[0]
+    if not record.fields:
+        return record.attributes
+    added = layout_of(record.cls).added
+    builtin = {k: v for k, v in record.fields.items() if k not in added and k != "obj"}
+    return {**builtin, **(record.attributes or {})} or None
+
+
+def describe(record: Record) -> str:
+    """The class's name and the message, without the repr of any value."""
+    message, args = record.message, record.args
+    if message is None:
+        is_text = len(args) == 1 and type(args[0]) is str
+        message = args[0] if is_text else ", ".join(map(_brief, args[:8]))
+    return f"{layout_of(record.cls).title}: {message[:MAX_DESCRIPTION]}"
+
+
+def _brief(arg: Any) -> str:
+    if type(arg) is str:
+        return arg[:MAX_DESCRIPTION]
+    is_short = type(arg) in ATOMS and sys.getsizeof(arg) < MAX_DESCRIPTION
+    return repr(arg) if is_short else "..."
+
+
+def reduce_withheld(exc: BaseException) -> Reduction:
+    """The last resort: one plain row, which needs little stack and no trial."""
+    text, name = withheld_text(exc), pack_name(class_name(exc))
+    values: Any = {"args": (text,), "fields": withheld_fields(exc), "message": text}
+    row = ExceptionRow({}, 0, name, **values, lost=("policy",))
+    return portable((fmt.EXCEPTION, *row, text), (fallback.GIVE_ERROR, fallback.GIVE_ERROR))
+
+
+# NAMES AND PLACEHOLDERS
+
+
+def reduce_global(module: str, qualname: str, style: Style) -> Reduction:
+    """By name, so that a receiver which lacks it still loads the rest."""
+    return style((fmt.GLOBAL, module, qualname), fallback.for_global(module, qualname))
+
+
+def reduce_class(cls: type[BaseException], style: Style) -> Reduction:
+    layout = layout_of(cls)
+    return style((fmt.CLASS, layout.packed_name), fallback.for_global(*layout.bare_name))
+
+
+def reduce_placeholder(value: Placeholder, style: Style = portable) -> Reduction:
+    """Without us it arrives as text."""
+    if value._global is not None:
+        return reduce_global(*value._global, style)
+    names, kept = value._names and "\0".join(value._names), value._attributes or None
+    row = fmt.PlaceholderRow(value.type_name, value.value_repr, value._reason, names, kept)
+    return style((fmt.PLACEHOLDER, *row, repr(value)), fallback.GIVE_LAST_ITEM)
+
+
+# TRACEBACKS THAT TRAVEL AS VALUES
+
+
+def reduce_traceback(gate: Gate, tb: TracebackType, style: Style = portable) -> Reduction:
+    return reduce_stack(gate.stack(tb), tb, gate.restricts(tb), style)
+
+
+def reduce_lone_traceback(holder: BaseException, handled: BaseException | None = None) -> Reduction:
+    """For a traceback that is in no failure of ours. `holder` is from `holder_of`."""
+    tb: Any = traceback_of(holder)
+
+    def encode(graph: Outgoing) -> tuple[Reduction, int]:
+        frames = graph.records[0].frames
+        reduction = reduce_stack(frames if isinstance(frames, Stack) else Stack(()), tb, True)
+        return reduction, size_of(reduction)
+
+    try:
+        gate = Gate(PICKLE, holder, None, handled)
+        if (limit := gate.rules.max_bytes) is None:
+            return reduce_traceback(gate, tb)
+        return fit(outgoing(gate), limit, encode)
+    except Exception as fault:
+        if not must_withhold(fault, holder, None, handled):
+            raise
+    return same_as(None)
+
+
+def reduce_stack(
+    stack: Stack, tb: TracebackType, is_restricted: bool, style: Style = portable, last: Any = None
+) -> Reduction:
+    """`stack` is what the gate has left of `tb`. With `last`, only so many frames are sent."""
+    if last is not None:
+        stack, tb = Stack(stack.sites[-last:]), list(walk(tb))[-last:][0]
+    bare = None if style is direct else bare_traceback(stack, tb, is_restricted)
+    return style((fmt.TRACEBACK, Packer().pack(stack), bare), fallback.GIVE_LAST_ITEM)
+
+
+def bare_traceback(stack: Stack, tb: TracebackType, is_restricted: bool) -> Call | None:
+    """What a receiver without us gets for a traceback, if we took tracebacks over from tblib."""
+    reducer = displaced_reducer(TracebackType)
+    if reducer is None or not stack.sites:
+        return None
+    pickler = pickle.Pickler(file := io.BytesIO())
+    pickler.dispatch_table = {TracebackType: reducer}
+    # tblib can be told to read locals, so under a policy it gets only frames that we have rebuilt.
+    failed = attempt(pickler.dump, stack.to_traceback() if is_restricted else tb)
+    return None if failed else only_without_us(pickle.loads, file.getvalue())

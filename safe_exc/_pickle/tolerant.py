@@ -1,4 +1,9 @@
-"""Load a pickle, and put a placeholder wherever a value fails to load."""
+"""Load a pickle, and put a placeholder wherever a value fails to load.
+
+The unpickler in C gives up at the first error. The one in Python has a method for each opcode, so
+we wrap those that run other people's code. Where one raises, we put a placeholder on the stack in
+place of its result, and loading goes on. That is far slower, so it is only ever the second try.
+"""
 
 import io
 import pickle
@@ -7,38 +12,42 @@ from typing import Any
 
 from .._model.classes import find_global
 from .._model.placeholder import Placeholder, holds_placeholder, missing_global
+from .._model.record import State
+from .._model.restore import apply_state
 from .._model.synthetic import suppress_finalizer
-from .._util.attempt import Caught
+from .._util.attempt import Caught, attempt
 from .._util.cpython import PythonUnpickler
 from .._util.errors import DecodeError
 from .._util.text import name_of
-
-# By memo index: the type's name of a value that might fail to load, and its repr or None.
-Labels = Mapping[int, tuple[str, str | None]]
+from .format import Labels
 
 _LOST_A_PART = "it has a finaliser, and a part of it failed to load"
-# Maps our loaders to those that replace them once a value has been lost.
-AFTER_LOSSES: dict[object, object] = {}
 
 
-def unseal(
-    payload: bytes | memoryview, count: int, labels: Labels, has_finalizers: bool
-) -> list[Any]:
-    """Load `count` pickles that one pickler wrote, one after another."""
-    # A load that fails half way would run the finalisers of all that it had built.
-    if not has_finalizers:
-        try:
-            if count == 1:
-                return [pickle.loads(payload)]
-            unpickler = pickle.Unpickler(io.BytesIO(payload))
-            return [unpickler.load() for _ in range(count)]
-        except (Exception, SystemExit):
-            pass  # The slow load below says which value it was, and why.
-    tolerant = TolerantUnpickler(payload, labels)
-    return [tolerant.load() for _ in range(count)]
+def find_or_placeholder(module: str, qualname: str) -> object:
+    found = find_global(module, qualname)
+    return missing_global(module, qualname, found.reason) if isinstance(found, Caught) else found
+
+
+def construct(type_name: str, func: Any, args: tuple[object, ...], *_bare: object) -> object:
+    """Build an object whose sender has replaced a part of it, which its code may refuse."""
+    return _or_placeholder(type_name, attempt(func, *args))
+
+
+def finish(type_name: str, state: State, obj: object) -> object:
+    caught = None if type(obj) is Placeholder else attempt(apply_state, obj, state)
+    return _or_placeholder(type_name, caught or obj)
+
+
+def _or_placeholder(type_name: str, outcome: object) -> object:
+    if type(outcome) is not Caught:
+        return outcome
+    reason = f"it does not load without its lost part ({outcome.reason})"
+    return Placeholder(type_name, None, reason)
 
 
 def _constructing(opcode: bytes, operands: int) -> Callable[[Any], None]:
+    """For an opcode that replaces its operands, a callable and its arguments, with an object."""
     run = PythonUnpickler.dispatch[opcode[0]]
 
     def construct(self: "TolerantUnpickler") -> None:
@@ -64,7 +73,11 @@ def _constructing(opcode: bytes, operands: int) -> Callable[[Any], None]:
 
 
 def _changing(opcode: bytes, operands: int | None) -> Callable[[Any], None]:
-    """With None for `operands`, they reach back to the last mark."""
+    """For an opcode that adds its operands to the object beneath them.
+
+    With None for `operands`, they reach back to the last mark. If it fails, the object is in the
+    memo already, so we replace it there too.
+    """
     run = PythonUnpickler.dispatch[opcode[0]]
 
     def change(self: "TolerantUnpickler") -> None:
@@ -102,12 +115,18 @@ def _error_from(run: Callable[[Any], None], unpickler: object) -> Caught | None:
 
 
 class TolerantUnpickler(PythonUnpickler):  # type: ignore[misc]
-    def __init__(self, payload: bytes | memoryview, labels: Labels) -> None:
+    """`after_losses` maps a function to one that replaces it once some value has been lost."""
+
+    def __init__(
+        self, payload: bytes | memoryview, labels: Labels, after_losses: Mapping[Any, Any]
+    ) -> None:
         super().__init__(io.BytesIO(payload))
         self.labels = labels
-        self.after_losses = {id(func): replacement for func, replacement in AFTER_LOSSES.items()}
+        self.after_losses = {id(func): other for func, other in after_losses.items()}
         self.losses = 0
+        # By id(): each object's place in the memo.
         self.index_of: dict[int, int] = {}
+        # The latest placeholder. Its label is under the place in the memo that it gets next.
         self.unlabelled: Placeholder | None = None
         # The placeholders that no earlier one explains, by id().
         self.first_causes: dict[int, Placeholder] = {}

@@ -4,27 +4,17 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
+from .._installed import INSTALLED
 from .._model.classes import resolve
 from .._model.layout import ClassName
 from .._model.metadata import NO_METADATA, metadata_of
 from .._model.placeholder import placeholder_with_names
 from .._model.record import Record
-from .._model.restore import allocate, link_restored, restore_one
+from .._model.restore import allocate, link_restored, restore
 from .._traceback.sites import CallSite
 from .._traceback.stack import Stack
-from .reader import (
-    LOSS_POSITIONS,
-    ON_PARCEL,
-    STEPS,
-    class_for,
-    construct,
-    find_or_placeholder,
-    finish,
-)
-from .tolerant import Labels, unseal
-
-# By the name that a stored pickle holds: what an integration does as its failure arrives.
-DELIVERIES: dict[str, Callable[..., object]] = {}
+from .._util import upcalls
+from .tolerant import construct, find_or_placeholder, finish
 
 
 def _stack(packed: list[bytes]) -> Stack:
@@ -41,18 +31,18 @@ def _record(cls: type[BaseException], group: Any, recipe: Any, *body: Any) -> Re
 
 
 def _exception(name: Any, by_value: object, group: Any, members: Any, *rest: Any) -> object:
-    return restore_one(_record(class_for(ClassName(*name), by_value), group, *rest), members or ())
+    return restore(_record(resolve(ClassName(*name), by_value), group, *rest), members or ())
 
 
 def _shell(name: Any, by_value: object, group: Any, members: Any, recipe: Any, freeze: bool) -> Any:
-    cls = class_for(ClassName(*name), by_value)
+    cls = resolve(ClassName(*name), by_value)
     return allocate(Record(cls, group=group, recipe=recipe, freeze=freeze), members or ())
 
 
 def _fill(exc: object, *rest: Any) -> object:
     # An earlier graph in the same pickle may have brought it already.
     if isinstance(exc, BaseException) and metadata_of(exc) is NO_METADATA:
-        restore_one(_record(type(exc), *rest), (), exc)
+        restore(_record(type(exc), *rest), (), exc)
     return exc
 
 
@@ -64,14 +54,9 @@ def _graph(nodes: list[Any], links: list[Any], root: int, *_closing: object) -> 
     return nodes[root]
 
 
-def _sealed(payload: bytes, labels: Labels, has_finalizers: bool) -> object:
-    return unseal(payload, 1, labels, has_finalizers)[0]
-
-
 def _delivery(engine: str | None, *payload: object) -> object:
-    for listener in ON_PARCEL:
-        listener()
-    return payload[0] if engine is None else DELIVERIES[engine](*payload)
+    upcalls.parcel_arrived()
+    return payload[0] if engine is None else INSTALLED.deliveries[engine](*payload)
 
 
 def _simple(name: Any, args: Any, fields: Any, attributes: Any, message: Any, *rest: Any) -> object:
@@ -89,16 +74,17 @@ def _existing(found: object, name: Any, args: Any, message: Any, sites: Any, ori
     body = args, None, None, None, message, (), sites, origin
     record = _record(resolve(ClassName(*name)), None, None, *body)
     record.singleton = True
-    return restore_one(record)
+    return restore(record)
 
 
-STEPS[1] = {
+# `read` adds this step, since it opens an inner pickle.
+SEALED = 5
+STEPS: dict[int, Callable[..., object]] = {
     0: _exception,
     1: _shell,
     2: _fill,
     3: _graph,
     4: lambda sites: _stack(sites).to_traceback(),
-    5: _sealed,
     6: placeholder_with_names,
     7: find_or_placeholder,
     8: lambda name: resolve(ClassName(*name)),
@@ -108,4 +94,5 @@ STEPS[1] = {
     12: _simple,
     13: _existing,
 }
-LOSS_POSITIONS.update({(1, 0): (slice(4, 9), 10), (1, 2): (slice(2, 7), 8)})
+# By step: where a row has its values, and the names of the parts that were lost.
+LOSS_POSITIONS = {0: (slice(4, 9), 10), 2: (slice(2, 7), 8)}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from types import FrameType
 from typing import Any, NamedTuple
 
+from .._installed import INSTALLED
 from .._model.native import ATOMS, traceback_of
 from .._model.placeholder import Placeholder
 from .._model.record import Record
@@ -34,8 +35,6 @@ class Chooser(NamedTuple):
     seal: Callable[[object], object]
 
 
-# By library: a function that says how the program has told it to choose locals, if it has.
-CHOOSERS: dict[str, Callable[[], Chooser | None]] = {}
 # A chosen local can be an exception, whose frames would lead to that local again.
 _is_choosing = contextvars.ContextVar("safe_exc.choosing", default=False)
 
@@ -71,7 +70,7 @@ def with_locals(record: Record, rules: Rules, early: EarlyLocals | None) -> None
 
 def with_chosen_locals(record: Record, rules: Rules) -> None:
     """Add the locals that the program has told another library to send with each frame."""
-    chooser = next(filter(None, (ask() for ask in CHOOSERS.values())), None)
+    chooser = next(filter(None, (ask() for ask in INSTALLED.choosers.values())), None)
     if chooser is None or _is_choosing.get() or not isinstance(record.frames, Stack):
         return
     sites, token = list(record.frames.sites), _is_choosing.set(True)

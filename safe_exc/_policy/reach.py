@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from types import TracebackType
 from typing import Any
 
+from .._installed import INSTALLED
 from .._model.engines import wrapped_cause
 from .._model.graph import every_link
 from .._model.held import exceptions_in, values_of
@@ -18,18 +19,19 @@ from .policy import Policy, merged
 # own policy, which then does not spread to the rest of the message.
 MAX_SEARCHED = 100_000
 
-# A weak reference to each mark. While there is none, no message needs to be searched.
-LIVING: set["weakref.ref[Mark]"] = set()
-
 
 class Mark:
-    """The merged policies of the entrypoints that one failure has come out of."""
+    """A policy that is in force for as long as this object lives.
+
+    A failure holds one for the entrypoints that it has come out of. A call that is given a policy
+    holds one too, so that the log obeys it.
+    """
 
     __slots__ = ("__weakref__", "policy")
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        LIVING.add(weakref.ref(self, LIVING.discard))
+        INSTALLED.marks.add(weakref.ref(self, INSTALLED.marks.discard))
 
 
 # A traceback can be sent without its exception, and has room for neither an attribute nor a weak
@@ -61,7 +63,7 @@ def attach(policy: Policy, exceptions: Iterable[BaseException]) -> None:
 def holder_of(tb: TracebackType) -> BaseException:
     """An exception with nothing but `tb`, and the policy of the failure that `tb` is from."""
     holder, policy = Exception().with_traceback(tb), None
-    if LIVING:
+    if INSTALLED.marks:
         for mark in dict.fromkeys(_by_entry.get(_key(entry)) for entry in walk(tb)):
             if mark is not None:
                 policy = merged(policy, mark.policy)

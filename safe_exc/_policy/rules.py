@@ -74,15 +74,3 @@ PICKLE = Rules()
 JSON = Rules(locals=False, source="line", masks=True)
 STORED_PICKLE = Rules(source="line", suppressed=False)
 STORED_JSON = STORED_PICKLE._replace(masks=True)
-
-# The policies of all installations, merged.
-_installed: Policy | None = None
-
-
-def set_installed_policy(policy: Policy | None) -> None:
-    global _installed
-    _installed = policy
-
-
-def installed_policy() -> Policy | None:
-    return _installed

@@ -14,7 +14,7 @@ from .._model.layout import ClassName, layout_of
 from .._model.native import ATOMS
 from .._model.placeholder import Placeholder
 from .._model.record import Record, add_note
-from .._model.restore import restore_one
+from .._model.restore import restore
 from .._model.synthetic import stand_in
 from .._traceback.sites import CallSite
 from .._traceback.stack import Stack
@@ -276,7 +276,7 @@ class _Cutter:
         # print here as they will there: an exception among them has not been through the policy.
         if layout.builtin_str and (record.group or ATOMS.issuperset(map(type, quoted))):
             sample = Record(record.cls, record.args, record.fields, group=record.group)
-            shown = message_of(restore_one(sample, [Exception()] * members)) or ""
+            shown = message_of(restore(sample, [Exception()] * members)) or ""
             start = min(limit, 20) if record.group is None else len(record.group[0])
             if shown[:start] == message[:start] and len(shown) < len(short) + 80:
                 record.message = shown

@@ -7,8 +7,7 @@ import sys
 from typing import Any
 
 from .._model.native import context_of, set_context, set_traceback, traceback_of
-from .._pickle.steps import Call, CallableCall, Reduction
-from .._pickle.styles import first_loadable
+from .._pickle.steps import Call, CallableCall, Reduction, first_loadable
 from .._policy.rules import hides
 from .raising import Options, to_raise
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .._model.native import context_of, set_context, set_traceback, traceback_of
 from .._model.origin import is_received
-from .._pickle.caller import UNHOOKED
+from .._pickle.picklers import UNHOOKED
 from .._util.attempt import Caught, warn
 from .withholding import withholding_for
 

@@ -5,7 +5,7 @@ A copy of the method in the class would hide a sibling's override from their com
 
 from typing import Any
 
-from .._pickle.styles import first_loadable
+from .._pickle.steps import first_loadable
 from .handler import from_entrypoint
 
 

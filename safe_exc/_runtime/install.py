@@ -8,22 +8,17 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .._pickle import reducer
+from .._installed import INSTALLED
+from .._model.reducers import release_installed
+from .._pickle import embedded
 from .._policy.policy import Policy, merged, require_policy
 from .._policy.redaction import WITHHELD
-from .._policy.rules import installed_policy, set_installed_policy
 from .._util.attempt import Caught, attempt, warn
 from .._util.lock import LOCK
 from .._util.public import PublicName
 from . import registry
 
-# Each installation that is in force, oldest first, with its policy.
-_active: dict[object, Policy | None] = {}
 _FOR_LIFE, _FROM_DRIVER = object(), object()
-# Whether the installation for life has put all of its hooks in place.
-_is_complete = False
-# When the installed policy last changed, and when the driver's did, in nanoseconds.
-_policy_time = _drivers_time = 0
 
 
 class Installation:
@@ -40,19 +35,19 @@ class Installation:
         A library appears once it has been imported.
         """
         with LOCK:
-            if self._token not in _active:
+            if self._token not in INSTALLED.installations:
                 return dict(self._last_report)
             return {"exceptions": "hooked", "tracebacks": "hooked", **registry.report()}
 
     def uninstall(self) -> None:
         """Undo this installation. What others have patched since is left alone."""
         with LOCK:
-            if self._token in _active:
-                del _active[self._token]
+            if self._token in INSTALLED.installations:
+                del INSTALLED.installations[self._token]
                 _merge_policies()
-                if not _active:
-                    registry.set_installed(False)
-                    reducer.set_installed(False)
+                if not INSTALLED.installations:
+                    registry.bring_up_to_date()
+                    release_installed()
 
     def __enter__(self) -> "Installation":
         return self
@@ -82,59 +77,54 @@ def install(*, policy: Policy | None = None) -> Installation:
 
 
 def _merge_policies() -> None:
-    global _policy_time
-    policy = functools.reduce(merged, _active.values(), None)
-    if policy != installed_policy():
-        _policy_time = max(time.time_ns(), _policy_time + 1)
-    set_installed_policy(policy)
+    policy = functools.reduce(merged, INSTALLED.installations.values(), None)
+    if policy != INSTALLED.policy:
+        INSTALLED.policy_time = max(time.time_ns(), INSTALLED.policy_time + 1)
+    INSTALLED.policy = policy
 
 
 def _activate(token: object, policy: Policy | None = None) -> None:
     with LOCK:
-        _active.pop(token, None)
-        _active[token] = policy
+        # In one step, or a failure on another thread could find that we are not installed.
+        others = {key: value for key, value in INSTALLED.installations.items() if key is not token}
+        INSTALLED.installations = {**others, token: policy}
         _merge_policies()
-        reducer.set_installed(True)
-        registry.set_installed(True)
+        embedded.claim_every_class()
+        registry.bring_up_to_date()
 
 
 def install_for_life() -> None:
     """Raises if there is too little stack or memory for it now. The next call then tries again."""
-    global _is_complete
-    if _FOR_LIFE not in _active or not _is_complete:
-        _is_complete = False
+    if _FOR_LIFE not in INSTALLED.installations or not INSTALLED.is_complete:
+        INSTALLED.is_complete = False
         _activate(_FOR_LIFE)
         if registry.ran_out():
             raise MemoryError("there was no room to put every hook in place")
-        _is_complete = True
-
-
-def policy_time() -> int:
-    """When the installed policy last changed, here or in the driver. It is 0 if it never has."""
-    return _policy_time
+        INSTALLED.is_complete = True
 
 
 def install_from_driver(policy: bytes, withholding: bytes) -> None:
     """Run by a task's pickle in a worker. Only its ``redact`` can keep `policy` from loading."""
-    global _policy_time, _drivers_time
     loaded = attempt(pickle.loads, policy)
     if isinstance(loaded, Caught):
         warn(f"safe_exc withholds all text, since redact does not load here ({loaded.reason})")
         loaded = pickle.loads(withholding)
     pickle.load(file := io.BytesIO(withholding))
-    sent_at = int(file.read() or _drivers_time)  # An earlier release sends no time.
+    sent_at = int(file.read() or INSTALLED.drivers_time)  # An earlier release sends no time.
     with LOCK:
-        if sent_at < _drivers_time:  # A task that was waiting. It must not undo a newer policy.
-            loaded = merged(loaded, _active.get(_FROM_DRIVER))
-        before = _policy_time
+        # An older time is that of a task that was waiting. It must not undo a newer policy.
+        if sent_at < INSTALLED.drivers_time:
+            loaded = merged(loaded, INSTALLED.installations.get(_FROM_DRIVER))
+        before = INSTALLED.policy_time
         _activate(_FROM_DRIVER, loaded)
-        _policy_time, _drivers_time = max(before, sent_at), max(_drivers_time, sent_at)
+        INSTALLED.policy_time = max(before, sent_at)
+        INSTALLED.drivers_time = max(INSTALLED.drivers_time, sent_at)
 
 
 def pickle_for_workers(dumps: Callable[[object], bytes]) -> tuple[bytes, bytes]:
     """The arguments for `install_from_driver`, which give a worker the installed policy."""
     with LOCK:
-        policy, changed_at = installed_policy(), _policy_time
+        policy, changed_at = INSTALLED.policy, INSTALLED.policy_time
     # With no field to fill, ``format`` ignores its argument. A worker on any release can load that.
     withholding = dumps(policy and dataclasses.replace(policy, redact=WITHHELD.format))
     # An earlier release stops reading at the end of the pickle, so the time can go after it.

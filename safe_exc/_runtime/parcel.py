@@ -11,12 +11,9 @@ from .._model.metadata import metadata_of
 from .._model.native import set_traceback, traceback_of
 from .._model.record import Labels
 from .._model.synthetic import widened_class
-from .._pickle.last_resort import withheld_reduction
-from .._pickle.parcels import Wrapping, parcel_of
-from .._pickle.sealing_traits import for_sealing
-from .._pickle.steps import Call, Reduction
-from .._pickle.tracebacks import reduce_lone_traceback, reduce_stack
-from .._pickle.traits import PLAIN, traits_of_class
+from .._pickle.message import Wrapping, parcel_of
+from .._pickle.picklers import PLAIN, traits_of_class
+from .._pickle.steps import Call, Reduction, reduce_lone_traceback, reduce_stack, reduce_withheld
 from .._policy.engine_text import outgoing_beside
 from .._policy.faults import is_restricted, must_withhold
 from .._policy.gate import Gate, Outgoing, outgoing
@@ -86,7 +83,7 @@ def wrap(
     handled = _handled()
     try:
         gate = Gate(route, exc, policy, handled)
-        traits = PLAIN if pickler is None else for_sealing(traits_of_class(pickler), exc)
+        traits = PLAIN if pickler is None else traits_of_class(pickler).for_sealing(exc)
         graph = outgoing(gate, None if pickler is None else traits)
         if otherwise is not None:
             func, *extra = otherwise
@@ -95,7 +92,7 @@ def wrap(
     except Exception as fault:
         if not must_withhold(fault, exc, policy, handled):
             raise
-    return Parcel(withheld_reduction(exc), None)
+    return Parcel(reduce_withheld(exc), None)
 
 
 def _within(gate: Gate, text: str) -> str:

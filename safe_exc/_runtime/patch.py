@@ -7,7 +7,7 @@ from collections.abc import Callable, MutableMapping
 from types import ClassMethodDescriptorType, FrameType, MethodType
 from typing import Any
 
-from .._pickle.caller import UNHOOKED
+from .._pickle.picklers import UNHOOKED
 from .._util.attempt import or_else
 from .._util.cpython import current_frame
 from .hooked_call import Original, run_hook

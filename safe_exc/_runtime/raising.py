@@ -9,15 +9,16 @@ from .._model.held import values_of
 from .._model.layout import members_of
 from .._model.metadata import NO_METADATA, metadata_of
 from .._model.native import set_traceback, traceback_of
-from .._pickle.reducer import register
+from .._pickle.embedded import register
 from .._policy.frame_locals import read_early
 from .._policy.gate import Gate
 from .._policy.last_resort import bare_substitute
 from .._policy.policy import Locals, Policy, with_keywords
-from .._policy.reach import attach, chain_of
+from .._policy.reach import Mark, attach, chain_of
 from .._policy.rules import PICKLE, restricts
 from .._traceback.sites import is_rebuilt, walk
 from .._util.attempt import or_else, warn
+from .._util.log import log_ignored
 from .._util.text import package_of
 from .install import install_for_life
 from .sanitize import sendable_copies
@@ -36,8 +37,9 @@ def is_guard(code: types.CodeType) -> bool:
 
 def to_raise(exc: BaseException, options: Options) -> BaseException:
     """A sanitized copy of `exc` if it is a failure and that works, or else `exc` itself."""
-    copy = or_else(None, _copy_to_raise, exc, options)
     policy = options[2] if options[2:] else None
+    _in_force = policy and or_else(None, Mark, policy)  # For the log, until the failure has it.
+    copy = or_else(None, _copy_to_raise, exc, options)
     if policy is None or not restricts(policy) or isinstance(exc, GeneratorExit):
         return exc if copy is None else copy
     # A policy that restricts holds in any case, and needs the hooks.
@@ -48,6 +50,7 @@ def to_raise(exc: BaseException, options: Options) -> BaseException:
             held = [value for value in values_of(exc) if isinstance(value, BaseException)]
             attach(policy, chain_of(exc, *held))
     except Exception as fault:
+        or_else(None, log_ignored, fault, 2)
         warn(
             f"safe_exc withheld all but the class of a {type(exc).__name__}, since putting its "
             f"policy in force raised {type(fault).__name__}"
@@ -62,7 +65,11 @@ def _is_cancellation(cls: type) -> bool:
 
 
 def _is_in_event_loop() -> bool:
-    return or_else(None, lambda: sys.modules["asyncio"].get_running_loop()) is not None
+    try:
+        sys.modules["asyncio"].get_running_loop()
+    except (KeyError, RuntimeError):  # It is not imported, or has no loop running.
+        return False
+    return True
 
 
 def _copy_to_raise(exc: BaseException, options: Options) -> BaseException | None:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, overload
 from .._model.classes import is_exception_class
 from .._model.copying import copy_graph
 from .._model.graph import ExceptionClasses
-from .._pickle.reducer import register
+from .._pickle.embedded import register
 from .._util.errors import require_exception
 
 E = TypeVar("E", bound=BaseException)

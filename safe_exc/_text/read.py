@@ -10,9 +10,9 @@ from .._json import limits
 from .._json.checks import InvalidError
 from .._json.read import read_document
 from .._json.trust import Trust, already_imported
+from .._model.freezing import prints_by_own_code
 from .._model.layout import GROUP_NAMES, ClassName, layout_of
 from .._model.origin import is_origin_note
-from .._model.synthetic import printing_guards
 from .._policy.shrink import mark
 from .._util.attempt import or_else
 from .._util.errors import DecodeError
@@ -133,7 +133,7 @@ class _Document:
             entry["notes"] = notes
         entry.update(message=message, args=[message] if message else [])
         # A class's own code would need attributes that the text does not have.
-        entry["pin_message"] = not layout_of(cls).builtin_str or bool(printing_guards((cls,)))
+        entry["pin_message"] = prints_by_own_code(cls)
         if members:
             own = message.removesuffix(counted[1][0]) if counted else message
             entry.update(members=members, group_message=own, args=[own, []], members_arg=1)

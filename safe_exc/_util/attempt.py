@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Callable
 from typing import TypeVar
 
+from .log import log_ignored
+
 T = TypeVar("T")
 D = TypeVar("D")
 
@@ -14,16 +16,14 @@ MIN_RUNAWAY = 100
 
 
 class Caught:
-    """An error that we caught, as text. Holding the error itself would keep its frames alive."""
+    """An error that we caught and logged, as text. The error itself would keep frames alive."""
 
     __slots__ = ("kind", "reason")
 
     def __init__(self, error: BaseException) -> None:
+        log_ignored(error, 3)
         self.kind = type(error)
-        try:
-            self.reason = shorten(f"{self.kind.__name__}: {error}")
-        except Exception:
-            self.reason = self.kind.__name__
+        self.reason = or_else(self.kind.__name__, lambda: shorten(f"{self.kind.__name__}: {error}"))
 
 
 def attempt(func: Callable[..., T], *args: object) -> T | Caught:
@@ -49,7 +49,11 @@ def or_else(default: D, func: Callable[..., T], *args: object) -> T | D:
     """The result of the call, or `default` if it raises."""
     try:
         return func(*args)
-    except Exception:
+    except Exception as error:
+        try:  # noqa: SIM105
+            log_ignored(error, 2)
+        except Exception:  # The stack is too full even for that call.
+            pass
         return default
 
 

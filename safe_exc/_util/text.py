@@ -6,6 +6,7 @@ import reprlib
 import types
 
 from .attempt import MAX_REASON, Caught, attempt, or_else, shorten
+from .log import log_ignored
 
 # What lies past one of these is the rest of the program, and no longer part of a value.
 BOUNDARIES = (
@@ -37,7 +38,8 @@ def is_printable(exc: object) -> bool:
     """``traceback`` survives a broken ``__str__``, but not a failing lookup or truth test."""
     try:
         getattr(exc, "__notes__", None), bool(exc)
-    except Exception:
+    except Exception as error:
+        log_ignored(error)
         return False
     return True
 

@@ -152,3 +152,10 @@ def test_yaml_writes_what_it_wrote():
     bare = yaml.dump(exc)
     with safe_exc.install():
         assert yaml.dump(exc) == bare
+
+
+def test_exception_that_was_never_raised_is_rescued_if_the_bare_pickle_would_fail():
+    exc = ValueError("m")
+    exc.cursor, exc.rows = CURSOR, 12
+    received = pickle.loads(installed_pickle(exc))
+    assert (type(received.cursor), received.rows) == (safe_exc.Placeholder, 12)

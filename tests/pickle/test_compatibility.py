@@ -51,7 +51,7 @@ def test_stored_details_open_whole(folder):
 @pytest.mark.parametrize("version", [1, 2])
 @isolated(engine=True)
 def test_samples_use_every_step(version):
-    from safe_exc._pickle.reader import STEPS
+    from safe_exc._pickle.read import STEPS
 
     used = set()
     for step, run in list(STEPS[version].items()):

@@ -22,7 +22,7 @@ from sending import (
 
 import safe_exc
 from safe_exc import Policy, integrations
-from safe_exc._policy import reach
+from safe_exc._installed import INSTALLED
 
 HIDE_THE_SOURCE = pytest.mark.parametrize(
     "fields", [{"redact": scrub}, {"source": "none"}, {"frames": False}], ids=lambda f: min(f)
@@ -112,10 +112,10 @@ def test_what_passes_untouched_still_carries_the_policy(cls):
 
 def test_policy_does_not_travel_or_outlive_its_failure():
     gc.collect()
-    before = set(reach.LIVING)
+    before = set(INSTALLED.marks)
     exc = refused(redact=scrub)
-    assert reach.LIVING - before
+    assert INSTALLED.marks - before
     assert b"scrub" not in pickle.dumps(exc)
     del exc
     gc.collect()
-    assert not reach.LIVING - before
+    assert not INSTALLED.marks - before

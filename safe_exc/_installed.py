@@ -1,0 +1,84 @@
+"""The one object that holds what safe_exc has put in place in this process.
+
+It only holds. `_runtime/install` changes the installations, `_runtime/registry` the hooks,
+`_model/reducers` the entries in ``copyreg``, and `_integrations` what is known about libraries.
+Every layer reads it, so it lies beneath them, and says ``Any`` for their types. Hold `LOCK` for a
+change that takes more than one step.
+"""
+
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+# What a module gets when it pickles an exception, if not the usual:
+#   "bare"     what it got without us, since it pickles in order to copy or to hash
+#   "message"  a parcel, since its pickle is a whole message in which the exception shares nothing
+#   "relay"    what its own caller gets, since it only stands between that and us
+Treatment = Literal["bare", "message", "relay"]
+
+
+class Entry:
+    """Our entry in ``copyreg`` for one class."""
+
+    ours: Any = None
+    # The reducer to put back when ours is released. It may be tblib's, which serves every class.
+    displaced: Callable[[Any], Any] | None = None
+    # The last displaced one that was written for this very class. We still obey that.
+    from_library: Callable[[Any], Any] | None = None
+    # Whether the installations need it. Otherwise it is only a lasting one.
+    is_for_installation = False
+
+
+class Installed:
+    def __init__(self) -> None:
+        # POLICIES. Each installation in force, oldest first, with its policy or None. We are
+        # "installed" for as long as there is one.
+        self.installations: dict[object, Any] = {}
+        # Their policies, merged.
+        self.policy: Any = None
+        # When that last changed, and when the driver's did, in nanoseconds. 0 means never.
+        self.policy_time = self.drivers_time = 0
+        # Whether an entrypoint's installation has put all of its hooks in place.
+        self.is_complete = False
+        # The policies of single failures and calls, each held by a `Mark`. While there is none,
+        # no message needs to be searched for one.
+        self.marks: set[weakref.ref[Any]] = set()
+
+        # REDUCERS, by class.
+        self.entries: dict[type, Entry] = {}
+        # The classes whose entries serve our own copies, and so outlast every installation.
+        self.lasting: dict[type, None] = {}
+
+        # HOOKS, by the name of the module that they patch, or by a pattern for it.
+        self.hooks: dict[str, list[Any]] = {}
+        self.patterns: list[str] = []
+        # Whether the hooks for the caller's side stay in place even with no installation.
+        self.is_listening = False
+        # By module and hook: its `Patch`, or the `Caught` error. And those that have warned.
+        self.outcomes: dict[tuple[str, Any], Any] = {}
+        self.warned: set[tuple[str, Any]] = set()
+
+        # CALLERS AND PICKLERS. By the name of the module that pickles.
+        self.callers: dict[object, Treatment] = {"copy": "bare", "pickle": "relay"}
+        # By id() of its code: a function that tries plain pickle, and the class that it tries next.
+        self.second_tries: dict[int, type] = {}
+        # Packages whose picklers are written in Python, and are safe to construct.
+        self.python_picklers: set[str] = set()
+        # Packages whose reducer serves every class, and so says nothing about any one of them.
+        self.generic_reducers = {"safe_exc"}
+        # Reducers, by module and name, that duplicate a descriptor for the receiver to close.
+        self.sharing_reducers: set[tuple[str, str]] = set()
+
+        # LIBRARIES. Packages and modules whose exceptions are transport or control flow.
+        self.engines: set[str] = set()
+        # By package and class name: the attributes that lead from a task object to the user's code.
+        self.task_bodies: dict[tuple[str, str], tuple[str, ...]] = {}
+        # By package: a function that names the attributes of an exception which its library hides.
+        self.hiding: dict[str, Callable[[Any], Iterable[str]]] = {}
+        # By library: a function that says how the program has told it to choose locals, if it has.
+        self.choosers: dict[str, Callable[[], Any]] = {}
+        # By the name that a pickle of format 1 holds: what to do as an engine's failure arrives.
+        self.deliveries: dict[str, Callable[..., object]] = {}
+
+
+INSTALLED = Installed()

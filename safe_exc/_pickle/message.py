@@ -1,0 +1,403 @@
+"""Write an exception that is a whole message: ``dumps``, and the parcel that an engine sends.
+
+Here we run the pickler ourselves, so we can try first and ask afterwards. A healthy value is
+reduced once. Only if that dump fails do we look for the part to blame, and dump again.
+
+The result is sealed: it is bytes, which only our loader opens. So the engine's own pickler and
+unpickler never meet a value that could make them fail.
+"""
+
+import binascii
+import io
+import pickle
+import sys
+from collections.abc import Callable, Container
+from types import FunctionType, TracebackType
+from typing import Any, NamedTuple, TypeVar
+
+from .._model.classes import is_exception_class
+from .._model.layout import layout_of
+from .._model.native import traceback_of
+from .._policy.faults import must_withhold
+from .._policy.gate import Gate, Outgoing, outgoing
+from .._policy.own_reducers import kept_out
+from .._policy.policy import Locals, Policy, with_keywords
+from .._policy.rules import PICKLE
+from .._policy.shrink import fit, shrink
+from .._traceback.stack import Stack
+from .._util.attempt import Caught, attempt
+from .._util.errors import DecodeError, require_exception
+from .._util.log import log_ignored
+from .._util.text import name_of, package_of
+from . import fallback, steps
+from . import format as fmt
+from .format import PROTOCOL, Labels, Notes, ParcelRow, Piece, Row, Table
+from .picklers import PLAIN, Override, PicklerTraits
+from .read import open_sealed
+from .steps import Call, Helper, Later, Reduction
+from .write import Writer
+
+T = TypeVar("T")
+
+MAX_LABELS = 1000
+MAX_BARE_CHAIN = 100
+# More bytes than it takes to say where a duplicated descriptor can be collected.
+HANDOVER_SIZE = 400
+# The size that a failure is cut to when there is no memory to pickle all of it, and what we take
+# its size to be, since we could not measure that.
+SHORT_OF_MEMORY, TOO_LARGE = 1 << 18, 1 << 30
+_ONE_PICKLE = tuple(Notes(pickles=1, labels={}, has_finalizers=False))
+
+
+class InnerPickler(Writer):
+    """The one pickler that we run ourselves. It imitates the pickler with these `traits`.
+
+    The exceptions whose indexes are in `sent` reach the table by other means.
+    """
+
+    # Whether the result is only measured, so that nobody would collect a duplicated descriptor.
+    is_rehearsal = has_finalizers = False
+
+    def __init__(
+        self,
+        graph: Outgoing,
+        table: Table,
+        traits: PicklerTraits,
+        file: io.BytesIO,
+        sent: Container[int],
+        persistent_id: Override | None = None,
+    ) -> None:
+        super().__init__(graph, table)
+        self._traits, self.sent = traits, sent
+        self.pickler = traits.pickler(file, self._reduce_any, persistent_id)
+        # By id(): each socket or pipe with its reduction, which duplicates it and so is made once.
+        self.handed_over: dict[int, tuple[object, Any]] = {}
+        # Types that need no second look, since a large value is mostly more of the same.
+        self._ordinary: set[type] = set()
+        # The values to label, and by id() what a class or function that may leave has led to.
+        self._opaque: list[object] = []
+        self._passed: dict[int, object] = {}
+
+    def traits(self) -> PicklerTraits:
+        return self._traits
+
+    def is_in_table(self, index: int) -> bool:
+        return index in self.sent
+
+    def _reduce_any(self, obj: Any) -> Any:
+        """The pickler's ``reducer_override``, which it calls for all but builtin data."""
+        kind = type(obj)
+        if kind in self._ordinary or issubclass(kind, Helper):
+            return NotImplemented
+        traits, style = self._traits, steps.portable if self.is_portable else steps.direct
+        if issubclass(kind, BaseException):
+            return self.reduce(obj, self.graph.adopt(obj))
+        if kind is TracebackType:
+            return steps.reduce_traceback(self.graph.gate, obj, style)
+        if traits.keeps_out is not None and traits.keeps_out(obj):
+            return steps.reduce_placeholder(kept_out(obj), style)
+        if traits.can_send_code and self._must_go_by_name(obj):
+            if is_exception_class(obj):
+                return steps.reduce_class(obj, style)
+            return steps.reduce_global(str(obj.__module__), obj.__qualname__, style)
+        if kind is type or kind is FunctionType:
+            return traits.reduce(obj)
+        self.has_finalizers |= hasattr(kind, "__del__")
+        if traits.hands_over(obj):
+            return self._hand_over(obj)
+        if self._hides_its_type(kind) and len(self._opaque) < MAX_LABELS:
+            self._opaque.append(obj)
+        elif not (traits.can_send_code or traits.keeps_out or kind in traits.table):
+            self._ordinary.add(kind)
+        return traits.reduce(obj)
+
+    def _hand_over(self, obj: Any) -> Any:
+        if id(obj) not in self.handed_over:
+            dummy = self.is_rehearsal and (len, (bytes(HANDOVER_SIZE),))
+            self.handed_over[id(obj)] = obj, dummy or self._traits.table[type(obj)](obj)
+        return self.handed_over[id(obj)][1]
+
+    def _must_go_by_name(self, obj: Any) -> bool:
+        """cloudpickle and dill send some classes and functions whole, with their text.
+
+        We cannot redact a class's body, since the receiver's pickler would copy the result onto the
+        class that it has. So one that holds text which ``redact`` would change goes by name alone.
+        """
+        if not issubclass(type(obj), (type, FunctionType)) or id(obj) in self._passed:
+            return False
+        gate, traits, met = self.graph.gate, self._traits, {}
+        if not (gate.redacts() and traits.sends_whole(obj)):
+            return False
+        redactors = [gate.redactor(gate.rules), *gate.redactors.values()]
+
+        def look(part: object) -> None:
+            """A pickler shows ``persistent_id`` every object, even each text."""
+            met[id(part)] = part
+            if issubclass(type(part), BaseException) or any(r.changes(part) for r in redactors):
+                raise ValueError(f"it holds a {name_of(type(part))} that may not leave")
+
+        if attempt(traits.trial_pickler(traits.reduce_in_trial, persistent_id=look).dump, obj):
+            return True
+        self._passed.update(met)
+        return False
+
+    def _hides_its_type(self, kind: Any) -> bool:
+        """A reducer may name only a function, and then the receiver cannot say what failed."""
+        own = kind.__reduce__, kind.__reduce_ex__
+        has_reducer = own != (object.__reduce__, object.__reduce_ex__) or kind in self._traits.table
+        return has_reducer and package_of(kind) not in sys.stdlib_module_names
+
+    def labels(self) -> Labels:
+        """Pickler and unpickler number the objects alike, so a place in the memo names a value."""
+        memo = self.pickler.memo.copy() if self._opaque else {}
+        kept = (obj for obj in self._opaque if id(obj) in memo)
+        return {memo[id(obj)][0]: (name_of(type(obj)), None) for obj in kept}
+
+
+def with_distrust(write: Callable[[str | None], T]) -> T:
+    """``write(None)``. If even that fails, with each value tried first, only builtin data goes."""
+    written = attempt(write, None)
+    if isinstance(written, Caught):
+        return write(f"a value passed its trial and then failed ({written.reason})")
+    return written
+
+
+class _Message:
+    """Seals one graph. A record of plain data is a row, and any other is a step."""
+
+    # For a receiver without us: what it builds the root from, if that is a row. Otherwise, whether
+    # the root is a step that it can run, and whether it gets the chain too.
+    bare_root: tuple[Any, Any] | None = None
+    is_portable = bare_chain = False
+
+    def __init__(self, graph: Outgoing, traits: PicklerTraits, is_rehearsal: bool = False) -> None:
+        self.graph, self.traits, self.is_rehearsal = graph, traits, is_rehearsal
+        self.table: Table = {}
+        self.handed_over: dict[int, tuple[object, Any]] = {}
+        goes_whole = traits.sends_class_whole if traits.can_send_code else None
+        self.rows = steps.plain_rows(graph, graph.order, self.table, goes_whole)
+
+    def seal(self, file: io.BytesIO) -> Row:
+        """Write the pieces, and return their `Notes`."""
+        graph = self.graph
+        if len(self.rows) == len(graph.records):
+            links, rows = steps.links_of(graph, graph.order), list(self.rows.values())
+            pickle.dump(tuple(Piece((), links, self.table, rows, self.bare_root)), file, PROTOCOL)
+            return _ONE_PICKLE
+        start = file.tell()
+        notes = attempt(self._try, file, start, False, None)
+        if not isinstance(notes, Caught):
+            return notes
+        if file.closed:  # As happens when it cannot grow.
+            raise MemoryError("there is no room to pickle this failure")
+        return with_distrust(lambda distrust: self._try(file, start, True, distrust))
+
+    def _try(self, file: io.BytesIO, start: int, is_careful: bool, distrust: str | None) -> Row:
+        file.seek(start)
+        file.truncate()
+        inner = InnerPickler(self.graph, self.table, self.traits, file, self.rows)
+        inner.is_careful, inner.distrust = is_careful, distrust
+        inner.is_rehearsal, inner.handed_over = self.is_rehearsal, self.handed_over
+        try:
+            pickles, rows = 0, list(self.rows.values())
+            if self.is_portable or self.bare_root is not None:
+                # A receiver without us reads this one alone, so it cannot trip on a cause's value.
+                inner.is_portable = self.is_portable
+                inner.pickler.dump(tuple(self._for_any_receiver(inner)))
+                inner.is_portable, pickles = False, 1
+            while inner.has_more():
+                turns, links = inner.next_round()
+                if rows:  # As a step that goes first, since a value may hold one of them.
+                    turns.insert(
+                        0, Call(steps.direct((fmt.CHAIN, *fmt.ChainRow(self.table, rows))))
+                    )
+                inner.pickler.dump(tuple(Piece(turns, links, self.table)))
+                pickles, rows = pickles + 1, []
+            return tuple(Notes(pickles, inner.labels(), inner.has_finalizers))
+        finally:
+            inner.close()
+
+    def _for_any_receiver(self, inner: InnerPickler) -> Piece:
+        if self.bare_root is not None:
+            return Piece((), (), self.table, bare_root=self.bare_root)
+        turns, links = inner.next_round() if self.bare_chain else ([], [])
+        turns = [inner.handle(0), *turns, Later(inner.drain)]
+        return Piece([*turns, *(_bare_chain(inner) if self.bare_chain else ())], links, self.table)
+
+
+def _bare_chain(writer: Writer) -> list[Call]:
+    """Steps that give a receiver without us the links and the frames."""
+    calls = []
+    for index, record in enumerate(writer.graph.records[:MAX_BARE_CHAIN]):
+        links = {"__cause__": record.cause, "__context__": record.context}
+        state = {name: None if i is None else writer.handle(i) for name, i in links.items()}
+        state.update(__suppress_context__=record.suppress, __traceback__=None)
+        stack, tb = record.frames, traceback_of(record.source)
+        if isinstance(stack, Stack) and tb is not None:
+            state["__traceback__"] = steps.bare_traceback(
+                stack, tb, writer.graph.gate.restricts(tb)
+            )
+        calls.append(steps.only_without_us(BaseException.__setstate__, writer.handle(index), state))
+    return calls
+
+
+# PARCELS
+
+
+class Wrapping(NamedTuple):
+    """How an engine's failure travels, and how it arrives. See `integrations.wrap`."""
+
+    traits: PicklerTraits = PLAIN
+    on_arrival: tuple[str, str] | None = None
+    otherwise: tuple[Any, ...] | None = None
+    bare_chain: bool = False
+
+
+def parcel_of(graph: Outgoing, wrapping: Wrapping) -> tuple[Reduction, Outgoing]:
+    """A reduction that any receiver can load, and the records that it holds."""
+    limit, make = graph.gate.rules.max_bytes, _parcel
+
+    def rehearse(graph: Outgoing) -> tuple[tuple[Reduction, _Message, int], int]:
+        reduction = make(message := _Message(graph, wrapping.traits, True), wrapping)
+        size = steps.size_of(reduction) + 16  # Newer protocols add a few bytes.
+        return (reduction, message, size), size
+
+    def for_real(reduction: Reduction, rehearsal: _Message) -> tuple[Reduction, Outgoing]:
+        if rehearsal.handed_over:
+            reduction = make(_Message(rehearsal.graph, wrapping.traits), wrapping)
+        return reduction, rehearsal.graph
+
+    try:
+        if limit is None:
+            return _parcel(_Message(graph, wrapping.traits), wrapping), graph
+        # The programs for a receiver without us take room too, so under a tight limit they go.
+        for make in (_parcel, _short_parcel, _parcel_for_us_alone):  # noqa: B007
+            reduction, rehearsal, size = fit(graph, limit, rehearse)
+            if size <= limit:
+                break
+        return for_real(reduction, rehearsal)
+    except MemoryError as error:
+        log_ignored(error)  # Leaving this block frees what the failed try had written.
+    limit, make = min(limit or SHORT_OF_MEMORY, SHORT_OF_MEMORY), _parcel
+    return for_real(*shrink(graph, limit, rehearse, TOO_LARGE)[:2])
+
+
+def _parcel(message: _Message, wrapping: Wrapping) -> Reduction:
+    root, name, state = message.graph.records[0], None, None
+    if 0 in message.rows and not (wrapping.bare_chain or root.members):
+        name, state = layout_of(root.cls).bare_name, steps.bare_state(root)
+        message.bare_root = steps.bare_call(root, None)[1], state
+    else:
+        message.rows, message.is_portable, message.bare_chain = {}, True, wrapping.bare_chain
+    notes = message.seal(file := io.BytesIO())
+    func, *extra = wrapping.otherwise or (None,)
+    description = steps.describe(root)
+    row = ParcelRow(file.getvalue(), notes, wrapping.on_arrival, func, tuple(extra), description)
+    programs = fallback.for_parcel(name, state is not None, func is not None)
+    return steps.portable((fmt.PARCEL, *row), programs)
+
+
+def _short_parcel(message: _Message, wrapping: Wrapping) -> Reduction:
+    """Without the usual programs, so a receiver that lacks us gets only a description."""
+    ours = _parcel_for_us_alone(message, wrapping)
+    theirs = Exception, (ascii(steps.describe(message.graph.records[0]))[1:-1][:60],)
+    return steps.first_loadable(Call(ours), Call(theirs)).reduction
+
+
+def _parcel_for_us_alone(message: _Message, wrapping: Wrapping) -> Reduction:
+    notes = message.seal(file := io.BytesIO())
+    return steps.direct((fmt.PARCEL, *ParcelRow(file.getvalue(), notes)))
+
+
+# DUMPS AND LOADS
+
+# The bytes of `dumps` are one pickle. It pushes our name and a CRC-32 of the rest, pops them again,
+# and then runs a SEALED step. It is written by hand so that the payload is never copied: we leave
+# room for the payload's size and for the checksum, and fill those in at the end.
+_HEADER = pickle.PROTO + b"\x05" + pickle.SHORT_BINBYTES + b"\x0csafe_exc"
+_BODY = len(_HEADER) + 5
+_STEP = pickle.PROTO + b"\x05" + pickle.GLOBAL + b"safe_exc._wire\nload\n" + pickle.MARK
+_STEP += b"".join(pickle.BININT1 + bytes([n]) for n in (fmt.VERSION, fmt.SEALED))
+_OPENING = _HEADER + bytes(4) + pickle.POP + _STEP + pickle.BINBYTES8 + bytes(8)
+_SIZE = slice(len(_OPENING) - 8, len(_OPENING))
+_CHECKSUM = slice(len(_HEADER), _BODY - 1)
+
+
+def _ending(notes: Row) -> bytes:
+    return pickle.dumps(notes, 2)[2:-1] + pickle.TUPLE + pickle.REDUCE + pickle.STOP
+
+
+_USUAL_ENDING = _ending(_ONE_PICKLE)
+
+
+def dumps(
+    exc: BaseException, *, locals: Locals | None = None, policy: Policy | None = None
+) -> bytes:
+    """Return `exc`, with its chain and frames, as bytes for `loads`. Changes nothing global.
+
+    `policy` says what may leave. With ``locals=True``, each frame carries short reprs of its
+    locals, with secrets masked.
+    """
+    require_exception(exc, "dumps")
+    if locals is not None or policy is not None:
+        policy = with_keywords(policy, locals=locals)
+    try:
+        graph = outgoing(Gate(PICKLE, exc, policy))
+        if (limit := graph.gate.rules.max_bytes) is None:
+            return _encode(graph)
+        return fit(graph, limit, lambda graph: (data := _encode(graph), len(data)))
+    except Exception as fault:
+        if not must_withhold(fault, exc, policy):
+            raise
+    body = pickle.dumps(Call(steps.reduce_withheld(exc)), PROTOCOL)
+    return _HEADER + binascii.crc32(body).to_bytes(4, "big") + pickle.POP + body
+
+
+def _encode(graph: Outgoing) -> bytes:
+    file = io.BytesIO()
+    file.write(_OPENING)
+    notes = _Message(graph, PLAIN).seal(file)
+    size = file.tell() - len(_OPENING)
+    file.write(_USUAL_ENDING if notes == _ONE_PICKLE else _ending(notes))
+    with file.getbuffer() as view:
+        view[_SIZE] = size.to_bytes(8, "little")
+        view[_CHECKSUM] = binascii.crc32(view[_BODY:]).to_bytes(4, "big")
+    return file.getvalue()
+
+
+def is_dumps_data(data: bytes) -> bool:
+    return data.startswith(_HEADER)
+
+
+def loads(data: bytes | bytearray | memoryview) -> BaseException:
+    """Return the exception that `dumps` stored, or raise `DecodeError`.
+
+    This is pickle, and runs what the data says: use it only on data from a sender that you trust.
+    """
+    if not isinstance(data, (bytes, bytearray, memoryview)):
+        raise DecodeError(f"loads() takes the bytes from dumps(), but got {type(data).__name__}")
+    data = bytes(data)
+    if not data.startswith(_HEADER) and not _HEADER.startswith(data):
+        raise DecodeError("at byte 0: the data does not start with the header that dumps() writes")
+    body = memoryview(data)[_BODY:]
+    if not data.startswith(binascii.crc32(body).to_bytes(4, "big") + pickle.POP, len(_HEADER)):
+        raise DecodeError(
+            f"the checksum at byte {len(_HEADER)} does not match: "
+            f"these {len(data)} bytes are truncated or damaged"
+        )
+    try:
+        if data.startswith(_STEP, _BODY) and data.endswith(_USUAL_ENDING):
+            # What that step would do, without a copy of the payload.
+            exc = open_sealed(body[len(_OPENING) - _BODY :], _ONE_PICKLE)
+        else:
+            exc = pickle.loads(body)
+    except DecodeError:
+        raise
+    except Exception as error:
+        reason = Caught(error).reason
+        raise DecodeError(f"the pickle at byte {_BODY} does not load: {reason}") from error
+    if not isinstance(exc, BaseException):
+        raise DecodeError(
+            f"the pickle at byte {_BODY} holds {type(exc).__name__}, not an exception"
+        )
+    return exc

@@ -1,0 +1,226 @@
+"""Run the steps of a pickle. This is the one way to read, whichever way it was written."""
+
+import io
+import pickle
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .._model.classes import find_global, resolve
+from .._model.constructing import add_what_the_constructor_sets
+from .._model.held import exceptions_in
+from .._model.layout import members_of, unpack_name
+from .._model.metadata import NO_METADATA, attach_metadata, metadata_of
+from .._model.native import native_reduce, set_args
+from .._model.placeholder import Placeholder, holds_placeholder, placeholder_with_names
+from .._model.record import Record
+from .._model.restore import allocate, link_restored, restore
+from .._traceback.packing import Packed, unpack_stack
+from .._util import upcalls
+from .._util.attempt import or_else
+from .._util.errors import DecodeError
+from .._util.log import log_ignored
+from . import format as fmt
+from . import version1
+from .format import ExceptionRow, Link, Notes, Piece, Row, Table, named, position
+from .tolerant import TolerantUnpickler, construct, find_or_placeholder, finish
+
+# How many objects of a failure's values are searched for other exceptions.
+MAX_SEARCHED = 1000
+_ROW_LENGTH = len(ExceptionRow._fields)
+
+
+def load(version: int, kind: int, *row: Any) -> Any:
+    """Run one step."""
+    try:
+        run = STEPS[version][kind]
+    except (KeyError, TypeError):
+        if version in STEPS:
+            raise DecodeError(
+                f"this pickle has an unknown step, {kind!r}: upgrade safe_exc here"
+            ) from None
+        raise DecodeError(
+            f"this failure was pickled in format version {version!r}, but this release of "
+            f"safe_exc reads up to version {max(STEPS)}: upgrade safe_exc here"
+        ) from None
+    return run(*row)
+
+
+def load_portable(options: dict[str, Any]) -> Any:
+    """Run a step that also carries two programs for a receiver without us. See `fallback`."""
+    _, _, row = options["buffers"]
+    return _STEPS[row[0]](*row[1:])
+
+
+# The path that stored pickles hold, wherever these functions live.
+load.__module__ = load_portable.__module__ = "safe_exc._wire"
+
+
+def _record_of(row: ExceptionRow | fmt.ReferenceRow) -> Record:
+    """With what it takes to allocate the instance."""
+    table, recipe = row.table, row.recipe
+    # The table also remembers classes, because a missing one is slow to look for.
+    key = row.name if row.by_value is None else (row.name, id(row.by_value))
+    if key not in table:
+        table[key] = resolve(unpack_name(row.name), row.by_value)
+    if recipe is not None and recipe[0] is None:
+        recipe = table[key], recipe[1]
+    return Record(table[key], (), None, None, row.group, recipe)
+
+
+def _members_of(row: ExceptionRow | fmt.ReferenceRow) -> Any:
+    return [row.table[key] for key in row.members] if type(row.members) is list else row.members[1]
+
+
+def _exception(*items: Any, singleton: bool = False) -> BaseException:
+    row = named(ExceptionRow, items)
+    table, record = row.table, _record_of(row)
+    record.args, record.fields, record.attributes = row.args, row.fields, row.attributes
+    record.state, record.message, record.lost = row.state, row.message, row.lost
+    record.origin, record.subject, record.singleton = row.origin, row.subject, singleton
+    record.frames = None if row.frames is None else unpack_stack(row.frames)
+    message = table.setdefault("", [])  # Stands for the whole message, and keeps nothing alive.
+    members = _members_of(row) if row.members else ()
+    exc = table[row.key] = restore(record, members, table.get(row.key), message)
+    if len(items) > _ROW_LENGTH:  # It has a `BareEnd`, so the bare pickle would have held it.
+        add_what_the_constructor_sets(exc)
+    return exc
+
+
+def _singleton(*items: Any) -> object:
+    row = named(ExceptionRow, items)
+    is_found = row.key in row.table and metadata_of(row.table[row.key]) is NO_METADATA
+    return row.table[row.key] if is_found else _exception(*items, singleton=True)
+
+
+def _reference(*items: Any) -> object:
+    row = named(fmt.ReferenceRow, items)
+    if row.key not in row.table:
+        record = _record_of(row)
+        record.freeze, recipe = row.freeze, record.recipe
+        exc = row.table[row.key] = allocate(record, _members_of(row) if row.members else ())
+        attach_metadata(exc).is_constructed = recipe is not None
+        if recipe and recipe[0] is record.cls and not native_reduce(exc)[1]:
+            set_args(exc, recipe[1])  # The constructor has failed, and so has not set them.
+    return row.table[row.key]
+
+
+def _link(table: Table, links: Iterable[Link]) -> None:
+    for key, cause, context, suppress in links:
+        link_restored(table.get(key), table.get(cause), table.get(context), suppress)
+
+
+def _chain(*items: Any) -> None:
+    chain = named(fmt.ChainRow, items)
+    for row in chain.rows:
+        _STEPS[row[0]](*row[1:])
+    if chain.annex is not None:
+        annex = named(fmt.Annex, chain.annex)
+        unpickler = TolerantUnpickler(annex.payload, {}, AFTER_LOSSES)
+        unpickler.memo, unpickler.persistent_load = annex.memo, annex.outside.__getitem__
+        for _ in range(annex.pickles):
+            unpickler.load()
+    _link(chain.table, chain.links)
+
+
+def _load_pickles(payload: bytes | memoryview, notes: Notes) -> list[Any]:
+    """Load what one pickler wrote in several dumps. One unpickler must, since they share a memo."""
+    # A load that fails half way would run the finalisers of all that it had built.
+    if not notes.has_finalizers:
+        try:
+            if notes.pickles == 1:
+                return [pickle.loads(payload)]
+            unpickler = pickle.Unpickler(io.BytesIO(payload))
+            return [unpickler.load() for _ in range(notes.pickles)]
+        except (Exception, SystemExit) as error:
+            log_ignored(error)  # The slow load below says which value it was, and why.
+    tolerant = TolerantUnpickler(payload, notes.labels, AFTER_LOSSES)
+    return [tolerant.load() for _ in range(notes.pickles)]
+
+
+def open_sealed(payload: bytes | memoryview, notes: Row) -> object:
+    """The root of a whole message. A piece's steps run as it loads, and its plain rows here."""
+    has_steps = False
+    for items in _load_pickles(payload, named(Notes, notes)):
+        piece = Piece(*items)
+        has_steps = has_steps or bool(piece.steps)
+        for row in piece.rows:
+            _STEPS[row[0]](*row[1:])
+        if piece.links:
+            _link(piece.table, piece.links)
+    root = piece.table[0]
+    if issubclass(type(root), BaseException):
+        # The bare pickle would have constructed the root and what it holds, but not its causes.
+        may_hold_others = 1 in piece.table and (has_steps or members_of(root))
+        for exc in exceptions_in([root], MAX_SEARCHED, {}) if may_hold_others else (root,):
+            add_what_the_constructor_sets(exc)
+    return root
+
+
+def _parcel(*items: Any) -> object:
+    row = named(fmt.ParcelRow, items)
+    exc = open_sealed(row.payload, row.notes)
+    or_else(None, upcalls.parcel_arrived)
+    if row.on_arrival is not None and callable(func := find_global(*row.on_arrival)):
+        or_else(None, func, exc, *row.extra)
+    return exc
+
+
+def _class(name: str) -> type[BaseException]:
+    return resolve(unpack_name(name))
+
+
+def _traceback(frames: Packed, *_bare: object) -> object:
+    return unpack_stack(frames).to_traceback()
+
+
+def _placeholder(*items: Any) -> Placeholder:
+    row = named(fmt.PlaceholderRow, items)
+    names = row.names and tuple(row.names.split("\0"))
+    return placeholder_with_names(row.type_name, row.value_repr, row.reason, names, row.attributes)
+
+
+def _sealed_in_version_1(payload: bytes, labels: fmt.Labels, has_finalizers: bool) -> object:
+    return _load_pickles(payload, Notes(1, labels, has_finalizers))[0]
+
+
+_STEPS: dict[int, Callable[..., object]] = {
+    fmt.EXCEPTION: _exception,
+    fmt.REFERENCE: _reference,
+    fmt.SINGLETON: _singleton,
+    fmt.CHAIN: _chain,
+    fmt.TRACEBACK: _traceback,
+    fmt.SEALED: open_sealed,
+    fmt.PLACEHOLDER: _placeholder,
+    fmt.GLOBAL: find_or_placeholder,
+    fmt.CLASS: _class,
+    fmt.CONSTRUCT: construct,
+    fmt.FINISH: finish,
+    fmt.PARCEL: _parcel,
+    fmt.IGNORE: lambda *_: None,
+}
+# By format version.
+STEPS = {1: {**version1.STEPS, version1.SEALED: _sealed_in_version_1}, fmt.VERSION: _STEPS}
+
+_VALUES = slice(position(ExceptionRow, "recipe"), position(ExceptionRow, "state") + 1)
+_LOSS_POSITIONS = {
+    1: version1.LOSS_POSITIONS,
+    fmt.VERSION: {fmt.EXCEPTION: (_VALUES, position(ExceptionRow, "lost"))},
+}
+
+
+def _load_after_losses(version: int, kind: int, *row: Any) -> Any:
+    """`load`, once some value has failed to load.
+
+    An exception that holds the placeholder has lost a part, which its sender could not know. We
+    mark it so, and `restore` then checks that it still prints.
+    """
+    values, lost = _LOSS_POSITIONS.get(version, {}).get(kind, (slice(0), 0))
+    if holds_placeholder(row[values]):
+        row = (*row[:lost], (*row[lost], "loading"), *row[lost + 1 :])
+    return load(version, kind, *row)
+
+
+AFTER_LOSSES = {
+    load: _load_after_losses,
+    load_portable: lambda options: _load_after_losses(fmt.VERSION, *options["buffers"][-1]),
+}
