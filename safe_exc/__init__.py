@@ -1,12 +1,10 @@
 """Get a worker's failure to its caller whole."""
 
 import importlib as _importlib
+import typing as _typing
 
 from . import _wire as _wire  # Every pickle that we write names it.
 from . import integrations as integrations
-from ._diagnose.report import Culprit, Diagnosis, diagnose
-from ._json.read import from_dict
-from ._json.write import to_dict
 from ._model.origin import Origin, origin
 from ._model.placeholder import Placeholder
 from ._pickle.message import dumps, loads
@@ -14,9 +12,26 @@ from ._policy.policy import Policy
 from ._runtime.entrypoint import entrypoint
 from ._runtime.install import Installation, install
 from ._runtime.sanitize import sanitize
-from ._text.fingerprint import fingerprint
-from ._text.read import from_text
 from ._util.errors import DecodeError, RemoteError
+from ._util.lazy import on_first_use as _on_first_use
+
+if _typing.TYPE_CHECKING:
+    from ._diagnose.report import Culprit, Diagnosis, diagnose
+    from ._json.read import from_dict
+    from ._json.write import to_dict
+    from ._text.fingerprint import fingerprint
+    from ._text.read import from_text
+else:
+    __getattr__, __dir__ = _on_first_use(
+        globals(),
+        {
+            **dict.fromkeys(("Culprit", "Diagnosis", "diagnose"), "._diagnose.report"),
+            "from_dict": "._json.read",
+            "to_dict": "._json.write",
+            "fingerprint": "._text.fingerprint",
+            "from_text": "._text.read",
+        },
+    )
 
 __version__ = "0.2.0"
 __all__ = [
@@ -42,11 +57,11 @@ __all__ = [
 ]
 
 # So that they pickle by their public names. A class keeps its module, where its source is found.
-for _name in __all__:
+for _name in globals().keys() & __all__:
     if not isinstance(globals()[_name], type):
         globals()[_name].__module__ = __name__
 
-# Everything loads now: a failing process may be unable to import, and so may a forked child.
-# The integrations only register their hooks, and import none of their libraries.
+# All that pickles a failure loads now: a failing process, or a forked child, may be unable to
+# import. The integrations only register their hooks, and import none of their libraries.
 for _name in ("_runtime.wiring", "_entrypoint", "_integrations"):
     _importlib.import_module(f"{__name__}.{_name}")

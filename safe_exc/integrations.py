@@ -1,7 +1,7 @@
 """What it takes to cover another library. safe_exc's own hooks are written on these names."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._installed import INSTALLED
 from ._model.origin import is_received
@@ -12,12 +12,17 @@ from ._runtime.parcel import (
     last_resort,
     redact,
     restore_frames,
-    to_stored_dict,
     wrap,
 )
 from ._runtime.patch import Patch
 from ._runtime.registry import Hook, HookFunction, Side, add_hook
+from ._util.lazy import on_first_use
 from ._util.log import ignore_errors, log_ignored
+
+if TYPE_CHECKING:
+    from ._json.write import to_stored_dict
+else:
+    __getattr__, __dir__ = on_first_use(globals(), {"to_stored_dict": "._json.write"})
 
 __all__ = [
     "Parcel",

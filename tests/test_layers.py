@@ -27,6 +27,10 @@ LAYERS = [
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer}
 FILES = {path.relative_to(PACKAGE).with_suffix("").parts: path for path in PACKAGE.rglob("*.py")}
 TREES = {module: ast.parse(path.read_text("utf-8")) for module, path in FILES.items()}
+LOADED_ON_FIRST_USE = {
+    *("Culprit", "Diagnosis", "diagnose", "fingerprint", "from_text"),
+    *("from_dict", "to_dict", "to_stored_dict"),
+}
 EACH_MODULE = pytest.mark.parametrize("module", sorted(FILES), ids=".".join)
 
 
@@ -55,7 +59,8 @@ def test_no_import_is_hidden(module):
     tree = TREES[module]
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom) and node.level:
-            assert node in tree.body, f"line {node.lineno} is not at the top"
+            is_lazy = {alias.name for alias in node.names} <= LOADED_ON_FIRST_USE
+            assert node in tree.body or is_lazy, f"line {node.lineno} is not at the top"
         elif isinstance(node, (ast.Import, ast.ImportFrom)):
             assert "safe_exc" not in ast.unparse(node), f"line {node.lineno} is not relative"
         elif isinstance(node, (ast.Subscript, ast.Call)):

@@ -8,7 +8,6 @@ import copy
 import pickle
 import struct
 import sys
-import uuid
 import weakref
 from typing import Any
 
@@ -73,7 +72,7 @@ def keep_tasks_up_to_date(module: Any, patch: Patch) -> None:
         is_exported = worker.connected and exported_for == worker.current_cluster_and_job
         if is_exported and _is_out_of_date(self._pickled_function):
             # A worker keeps each function that it has loaded, so this one needs a new identity.
-            identity = uuid.uuid5(self._uuid, str(INSTALLED.policy_time))
+            identity = sys.modules["uuid"].uuid5(self._uuid, str(INSTALLED.policy_time))
             again = copy.copy(self)
             again._pickled_function = _with_preamble(self._pickled_function)
             describe = module.PythonFunctionDescriptor.from_function

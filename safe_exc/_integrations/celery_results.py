@@ -5,7 +5,7 @@ import importlib
 import types
 from typing import Any
 
-from .. import Placeholder, from_dict
+from .. import Placeholder
 from ..integrations import Patch, hook, ignore_errors, is_received, restore_frames
 from .celery_store import KEY
 
@@ -15,6 +15,10 @@ _MASK = "<masked>"
 
 @hook("celery", "celery.backends.base", side="caller")
 def receive_json(module: Any, patch: Patch) -> None:
+    # Only a program that uses Celery pays for loading these. The second is for a worker that has
+    # only decorated its tasks, and so gets its other hooks when one has already failed.
+    from .. import from_dict, to_dict  # noqa: F401
+
     def exception_to_python(original: Any, self: Any, exc: Any) -> Any:
         if is_received(exc):
             return exc  # Celery would turn a falsy one into None.

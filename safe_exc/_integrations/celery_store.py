@@ -1,7 +1,6 @@
 """Celery stores only ``args`` in JSON, and gives up on a result that its store refuses."""
 
 import contextvars
-import dataclasses
 import re
 import sys
 from collections.abc import Callable
@@ -15,7 +14,6 @@ from ..integrations import (
     last_resort,
     log_ignored,
     redact,
-    to_stored_dict,
     unhooked,
     wrap,
 )
@@ -29,19 +27,20 @@ SUSPECT = 60_000
 # From this size a server may refuse a result by dropping the connection.
 HUGE = 1_000_000
 # Each client library has its own classes for a store that is down, with names like these.
-_DOWN = re.compile("Connect|Timeout|Unavailable|OperationalError")
+_DOWN = "Connect|Timeout|Unavailable|OperationalError"
 
 
-@dataclasses.dataclass
 class _Try:
     """One try at storing a failure."""
 
-    labels: dict[str, str]
-    policy: Policy | None = None
-    task_id: str | None = None
     # The size of our form, and the task's state just before, if that size is suspect.
-    size: int = 0
+    size = 0
     state_before: object = None
+
+    def __init__(
+        self, labels: dict[str, str], policy: Policy | None = None, task_id: str | None = None
+    ) -> None:
+        self.labels, self.policy, self.task_id = labels, policy, task_id
 
 
 _current: contextvars.ContextVar[_Try] = contextvars.ContextVar("safe_exc.celery")
@@ -60,6 +59,8 @@ def _measure(backend: Any, ours: object, this: _Try) -> None:
 
 @hook("celery", "celery.backends.base")
 def send(module: Any, patch: Patch) -> None:
+    from ..integrations import to_stored_dict  # Only a program that uses Celery loads it.
+
     pickling = module.EXCEPTION_ABLE_CODECS
     ensure_serializable = sys.modules["celery.utils.serialization"].ensure_serializable
 
@@ -102,7 +103,7 @@ def _looks_down(error: BaseException | None) -> bool:
     """Celery wraps an error that it has retried, so this looks beneath it too."""
     beneath = error.__cause__ if error and type(error).__name__ == "BackendStoreError" else None
     classes = (*type(error).__mro__, *type(beneath).__mro__)
-    return any(_DOWN.search(cls.__name__) for cls in classes)
+    return any(re.search(_DOWN, cls.__name__) for cls in classes)
 
 
 def _read_state(backend: Any, task_id: str) -> str | None:

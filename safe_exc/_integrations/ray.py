@@ -30,12 +30,11 @@ _LINKS = "__cause__", "__context__", "__suppress_context__"
 _KEPT_CHAIN = "__safe_exc_chain__"
 # On a class that was generated for one error: the ``RayTaskError`` that it was generated from.
 _DELIVERED = "__safe_exc_delivered__"
-_BETWEEN_CAUSES = re.compile(
-    r"^(?:The above exception was the direct cause of the following exception"
-    r"|During handling of the above exception, another exception occurred):\n+",
-    re.MULTILINE,
+_BETWEEN_CAUSES = (
+    r"(?m)^(?:The above exception was the direct cause of the following exception"
+    r"|During handling of the above exception, another exception occurred):\n+"
 )
-_HEADER = re.compile(r"^\S+\(\)\S* \(pid=", re.MULTILINE)
+_HEADER = r"(?m)^\S+\(\)\S* \(pid="
 
 
 def pickler() -> Any:
@@ -172,8 +171,8 @@ def _without_the_chain(error: Any) -> str | None:
         return None
     text = str(error)
     if error.__cause__ is not None or not error.__suppress_context__:
-        *causes, text = _BETWEEN_CAUSES.split(text)
-        if not causes and (header := _HEADER.search(text)):
+        *causes, text = re.split(_BETWEEN_CAUSES, text)
+        if not causes and (header := re.search(_HEADER, text)):
             text = text[header.start() :]  # Ray drops the line after a cause that has no frames.
     for note in reversed(getattr(error, "__notes__", ())):
         text = text.removesuffix(f"\n{note}")

@@ -11,7 +11,7 @@ from ..integrations import Patch, also_caught_as, hook, ignore_errors, is_receiv
 from .pools import traceback_of
 
 _KEY = "safe_exc"
-_IN_WORKER = re.compile(r"in DataLoader worker process (\d+)")
+_IN_WORKER = r"in DataLoader worker process (\d+)"
 
 
 def _labels(worker: int) -> dict[str, int]:
@@ -23,7 +23,7 @@ def _labels(worker: int) -> dict[str, int]:
 def send_from_loader(module: Any, patch: Patch) -> None:
     def initialise(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
-        exc, worker = sys.exc_info()[1], _IN_WORKER.fullmatch(self.where)
+        exc, worker = sys.exc_info()[1], re.fullmatch(_IN_WORKER, self.where)
         if worker is None or type(exc) is not self.exc_type or exc is None:
             return  # PyTorch also uses this class between threads.
         # By plain pickle: PyTorch's own would leave tensors in the worker's shared memory.

@@ -2,18 +2,19 @@
 
 import json
 import math
+import sys
 from typing import Any
 
 from .._model.freezing import must_pin, prints_by_own_code
 from .._model.layout import layout_of
 from .._model.placeholder import for_subject
-from .._model.record import Record
+from .._model.record import Labels, Record
 from .._model.synthetic import is_stand_in, real_class
 from .._policy.faults import must_withhold
 from .._policy.gate import Gate, Outgoing, outgoing
 from .._policy.last_resort import class_name, withheld_fields, withheld_text
-from .._policy.policy import Locals, Policy, with_keywords
-from .._policy.rules import JSON, Rules
+from .._policy.policy import Locals, Policy, require_policy, with_keywords
+from .._policy.rules import JSON, STORED_JSON, Rules
 from .._policy.shrink import fit, mark
 from .._traceback.stack import Stack
 from .._util.errors import require_exception
@@ -48,10 +49,19 @@ def to_dict(
     policy = with_keywords(policy, locals=locals, attributes=attributes)
     if source is not None and bool(source) != (Gate(JSON, exc, policy).rules.source != "none"):
         policy = with_keywords(policy, source="line" if source else "none")
-    return describe_failure(exc, JSON, policy)
+    return _describe_failure(exc, JSON, policy)
 
 
-def describe_failure(
+def to_stored_dict(
+    exc: BaseException, *, labels: Labels | None = None, policy: Policy | None = None
+) -> dict[str, Any]:
+    """Like ``to_dict``, with the defaults of a result store, and with `labels` in the origin."""
+    require_exception(exc, "to_stored_dict")
+    require_policy(policy)
+    return _describe_failure(exc, STORED_JSON.with_labels(labels), policy, sys.exc_info()[1])
+
+
+def _describe_failure(
     exc: BaseException, route: Rules, policy: Policy | None, handled: BaseException | None = None
 ) -> dict[str, Any]:
     try:

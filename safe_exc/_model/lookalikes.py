@@ -1,9 +1,9 @@
 """Builtin containers that read as a named tuple or as HTTP headers do, without their classes."""
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from .._util.lazy import lazy_pattern
 from .._util.secrets import MASK
 from .native import class_attribute
 
@@ -11,7 +11,7 @@ from .native import class_attribute
 HEADER_ATTRIBUTES = ("headers", "_headers", "hdrs")
 MAX_HEADERS = 100
 # What a handler needs in order to retry or to report. Any other header may hold a secret.
-_HARMLESS_HEADER = re.compile(
+_HARMLESS_HEADER = lazy_pattern(
     r"retry-after(-ms)?|(x-)?rate-?limit(-[a-z-]+)?|(x-)?(request|correlation)-id"
     r"|content-(type|length)|allow|date"
 )

@@ -11,7 +11,6 @@ recurse once for each. They go in rounds, side by side in a list, and are linked
 """
 
 import copyreg
-import dataclasses
 import operator
 import sys
 from collections.abc import Iterator
@@ -44,17 +43,18 @@ _PICKLING = ("__new__", "__reduce__", "__reduce_ex__", "__getstate__")
 _DATA = ATOMS | CONTAINERS
 
 
-@dataclasses.dataclass(slots=True)
 class Prepared:
     """A record whose values are ready for the pickler."""
 
-    record: Record
-    # Nothing in it can fail to load, or lead to another exception.
-    is_plain: bool
     # The class itself, where the pickler sends it whole.
     by_value: type | None = None
     # A trial has seen, or could not rule out, exceptions inside its values.
-    holds_exceptions: bool = False
+    holds_exceptions = False
+
+    def __init__(self, record: Record, is_plain: bool) -> None:
+        self.record = record
+        # Nothing in it can fail to load, or lead to another exception.
+        self.is_plain = is_plain
 
 
 class _Marker(Helper):

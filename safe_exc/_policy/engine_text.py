@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from .._util.attempt import or_else
+from .._util.lazy import lazy_pattern
 from .._util.nested import with_leaves_replaced
 from .._util.text import message_of
 from .gate import Gate
@@ -13,7 +14,7 @@ from .redaction import Redactor, redacted
 
 # A frame as Python prints it: the line that names it, and then its source, which is indented
 # further. Inside a group, each line starts with a bar.
-_FRAME = re.compile(
+_FRAME = lazy_pattern(
     r"""^(?P<head>(?P<margin>(?: +\|)? +)File "[^\n]*", line -?\w+, in [^\n]*(?:\n|\Z))"""
     r"""(?:(?P=margin)  [^\n]*(?:\n|\Z))*""",
     re.MULTILINE,

@@ -1,10 +1,7 @@
 """Pass every text in a record through the user's ``redact`` function."""
 
-import datetime
-import decimal
-import pathlib
 import pkgutil
-import uuid
+import sys
 from collections import deque
 from collections.abc import Callable, Container, Iterable
 from types import TracebackType
@@ -20,7 +17,7 @@ from .._traceback.sites import CallSite
 from .._traceback.stack import Stack
 from .._util.attempt import or_else
 from .._util.secrets import MASK, Masker
-from .._util.text import name_of
+from .._util.text import name_of, package_of
 from .policy import Redact
 
 WITHHELD = "<withheld: redact failed>"
@@ -30,9 +27,13 @@ MAX_SECRETS = 100
 
 _NO_TEXT = (int, float, bool, complex, type(None))
 # Their text is all that they hold, so they stay unless the function would change it.
-_SPELT_OUT = {datetime.date, datetime.timedelta, decimal.Decimal, uuid.UUID, range}
-_TIMES = {datetime.datetime, datetime.time}
-_PATHS = {pathlib.PosixPath, pathlib.WindowsPath, pathlib.PurePosixPath, pathlib.PureWindowsPath}
+# They go by name, since importing their modules would slow every worker's start.
+_SPELT_OUT = {"datetime.date", "datetime.timedelta", "decimal.Decimal", "uuid.UUID", "range"}
+_TIMES = {"datetime.datetime", "datetime.time"}
+
+
+def _is_path(kind: type) -> bool:
+    return package_of(kind) == "pathlib" and kind.__name__.endswith(("PosixPath", "WindowsPath"))
 
 
 def withhold(_text: str) -> str:
@@ -82,7 +83,7 @@ class Redactor:
 
     def changes(self, obj: object) -> bool:
         """Whether `obj` is text, bytes or a path that may not leave as it is."""
-        is_text = type(obj) in (str, bytes, bytearray, *_PATHS)
+        is_text = type(obj) in (str, bytes, bytearray) or _is_path(type(obj))
         return is_text and bool(self.value(obj) != obj)
 
     def apply(self, record: Record) -> None:
@@ -153,11 +154,11 @@ class Redactor:
         if kind in (bytes, bytearray):
             text = self.text(value.decode("utf-8", "surrogateescape"))
             return kind(text.encode("utf-8", "surrogateescape"))
-        if kind in _PATHS:
+        if _is_path(kind):
             return kind(self.text(str(value)))
-        if kind in _TIMES:
+        if name_of(kind) in _TIMES:
             return self._time(value)
-        if kind in _SPELT_OUT or is_enum_member(value):
+        if name_of(kind) in _SPELT_OUT or is_enum_member(value):
             text = str(kept_attributes(value)["value"] if is_enum_member(value) else value)
             return value if self.text(text) == text else _replaced(value)
         if _is_named(value):
@@ -189,7 +190,8 @@ class Redactor:
         if zone is None or (is_known and all(self.text(t) == t for t in (name, str(zone)))):
             return value
         offset = value.utcoffset()
-        fixed = None if offset is None else datetime.timezone(offset, self.text(name))
+        timezone = sys.modules["datetime"].timezone
+        fixed = None if offset is None else timezone(offset, self.text(name))
         return value.replace(tzinfo=fixed)
 
     def _mutable(self, value: object, plain: Any, depth: int) -> Any:

@@ -5,7 +5,17 @@ from typing import Any, NamedTuple
 
 from .._model.record import Labels
 from .._util.secrets import Masker, words_of
-from .policy import OFF_SWITCHES, SOURCES, Locals, Policy, Redact, Source, added_up, named_fields
+from .policy import (
+    OFF_SWITCHES,
+    SOURCES,
+    Locals,
+    Policy,
+    Redact,
+    Source,
+    added_up,
+    checked_labels,
+    named_fields,
+)
 
 
 class Rules(NamedTuple):
@@ -31,6 +41,9 @@ class Rules(NamedTuple):
 
     def masker(self) -> Masker:
         return Masker(self.secret_names, self.public_names)
+
+    def with_labels(self, labels: Labels | None) -> "Rules":
+        return self._replace(labels=checked_labels(labels)) if labels else self
 
     def under(self, policy: Policy | None) -> "Rules":
         """These rules, changed by each field that `policy` names."""

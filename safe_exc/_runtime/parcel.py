@@ -5,7 +5,6 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-from .._json.write import describe_failure
 from .._model.copying import copy_as
 from .._model.metadata import metadata_of
 from .._model.native import set_traceback, traceback_of
@@ -18,9 +17,9 @@ from .._policy.engine_text import outgoing_beside
 from .._policy.faults import is_restricted, must_withhold
 from .._policy.gate import Gate, Outgoing, outgoing
 from .._policy.last_resort import bare_substitute, withheld_text
-from .._policy.policy import Policy, checked_labels, require_policy
+from .._policy.policy import Policy, require_policy
 from .._policy.reach import holder_of
-from .._policy.rules import PICKLE, STORED_JSON, STORED_PICKLE, Rules
+from .._policy.rules import PICKLE, STORED_PICKLE
 from .._policy.shrink import mark
 from .._traceback.stack import Stack
 from .._util.attempt import or_else
@@ -46,10 +45,6 @@ class Parcel:
     def traceback(self, last: int | None = None) -> object:
         """For an engine that sends the traceback apart: it loads as the `last` frames, or all."""
         return self._frames and Call(reduce_stack(*self._frames, last=last))
-
-
-def _with_labels(route: Rules, labels: Labels | None) -> Rules:
-    return route._replace(labels=checked_labels(labels)) if labels else route
 
 
 def _handled() -> BaseException | None:
@@ -78,7 +73,7 @@ def wrap(
     """
     require_exception(exc, "wrap")
     require_policy(policy)
-    route = _with_labels(STORED_PICKLE if stored else PICKLE, labels)
+    route = (STORED_PICKLE if stored else PICKLE).with_labels(labels)
     name = on_arrival and (on_arrival.__module__, on_arrival.__qualname__)
     handled = _handled()
     try:
@@ -100,15 +95,6 @@ def _within(gate: Gate, text: str) -> str:
     text = outgoing_beside(gate, text)
     room = len(text) if gate.rules.max_bytes is None else gate.rules.max_bytes // 10
     return text if len(text) <= room else f"{mark('start cut')} ...{text[-room:]}"
-
-
-def to_stored_dict(
-    exc: BaseException, *, labels: Labels | None = None, policy: Policy | None = None
-) -> dict[str, Any]:
-    """Like ``to_dict``, with the defaults of a result store, and with `labels` in the origin."""
-    require_exception(exc, "to_stored_dict")
-    require_policy(policy)
-    return describe_failure(exc, _with_labels(STORED_JSON, labels), policy, _handled())
 
 
 def redact(exc: BaseException, data: Any) -> Any:

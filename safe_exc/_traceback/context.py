@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from types import CodeType
 from typing import NamedTuple
 
+from .._util.lazy import lazy_pattern
+
 # Each line's number, from 1, and its text with a newline.
 Lines = tuple[tuple[int, str], ...]
 
@@ -16,7 +18,7 @@ WINDOW = 40
 # Finding where statements start takes a tokenizer, which is too slow for more than this.
 MAX_TOKENIZED = 3000
 MAX_LINE = 1000
-_DEF = re.compile(r"\s*(?:async\s+)?def\s")
+_DEF = lazy_pattern(r"\s*(?:async\s+)?def\s")
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
 _STANDARD_LIBRARY = os.path.dirname(functools.__file__) + os.sep
 

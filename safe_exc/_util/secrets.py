@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from .lazy import lazy_pattern
+
 MASK = "<masked>"
 
 # Each pattern below reads a name as its words in lower case, with a space between them.
@@ -17,32 +19,32 @@ _SECRET = (
     rf"|(?:{_KINDS}) ?keys?|(?:{_KINDS}|refresh|oauth) ?tokens|(?:db|smtp|user|admin) ?pass"
 )
 # The second part is for words that are run together, as in PGPASSWORD or csrftoken.
-_HAS_SECRET = re.compile(rf"\b(?:{_SECRET})\b|(?:password|passwd|secret|token|apikey)\b")
-_IS_SECRET = re.compile(rf"{_SECRET}|pin|(?:access|api|auth|client) ?(?:token|secret)")
+_HAS_SECRET = lazy_pattern(rf"\b(?:{_SECRET})\b|(?:password|passwd|secret|token|apikey)\b")
+_IS_SECRET = lazy_pattern(rf"{_SECRET}|pin|(?:access|api|auth|client) ?(?:token|secret)")
 # Names that are about a secret and do not hold it, and a tokenizer's special tokens.
-_HARMLESS = re.compile(
+_HARMLESS = lazy_pattern(
     r" (?:count|type|names?|length|len|size|endpoint|method|scheme|index|limit|expiry|ids|path"
     r"|file|policy|(?<!secret )ur[il])$|\b(?:pad|eos|bos|unk|sep|cls|mask|stop) token\b"
 )
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_A-Za-z]+")
+_WORD = lazy_pattern(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_A-Za-z]+")
 _IN_A_QUERY = frozenset({"key", "sig", "signature", "x amz signature", "x goog signature"})
 MAX_NAME = 200
 
 # In each shape, the secret is the last group. None of them goes over a stretch of text twice.
 _SHAPES = [
-    re.compile(r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(.+?)(?=-----END|\Z)", re.S),
-    re.compile(r"""://[^/\s:@'"]*:(?!\d+[?#])([^/\s'"]+)(?=@)"""),
-    re.compile(r"""(?i:authorization)['"]?: ?['"]?(?i:basic|bearer|token) ([\w.~+/=-]+)"""),
+    lazy_pattern(r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(.+?)(?=-----END|\Z)", re.S),
+    lazy_pattern(r"""://[^/\s:@'"]*:(?!\d+[?#])([^/\s'"]+)(?=@)"""),
+    lazy_pattern(r"""(?i:authorization)['"]?: ?['"]?(?i:basic|bearer|token) ([\w.~+/=-]+)"""),
     # But not a plain word, as in "Bearer token is missing".
-    re.compile(r"\b(?i:bearer) (?![A-Z]?[a-z]{1,19}(?:[.=]?(?![\w.~+/=-])))([\w.~+/=-]+)"),
-    re.compile(r"\ABearer (?![Tt]oken\Z)(\w+)\Z"),
-    re.compile(r"(?<![\w-])(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"),
+    lazy_pattern(r"\b(?i:bearer) (?![A-Z]?[a-z]{1,19}(?:[.=]?(?![\w.~+/=-])))([\w.~+/=-]+)"),
+    lazy_pattern(r"\ABearer (?![Tt]oken\Z)(\w+)\Z"),
+    lazy_pattern(r"(?<![\w-])(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"),
 ]
-_MARKS = re.compile(r"[=:]|-----|eyJ|(?i:bearer )")
+_MARKS = lazy_pattern(r"[=:]|-----|eyJ|(?i:bearer )")
 _NAME = r"(?<![\w-])([\w-]{1,64})"
-_NAME_IN_TEXT = re.compile(rf"""{_NAME}(?:=(?!=)|['"]: ?)""")
-_NAME_IN_REPR = re.compile(rf"""{_NAME}(?:['"]? ?[=:](?!=) ?|['"], )""")
-_VALUE = re.compile(
+_NAME_IN_TEXT = lazy_pattern(rf"""{_NAME}(?:=(?!=)|['"]: ?)""")
+_NAME_IN_REPR = lazy_pattern(rf"""{_NAME}(?:['"]? ?[=:](?!=) ?|['"], )""")
+_VALUE = lazy_pattern(
     r"""b?'([^'\\]*(?:\\.[^'\\]*)*)'?|b?"([^"\\]*(?:\\.[^"\\]*)*)"?"""
     r"""|(\([^)]*\)?|\[[^\]]*\]?|\{[^}]*\}?|(?i:bearer |basic )?[^\s,;&)'">\]}]+)"""
 )

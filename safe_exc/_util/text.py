@@ -1,11 +1,11 @@
 """Describe other people's objects as text, whatever their own methods do."""
 
 import gc
-import re
 import reprlib
 import types
 
 from .attempt import MAX_REASON, Caught, attempt, or_else, shorten
+from .lazy import lazy_pattern
 from .log import log_ignored
 
 # What lies past one of these is the rest of the program, and no longer part of a value.
@@ -18,7 +18,7 @@ BOUNDARIES = (
     types.TracebackType,
 )
 MAX_REPR_PARTS = 1000
-_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_ADDRESS = lazy_pattern(r" at 0x[0-9a-fA-F]+")
 
 
 def message_of(exc: object) -> str | None:

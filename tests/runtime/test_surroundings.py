@@ -15,7 +15,16 @@ import typing
 import cloudpickle
 import pytest
 from failures import QuotaError, classic
-from helpers import ExceptionGroup, caught, frame_names, isolated, raised, through_dumps
+from helpers import (
+    ExceptionGroup,
+    caught,
+    frame_names,
+    isolated,
+    python,
+    raised,
+    succeeds,
+    through_dumps,
+)
 
 import safe_exc
 import safe_exc.testing
@@ -168,15 +177,39 @@ def test_every_public_name_has_its_source_and_type_hints(module):
 
 
 @isolated
-def test_first_calls_import_nothing_so_a_forked_child_cannot_wait_for_an_import():
+def test_first_pickles_import_nothing_so_a_forked_child_cannot_wait_for_an_import():
     group = raised(ExceptionGroup("g", [caught(classic)]), lock=threading.Lock(), day=range(3))
     before = set(sys.modules)
     safe_exc.loads(safe_exc.dumps(group, locals=True))
-    safe_exc.from_dict(safe_exc.to_dict(group))
     pickle.loads(pickle.dumps(caught(safe_exc.entrypoint(classic))))
-    safe_exc.diagnose(group)
-    safe_exc.fingerprint(safe_exc.from_text("KeyError: 'k'"))
+    policy = safe_exc.Policy(redact=str.lower, max_bytes=3000)
+    pickle.loads(pickle.dumps(integrations.wrap(group, policy=policy)))
     assert set(sys.modules) == before
+
+
+def test_json_text_and_diagnose_load_on_first_use():
+    source = """
+import pickle, sys, safe_exc
+def loaded():
+    return sorted({"_json", "_text", "_diagnose", "_cli"} & set(vars(safe_exc)))
+assert loaded() == [] and set(safe_exc.__all__) <= set(dir(safe_exc))
+assert not hasattr(safe_exc, "to_json")
+assert b"_json" not in pickle.dumps(safe_exc.to_dict) and loaded() == ["_json"]
+from safe_exc import *
+from safe_exc.integrations import *
+assert loaded() == ["_diagnose", "_json", "_text"] and callable(to_stored_dict)
+"""
+    succeeds(python("-c", source))
+
+
+@pytest.mark.full
+def test_celery_worker_has_json_loaded_before_a_task_fails():
+    source = """
+import sys, celery.backends.base, safe_exc
+safe_exc.entrypoint(lambda: None)
+print(*sys.modules)
+"""
+    assert "safe_exc._json.write" in succeeds(python("-c", source)).split()
 
 
 def late_error():

@@ -1,0 +1,35 @@
+"""Put off what only some programs need, since every worker waits for ``import safe_exc``."""
+
+import importlib
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, cast
+
+
+def on_first_use(
+    namespace: dict[str, Any], homes: Mapping[str, str]
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """The ``__getattr__`` and ``__dir__`` of a module. `homes` says where each such name is."""
+
+    def load(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+        found = getattr(importlib.import_module(homes[name], namespace["__package__"]), name)
+        if not isinstance(found, type):
+            found.__module__ = namespace["__name__"]  # So that it pickles by its public name.
+        return namespace.setdefault(name, found)
+
+    return load, lambda: sorted({*namespace, *homes})
+
+
+class _LazyPattern:
+    def __init__(self, pattern: str, flags: int) -> None:
+        self._arguments = pattern, flags
+
+    def __getattr__(self, name: str) -> Any:
+        return vars(self).setdefault(name, getattr(re.compile(*self._arguments), name))
+
+
+def lazy_pattern(pattern: str, flags: int = 0) -> re.Pattern[str]:
+    """Like ``re.compile``, but it compiles on first use."""
+    return cast("re.Pattern[str]", _LazyPattern(pattern, flags))
