@@ -7,6 +7,7 @@ from .._installed import INSTALLED
 from .._traceback.sites import walk
 from .._traceback.stack import Stack, stack_of
 from .._util.attempt import or_else
+from .._util.cache import Cache
 from .._util.cpython import peek_locals, suggest_name
 from .._util.text import message_of, name_of
 from .engines import wrapped_cause
@@ -14,7 +15,7 @@ from .freezing import must_freeze_copy
 from .graph import ExceptionClasses, Graph
 from .layout import layout_of
 from .native import ATOMS, traceback_of
-from .own_pickling import has_own_reducer, honour_own_pickling
+from .own_pickling import has_own_reducer, honour_own_pickling, is_plain_builtin
 from .placeholder import Placeholder
 from .record import Record, Subject
 from .state import read_state
@@ -61,7 +62,7 @@ def capture_one(exc: BaseException, reduction: Any = None) -> Record:
     layout = layout_of(record.cls)
     # A received exception of a synthetic class was cut down to its class's wishes by its sender.
     is_cut_down = layout.synthetic and (record.lost or is_stand_in(record.cls))
-    if reduction is not None or not is_cut_down:
+    if reduction is not None or not (is_cut_down or is_plain_builtin(record.cls, layout)):
         honour_own_pickling(record, reduction)
         if record.singleton:
             _keep_likeness(record)
@@ -77,7 +78,9 @@ def capture_one(exc: BaseException, reduction: Any = None) -> Record:
     if (tb := traceback_of(exc)) is not None:
         record.frames = stack_of(tb)
         if issubclass(cls, NameError):
-            record.frames = _with_suggestion(record.frames, record.source, tb)
+            record.frames = or_else(
+                record.frames, _with_suggestion, record.frames, record.source, tb
+            )
     return record
 
 
@@ -109,11 +112,22 @@ def _joined_names(obj: object) -> str:
     return "\0".join(names) if len(names) <= MAX_NAMES else ""
 
 
+# By the stack, the missing name, and all that the search for a suggestion depends on.
+_suggested: Cache[tuple[object, ...], Stack] = Cache(50 * MAX_NAMES)
+
+
 def _with_suggestion(stack: Stack, exc: NameError, tb: TracebackType) -> Stack:
     """This one name is all that "Did you mean" needs, so the frame's other names stay here."""
+    name, frame = exc.name, [*walk(tb)][-1].tb_frame
+    variables = peek_locals(frame)
+    is_attribute = "self" in variables and or_else(False, hasattr, variables["self"], name)
+    key = stack, name, is_attribute, len(frame.f_builtins), *variables, None, *frame.f_globals
+    if (known := _suggested.get(key)) is not None:
+        return known
     suggestion = or_else(None, suggest_name, exc, tb)
-    *_, last = walk(tb)
-    peek_locals(last.tb_frame)  # Drops the snapshot that the search left on the frame.
-    if not suggestion:
-        return stack
-    return Stack([*stack.sites[:-1], stack.sites[-1]._replace(suggestion=suggestion)])
+    peek_locals(frame)  # Drops the snapshot that the search left on the frame.
+    if suggestion:
+        stack = Stack([*stack.sites[:-1], stack.sites[-1]._replace(suggestion=suggestion)])
+    return (
+        _suggested.put(key, stack, len(key) + len(stack.sites)) if stack.is_shareable() else stack
+    )

@@ -18,10 +18,10 @@ from .synthetic import suppress_finalizer
 
 def add_what_the_constructor_sets(exc: BaseException) -> None:
     """It runs once, on another instance, so it changes nothing that has travelled."""
-    cls, metadata = type(exc), metadata_of(exc)
+    cls = type(exc)
     if type(cls.__init__) is not FunctionType and type(cls.__new__) is not FunctionType:
         return
-    layout = layout_of(cls)
+    layout, metadata = layout_of(cls), metadata_of(exc)
     if metadata is NO_METADATA or metadata.is_constructed or layout.synthetic:
         return
     metadata.is_constructed = True

@@ -17,7 +17,7 @@ from .._util.text import is_printable, message_of, same_message
 from .blanking import has_same_items, keep_blanks, name_resources_again, take_place_of
 from .classes import is_importable
 from .engines import is_engines_own
-from .layout import layout_of, members_of
+from .layout import Layout, layout_of, members_of
 from .metadata import NO_METADATA, metadata_of
 from .native import (
     ATOMS,
@@ -59,6 +59,11 @@ def honour_own_pickling(record: Record, reduction: Any = None) -> None:
         _honour_getstate(record)
     elif record.attributes and cls.__setstate__ not in _BUILTIN_METHODS:
         record.state = dict(record.attributes), None, None, None
+
+
+def is_plain_builtin(cls: type[BaseException], layout: Layout) -> bool:
+    """Whether it is sure to have no wishes, as most failures are."""
+    return layout.static and not layout.extension and library_reducer(cls) is None
 
 
 def has_own_reducer(cls: type[BaseException]) -> bool:

@@ -524,6 +524,7 @@ class Scope(Writer):
     def close(self) -> None:
         if self._annex is not None:
             self._annex.close()
+        self._annex = None
         Writer.close(self)
 
 

@@ -8,6 +8,7 @@ unpickler never meet a value that could make them fail.
 """
 
 import binascii
+import functools
 import io
 import pickle
 import sys
@@ -83,6 +84,10 @@ class InnerPickler(Writer):
 
     def is_in_table(self, index: int) -> bool:
         return index in self.sent
+
+    def close(self) -> None:
+        super().close()
+        self.pickler = None
 
     def _reduce_any(self, obj: Any) -> Any:
         """The pickler's ``reducer_override``, which it calls for all but builtin data."""
@@ -211,8 +216,9 @@ class _Message:
                     turns.insert(
                         0, Call(steps.direct((fmt.CHAIN, *fmt.ChainRow(self.table, rows))))
                     )
-                inner.pickler.dump(tuple(Piece(turns, links, self.table)))
-                pickles, rows = pickles + 1, []
+                if turns or links:
+                    inner.pickler.dump(tuple(Piece(turns, links, self.table)))
+                    pickles, rows = pickles + 1, []
             return tuple(Notes(pickles, inner.labels(), inner.has_finalizers))
         finally:
             inner.close()
@@ -221,7 +227,8 @@ class _Message:
         if self.bare_root is not None:
             return Piece((), (), self.table, bare_root=self.bare_root)
         turns, links = inner.next_round() if self.bare_chain else ([], [])
-        turns = [inner.handle(0), *turns, Later(inner.drain)]
+        # Only a trial can find the nesting that postpones an exception.
+        turns = [inner.handle(0), *turns, *([Later(inner.drain)] if inner.is_careful else ())]
         return Piece([*turns, *(_bare_chain(inner) if self.bare_chain else ())], links, self.table)
 
 
@@ -253,33 +260,48 @@ class Wrapping(NamedTuple):
     bare_chain: bool = False
 
 
+_Make = Callable[[_Message, Wrapping], Reduction]
+
+
 def parcel_of(graph: Outgoing, wrapping: Wrapping) -> tuple[Reduction, Outgoing]:
     """A reduction that any receiver can load, and the records that it holds."""
-    limit, make = graph.gate.rules.max_bytes, _parcel
-
-    def rehearse(graph: Outgoing) -> tuple[tuple[Reduction, _Message, int], int]:
-        reduction = make(message := _Message(graph, wrapping.traits, True), wrapping)
-        size = steps.size_of(reduction) + 16  # Newer protocols add a few bytes.
-        return (reduction, message, size), size
-
-    def for_real(reduction: Reduction, rehearsal: _Message) -> tuple[Reduction, Outgoing]:
-        if rehearsal.handed_over:
-            reduction = make(_Message(rehearsal.graph, wrapping.traits), wrapping)
-        return reduction, rehearsal.graph
-
+    limit = graph.gate.rules.max_bytes
     try:
         if limit is None:
             return _parcel(_Message(graph, wrapping.traits), wrapping), graph
         # The programs for a receiver without us take room too, so under a tight limit they go.
-        for make in (_parcel, _short_parcel, _parcel_for_us_alone):  # noqa: B007
-            reduction, rehearsal, size = fit(graph, limit, rehearse)
-            if size <= limit:
+        for make in (_parcel, _short_parcel, _parcel_for_us_alone):
+            rehearsal = fit(graph, limit, functools.partial(_rehearse, make, wrapping))
+            if rehearsal.size <= limit:
                 break
-        return for_real(reduction, rehearsal)
+        return rehearsal.for_real()
     except MemoryError as error:
         log_ignored(error)  # Leaving this block frees what the failed try had written.
-    limit, make = min(limit or SHORT_OF_MEMORY, SHORT_OF_MEMORY), _parcel
-    return for_real(*shrink(graph, limit, rehearse, TOO_LARGE)[:2])
+    limit = min(limit or SHORT_OF_MEMORY, SHORT_OF_MEMORY)
+    return shrink(
+        graph, limit, functools.partial(_rehearse, _parcel, wrapping), TOO_LARGE
+    ).for_real()
+
+
+class _Rehearsal:
+    """A parcel that is written in order to be measured, and so duplicates no descriptor."""
+
+    def __init__(self, make: _Make, wrapping: Wrapping, graph: Outgoing) -> None:
+        self._make, self._wrapping = make, wrapping
+        self._message = _Message(graph, wrapping.traits, is_rehearsal=True)
+        self._reduction = make(self._message, wrapping)
+        self.size = steps.size_of(self._reduction) + 16  # Newer protocols add a few bytes.
+
+    def for_real(self) -> tuple[Reduction, Outgoing]:
+        graph, wrapping = self._message.graph, self._wrapping
+        if self._message.handed_over:
+            return self._make(_Message(graph, wrapping.traits), wrapping), graph
+        return self._reduction, graph
+
+
+def _rehearse(make: _Make, wrapping: Wrapping, graph: Outgoing) -> tuple[_Rehearsal, int]:
+    rehearsal = _Rehearsal(make, wrapping, graph)
+    return rehearsal, rehearsal.size
 
 
 def _parcel(message: _Message, wrapping: Wrapping) -> Reduction:

@@ -68,24 +68,31 @@ class PicklerTraits:
 
     # Says whether an object must stay out of the pickle. Only `for_sealing` sets it.
     keeps_out: Callable[[object], bool] | None = None
+    # Its ``reducer_override`` and ``persistent_id``, and its class if that is written in Python.
+    override: Override | None = None
+    persistent_id: Override | None = None
+    python_class: Any = None
+    # Whether it asks us about every exception, even of a class that is not registered.
+    asks_us = False
+    # False for a pickler that we cannot imitate, so that a trial would prove nothing.
+    known = True
+    # Keeps the pickler alive, if we made it.
+    model: object = None
 
     def __init__(self, model: Any = None) -> None:
-        self.cls: type = type(model)
+        cls = self.cls = type(model)
         self.table: Mapping[type, Any] = getattr(model, "dispatch_table", copyreg.dispatch_table)
-        override = getattr(model, "reducer_override", None)
-        # Whether the pickler asks us about every exception, even of a class that is not registered.
-        self.asks_us = hasattr(override, DISPLACED)
-        if self.asks_us:
-            displaced = getattr(override, DISPLACED)
-            override = displaced and displaced.__get__(model)
-        self.override = _weakly_bound(override, model)
-        self.persistent_id = _weakly_bound(_own_persistent_id(model), model)
-        self.python_class: Any = None
-        # False for a pickler that we cannot imitate, so that a trial would prove nothing.
-        self.known = True
-        self.model: object = None
+        if (override := getattr(model, "reducer_override", None)) is not None:
+            self.asks_us = hasattr(override, DISPLACED)
+            if self.asks_us:
+                displaced = getattr(override, DISPLACED)
+                override = displaced and displaced.__get__(model)
+            self.override = _weakly_bound(override, model)
+        if (method := getattr(model, "persistent_id", None)) is not None:
+            self.persistent_id = (
+                None if _is_inherited(method, model) else _weakly_bound(method, model)
+            )
         if isinstance(model, PythonPickler):
-            cls = type(model)
             if package_of(cls) in INSTALLED.python_picklers:
                 self.python_class = cls
             else:
@@ -215,12 +222,10 @@ def _is_other(root: BaseException, obj: object) -> bool:
     return is_other
 
 
-def _own_persistent_id(model: object) -> Any:
-    """From Python 3.13 every pickler has this method, and the inherited one does nothing."""
-    method = getattr(model, "persistent_id", None)
+def _is_inherited(method: Any, model: object) -> bool:
+    """From Python 3.13 every pickler has a ``persistent_id``, and that one does nothing."""
     is_native = type(method) is types.BuiltinMethodType and method.__self__ is model
-    is_inherited = is_native or getattr(method, "__func__", None) is PythonPickler.persistent_id
-    return None if is_inherited else method
+    return is_native or getattr(method, "__func__", None) is PythonPickler.persistent_id
 
 
 def _weakly_bound(method: Any, model: object) -> Override | None:

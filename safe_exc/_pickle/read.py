@@ -12,7 +12,7 @@ from .._model.layout import members_of, unpack_name
 from .._model.metadata import NO_METADATA, attach_metadata, metadata_of
 from .._model.native import native_reduce, set_args
 from .._model.placeholder import Placeholder, holds_placeholder, placeholder_with_names
-from .._model.record import Record
+from .._model.record import Recipe, Record
 from .._model.restore import allocate, link_restored, restore
 from .._traceback.packing import Packed, unpack_stack
 from .._util import upcalls
@@ -21,7 +21,7 @@ from .._util.errors import DecodeError
 from .._util.log import log_ignored
 from . import format as fmt
 from . import version1
-from .format import ExceptionRow, Link, Notes, Piece, Row, Table, named, position
+from .format import ExceptionRow, Link, Piece, Row, Table, named, position
 from .tolerant import TolerantUnpickler, construct, find_or_placeholder, finish
 
 # How many objects of a failure's values are searched for other exceptions.
@@ -55,16 +55,14 @@ def load_portable(options: dict[str, Any]) -> Any:
 load.__module__ = load_portable.__module__ = "safe_exc._wire"
 
 
-def _record_of(row: ExceptionRow | fmt.ReferenceRow) -> Record:
-    """With what it takes to allocate the instance."""
-    table, recipe = row.table, row.recipe
+def _maker_of(row: ExceptionRow | fmt.ReferenceRow) -> tuple[type[BaseException], Recipe | None]:
+    """The row's class, and its recipe."""
+    table, recipe, by_value = row.table, row.recipe, row.by_value
     # The table also remembers classes, because a missing one is slow to look for.
-    key = row.name if row.by_value is None else (row.name, id(row.by_value))
-    if key not in table:
-        table[key] = resolve(unpack_name(row.name), row.by_value)
-    if recipe is not None and recipe[0] is None:
-        recipe = table[key], recipe[1]
-    return Record(table[key], (), None, None, row.group, recipe)
+    key = row.name if by_value is None else (row.name, id(by_value))
+    if (cls := table.get(key)) is None:
+        cls = table[key] = resolve(unpack_name(row.name), by_value)
+    return cls, (cls, recipe[1]) if recipe is not None and recipe[0] is None else recipe
 
 
 def _members_of(row: ExceptionRow | fmt.ReferenceRow) -> Any:
@@ -73,10 +71,10 @@ def _members_of(row: ExceptionRow | fmt.ReferenceRow) -> Any:
 
 def _exception(*items: Any, singleton: bool = False) -> BaseException:
     row = named(ExceptionRow, items)
-    table, record = row.table, _record_of(row)
-    record.args, record.fields, record.attributes = row.args, row.fields, row.attributes
-    record.state, record.message, record.lost = row.state, row.message, row.lost
-    record.origin, record.subject, record.singleton = row.origin, row.subject, singleton
+    table, (cls, recipe) = row.table, _maker_of(row)
+    record = Record(cls, row.args, row.fields, row.attributes, row.group, recipe, row.state)
+    record.message, record.lost, record.subject = row.message, row.lost, row.subject
+    record.origin, record.singleton = row.origin, singleton
     record.frames = None if row.frames is None else unpack_stack(row.frames)
     message = table.setdefault("", [])  # Stands for the whole message, and keeps nothing alive.
     members = _members_of(row) if row.members else ()
@@ -95,11 +93,11 @@ def _singleton(*items: Any) -> object:
 def _reference(*items: Any) -> object:
     row = named(fmt.ReferenceRow, items)
     if row.key not in row.table:
-        record = _record_of(row)
-        record.freeze, recipe = row.freeze, record.recipe
+        cls, recipe = _maker_of(row)
+        record = Record(cls, group=row.group, recipe=recipe, freeze=row.freeze)
         exc = row.table[row.key] = allocate(record, _members_of(row) if row.members else ())
         attach_metadata(exc).is_constructed = recipe is not None
-        if recipe and recipe[0] is record.cls and not native_reduce(exc)[1]:
+        if recipe and recipe[0] is cls and not native_reduce(exc)[1]:
             set_args(exc, recipe[1])  # The constructor has failed, and so has not set them.
     return row.table[row.key]
 
@@ -122,25 +120,27 @@ def _chain(*items: Any) -> None:
     _link(chain.table, chain.links)
 
 
-def _load_pickles(payload: bytes | memoryview, notes: Notes) -> list[Any]:
+def _load_pickles(
+    payload: bytes | memoryview, pickles: int, labels: fmt.Labels, has_finalizers: bool
+) -> list[Any]:
     """Load what one pickler wrote in several dumps. One unpickler must, since they share a memo."""
     # A load that fails half way would run the finalisers of all that it had built.
-    if not notes.has_finalizers:
+    if not has_finalizers:
         try:
-            if notes.pickles == 1:
+            if pickles == 1:
                 return [pickle.loads(payload)]
             unpickler = pickle.Unpickler(io.BytesIO(payload))
-            return [unpickler.load() for _ in range(notes.pickles)]
+            return [unpickler.load() for _ in range(pickles)]
         except (Exception, SystemExit) as error:
             log_ignored(error)  # The slow load below says which value it was, and why.
-    tolerant = TolerantUnpickler(payload, notes.labels, AFTER_LOSSES)
-    return [tolerant.load() for _ in range(notes.pickles)]
+    tolerant = TolerantUnpickler(payload, labels, AFTER_LOSSES)
+    return [tolerant.load() for _ in range(pickles)]
 
 
 def open_sealed(payload: bytes | memoryview, notes: Row) -> object:
     """The root of a whole message. A piece's steps run as it loads, and its plain rows here."""
     has_steps = False
-    for items in _load_pickles(payload, named(Notes, notes)):
+    for items in _load_pickles(payload, *notes):
         piece = Piece(*items)
         has_steps = has_steps or bool(piece.steps)
         for row in piece.rows:
@@ -180,7 +180,7 @@ def _placeholder(*items: Any) -> Placeholder:
 
 
 def _sealed_in_version_1(payload: bytes, labels: fmt.Labels, has_finalizers: bool) -> object:
-    return _load_pickles(payload, Notes(1, labels, has_finalizers))[0]
+    return _load_pickles(payload, 1, labels, has_finalizers)[0]
 
 
 _STEPS: dict[int, Callable[..., object]] = {

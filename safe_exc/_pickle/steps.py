@@ -132,6 +132,12 @@ def portable(row: Row, programs: Programs, loader: object = _LOADER) -> Reductio
     return loader, (_LoaderOptions((*programs, row)),)
 
 
+def for_binary_protocol(step: Reduction) -> Reduction:
+    """The same step, quicker to write and to load, where we know that the protocol is not 0."""
+    loader, args = step
+    return (loader, ({"buffers": args[0].reduction},)) if loader is _LOADER else step
+
+
 def same_as(obj: object) -> Reduction:
     """Loads as whatever `obj` loads as. If the pickler has written that, it is the same object."""
     return operator.getitem, ((obj,), 0)

@@ -34,13 +34,12 @@ from .fallback import Programs
 from .format import BareEnd, Link, Row, Table
 from .picklers import PicklerTraits
 from .salvage import Salvage
-from .scan import CONTAINERS, has_plain_values
+from .scan import has_plain_values
 from .steps import Call, Helper, Later, Reduction, bare_call, describe
 
 # Exceptions inside each other's values, beyond which the rest wait for a later round.
 MAX_NESTING = 12
-_PICKLING = ("__new__", "__reduce__", "__reduce_ex__", "__getstate__")
-_DATA = ATOMS | CONTAINERS
+_PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__")
 
 
 class Prepared:
@@ -269,7 +268,9 @@ class Writer:
         """Break our own cycles, so that the failure's frames are freed at once."""
         if self._values is not None and self._values.salvage is not None:
             self._values.salvage.close()
-        vars(self).clear()
+        self._values = None
+        self.handles.clear()
+        self._prepared.clear()
 
 
 class Values:
@@ -298,7 +299,7 @@ class Values:
             if id(value) in untouched:
                 prepared.holds_exceptions = True
                 return value
-            if type(value) not in CONTAINERS and prepared.by_value is None:
+            if prepared.by_value is None:
                 sentinel = or_else(None, _sentinel_name, value, cls)
                 if sentinel is not None and not self._traits.persistent_id:
                     return Call(steps.reduce_global(*sentinel, self._style))
@@ -386,14 +387,20 @@ class Values:
 
 
 def _has_parts_to_name(record: Record) -> bool:
-    """Whether it has a recipe, or a value that may be a sentinel."""
-    values = [value for value in record.values() if type(value) not in _DATA]
-    return record.recipe is not None or not all(map(_has_attributes, values))
+    """Whether it has a recipe, a placeholder, or a value that may be a sentinel."""
+    values = record.values()
+    has_steps = record.recipe is not None or Placeholder in map(type, values)
+    return has_steps or any(map(_may_be_sentinel, values))
 
 
-def _has_attributes(value: object) -> bool:
-    has_dict = type(value).__dictoffset__
-    return bool(has_dict and or_else(1, object.__getattribute__, value, "__dict__"))
+def _may_be_sentinel(value: object) -> bool:
+    """Whether it has no attributes, and its class no say in how it is made or pickled."""
+    kind = type(value)
+    if kind.__new__ is not object.__new__:
+        return False
+    if kind.__dictoffset__ and or_else(1, object.__getattribute__, value, "__dict__"):
+        return False
+    return all(getattr(kind, name, None) is getattr(object, name, None) for name in _PICKLING)
 
 
 def _sentinel_name(value: object, cls: type) -> tuple[str, str] | None:
@@ -402,9 +409,7 @@ def _sentinel_name(value: object, cls: type) -> tuple[str, str] | None:
     The class's code tests it with ``is``, and pickle would make a copy that fails that test.
     """
     kind = type(value)
-    if _has_attributes(value):
-        return None
-    if any(getattr(kind, name, None) is not getattr(object, name, None) for name in _PICKLING):
+    if not _may_be_sentinel(value):
         return None
     if value.__reduce_ex__(4)[:3] != (copyreg.__newobj__, (kind,), None):  # type: ignore[attr-defined]
         return None

@@ -12,7 +12,14 @@ from .._model.record import Labels
 from .._model.synthetic import widened_class
 from .._pickle.message import Wrapping, parcel_of
 from .._pickle.picklers import PLAIN, traits_of_class
-from .._pickle.steps import Call, Reduction, reduce_lone_traceback, reduce_stack, reduce_withheld
+from .._pickle.steps import (
+    Call,
+    Reduction,
+    for_binary_protocol,
+    reduce_lone_traceback,
+    reduce_stack,
+    reduce_withheld,
+)
 from .._policy.engine_text import outgoing_beside
 from .._policy.faults import is_restricted, must_withhold
 from .._policy.gate import Gate, Outgoing, outgoing
@@ -41,6 +48,9 @@ class Parcel:
 
     def __reduce__(self) -> Reduction:
         return self._reduction
+
+    def __reduce_ex__(self, protocol: object) -> Reduction:
+        return for_binary_protocol(self._reduction) if protocol else self._reduction
 
     def traceback(self, last: int | None = None) -> object:
         """For an engine that sends the traceback apart: it loads as the `last` frames, or all."""

@@ -48,9 +48,10 @@ class CallSite(NamedTuple):
 
     def is_shareable(self) -> bool:
         """Whether a cache may hold it: it is small, and says nothing about one failure."""
-        texts = self.filename, self.module, self.name, self.qualname, self.text
+        texts = self.filename, self.module, self.name, self.qualname, self.text, self.suggestion
         size = sum(map(len, filter(None, (*texts, *dict(self.around).values()))))
-        return not (self.variables or self.values or self.suggestion) and size <= MAX_SHARED_TEXT
+        has_self = self.suggestion is not None and self.suggestion.startswith("self.")
+        return not (self.variables or self.values or has_self) and size <= MAX_SHARED_TEXT
 
 
 # By id() of the code, which compares equal across files. Each entry keeps its code alive.
