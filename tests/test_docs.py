@@ -107,6 +107,7 @@ def test_every_public_name_has_a_docstring_and_its_arguments_in_the_reference(mo
     [
         (["run.py", "--quick"], "Kept after"),
         (["everyday.py", "--quick"], "Mean"),
+        (["real.py", "--quick", "jsonschema.tests.test_validators"], "install"),
         (["logs.py", "--quick"], "Log of"),
         (["fidelity.py"], "safe_exc"),
         (["diagnose.py"], "- "),

@@ -110,6 +110,7 @@ def resolve(name: ClassName, by_value: object = None) -> type[BaseException]:
 
 
 def _by_its_other_name(name: ClassName) -> type[BaseException] | None:
+    """For a class whose own module does not exist. The sender has listed where it found it."""
     if name.module in sys.modules or not name.ancestors:
         return None
     module, _, qualname = name.ancestors[0].partition(":")

@@ -1,4 +1,9 @@
-"""Walk causes, contexts and group members, and cut the links that close a cycle."""
+"""Walk causes, contexts and group members, and cut the links that close a cycle.
+
+The walk goes depth first, and a link closes a cycle if it leads to an exception that is still being
+walked. With ``a.__cause__ = b`` and ``b.__context__ = a``, it is the second link that goes. A chain
+can be far longer than Python's stack, so each level is a generator on a list, and not a call.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -140,7 +145,11 @@ class Graph:
         self.order.append(position)
 
     def _twin(self, exc: BaseException) -> int:
-        """Add a second record for `exc` with no cause or context. Its members are twins too."""
+        """Add a second record for `exc` with no cause or context. Its members are twins too.
+
+        This is for ``raise exc from group``, where the group holds `exc`. That is a cycle, but the
+        link that closes it is a membership, which we never cut. So the group gets a twin.
+        """
 
         def new_members(position: int) -> Iterator[int]:
             record = self.records[position]

@@ -1,4 +1,10 @@
-"""What we know about an exception that we built, kept out of sight of ``vars(exc)``."""
+"""What we know about an exception that we built, kept out of sight of ``vars(exc)``.
+
+An attribute such as ``exc._origin`` would show in ``vars(exc)``, in pickles and in comparisons. A
+table on the side will not do either, since a builtin exception takes no weak reference. But Python
+accepts a subclass of ``dict`` as an instance's ``__dict__``. So the user's attributes are that
+dict's items, and what we know is its own attributes: ``vars(exc).origin``, never ``exc.origin``.
+"""
 
 from types import TracebackType
 from typing import Any
@@ -15,6 +21,7 @@ class Marked(dict[str, Any]):
     variables: Any = None
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        # A class's reducer often returns ``self.__dict__``. That must pickle as a plain dict.
         return dict, (), None, None, iter(self.items())
 
 

@@ -1,4 +1,9 @@
-"""An exception's built-in state, read and written beneath whatever its class overrides."""
+"""An exception's built-in state, read and written beneath whatever its class overrides.
+
+``exc.__cause__ = x`` runs the class's ``__setattr__``, which a frozen dataclass refuses, and
+``exc.args`` may be a property that raises. The descriptors on ``BaseException`` itself reach the
+fields in C, so ``set_cause(exc, x)`` works on every exception and runs none of its code.
+"""
 
 from collections.abc import Callable
 from types import ModuleType, TracebackType

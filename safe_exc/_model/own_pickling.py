@@ -152,6 +152,8 @@ def _try_reducer(exc: BaseException, cls: type[BaseException], reduction: Any) -
     )
     func, args = recipe
     probe = func(*args)
+    # A new object has two references here: `probe` and the argument. With more, the recipe may have
+    # found a shared one, and only then is it worth calling again to see.
     if probe is exc or (sys.getrefcount(probe) > 2 and func(*args) is probe):
         return _Trial(recipe, None, probe, True)
     try:

@@ -76,6 +76,7 @@ def restore(
     _populate(exc, record, load, unread)
     if was_constructed:
         metadata_of(exc).is_constructed = True
+    # Freeze in place if we can, since a value may already hold this very instance.
     if record.lost and record.freeze is None and misbehaves(exc, record):
         if change_class(exc, or_else(None, frozen_class, type(exc))):
             _keep_for_synthetic(metadata_of(exc), record)
@@ -170,7 +171,7 @@ def _populate(exc: BaseException, record: Record, load: object, unread: Containe
     set_args(exc, args)
     if record.state is not None:
         or_else(None, apply_state, exc, record.state)  # If it fails, the attributes below remain.
-        set_args(exc, args)
+        set_args(exc, args)  # Again, since ``__setstate__`` may have changed them.
     if record.fields:
         for name, value in record.fields.items():
             if name in layout.fields:

@@ -58,7 +58,11 @@ def _read_fields(exc: BaseException, layout: Layout) -> dict[str, Any]:
 
 
 def _set_to_none(exc: Any, fields: dict[str, Any]) -> Sequence[str]:
-    """An ``OSError`` field reads None whether it is unset or None, but prints differently."""
+    """An ``OSError`` field reads None whether it is unset or None, but prints differently.
+
+    ``OSError(None, None)`` prints "[Errno None] None". To learn which fields were set, we set each
+    combination on a sample, until it prints the same.
+    """
     args = native_reduce(exc)[1]
     shown = [name for name in _OS_ERROR_FIELDS if name in fields]
     if not ATOMS.issuperset(map(type, (*args, *map(fields.get, shown)))):

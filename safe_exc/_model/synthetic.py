@@ -46,7 +46,12 @@ class Synthetic:
 
 
 def subclass(bases: tuple[type, ...], name: ClassName, **namespace: object) -> type[Any]:
-    """Make a class without running its metaclass or any ``__init_subclass__``."""
+    """Make a class without running its metaclass or any ``__init_subclass__``.
+
+    Those often put the new class in a registry of error codes, where ours would replace the real
+    one. ``type.__new__(metaclass, ...)`` gives a class of that metaclass and calls none of its
+    code. It does call the first base's ``__init_subclass__``, so `Synthetic` goes first.
+    """
     metaclass: type[type] = type
     for base in bases:
         if issubclass(type(base), metaclass):
@@ -186,7 +191,11 @@ def change_class(obj: object, cls: type | None) -> bool:
 
 
 def suppress_finalizer(obj: object) -> None:
-    """Keep the ``__del__`` of an incomplete or throwaway copy from running."""
+    """Keep the ``__del__`` of an incomplete or throwaway copy from running.
+
+    Python has no switch for that, but it looks ``__del__`` up on the object's class at the last
+    moment. So we move the object to a subclass in which it does nothing.
+    """
     cls = type(obj)
     if hasattr(cls, "__del__") and MADE_FOR not in vars(cls):
         change_class(obj, or_else(None, _without_finalizer, cls))

@@ -1,4 +1,9 @@
-"""Keep an entrypoint's policy with the failure that it raised, and find it again in a message."""
+"""Keep an entrypoint's policy with the failure that it raised, and find it again in a message.
+
+An engine pickles a failure long after the entrypoint has raised it, perhaps on another thread and
+inside an error of its own. So the policy cannot be a context variable. It is a mark on the
+exception itself, and each gate searches its message for marks.
+"""
 
 import weakref
 from collections.abc import Iterable

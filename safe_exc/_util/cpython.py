@@ -109,7 +109,11 @@ def make_code(names: tuple[str, str, str], first_line: int, span: Span) -> CodeT
 
 
 def make_frame(code: CodeType, names: dict[str, Any], variables: dict[str, Any]) -> FrameType:
-    """A frame that never ran, with copies of these globals and locals."""
+    """A frame that never ran, with copies of these globals and locals.
+
+    Python has no constructor for frames. But running a generator's code only makes the generator,
+    whose ``gi_frame`` is a real frame with the file, name and position that `make_code` gave it.
+    """
     return eval(code, names.copy(), variables.copy()).gi_frame  # type: ignore[no-any-return]
 
 

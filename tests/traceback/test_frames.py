@@ -9,7 +9,7 @@ import pickle
 import sys
 import traceback
 import zipfile
-from types import TracebackType
+from types import SimpleNamespace, TracebackType
 
 import pytest
 from helpers import (
@@ -19,6 +19,7 @@ from helpers import (
     isolated,
     printed,
     raised,
+    text_of,
     through_dumps,
     through_pickle,
 )
@@ -270,3 +271,20 @@ def test_one_instruction_that_claims_two_lines():
         tb = TracebackType(tb, real.tb_frame, real.tb_lasti, line)
     got = through_dumps(KeyError().with_traceback(tb))
     assert [line for _, line in traceback.walk_tb(got.__traceback__)] == [7, 9, 7]
+
+
+def test_suggestion_follows_the_names_of_each_failure_at_one_place():
+    code = compile("def run(self): return totl", "<job>", "exec")
+
+    def last_lines(holder, **names):
+        exec(code, names)
+        exc = caught(names["run"], holder)
+        return [text_of(each).splitlines()[-1] for each in (exc, through_dumps(exc))]
+
+    with_attribute = SimpleNamespace(totl=1)
+    cases = [(None, {"total": 1}), (None, {"toll": 1}), (with_attribute, {"toll": 1}), (None, {})]
+    for holder, names in cases * 2:
+        here, there = last_lines(holder, **names)
+        assert here == there
+    if sys.version_info >= (3, 12):
+        assert "'self.totl'" in last_lines(with_attribute)[1]
