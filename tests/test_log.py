@@ -176,3 +176,9 @@ def test_every_broad_except_logs_or_raises():
     ]
     # Two guard the logging itself, and one drops PyTorch's copy of a failure that has arrived.
     assert sorted(name for name, _ in silent) == ["attempt.py", "log.py", "torch.py"], silent
+
+
+def test_fault_in_our_own_code_is_logged(log):
+    with mock.patch("safe_exc._policy.gate.Gate.apply", side_effect=LookupError("a fault")):
+        assert repr(pickle.loads(installed_pickle(raised(KeyError("k"))))) == "KeyError('k')"
+    assert str(errors(log, LookupError)[0]) == "a fault"

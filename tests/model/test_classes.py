@@ -4,6 +4,7 @@ import abc
 import copy
 import enum
 import io
+import os
 import pickle
 import sys
 import threading
@@ -352,3 +353,36 @@ def test_origin_is_the_first_sender_and_is_invisible():
 
 def as_json(data):
     return safe_exc.to_dict(safe_exc.loads(data))
+
+
+class Changing(Exception):
+    times = 0
+
+    def __str__(self):
+        Changing.times += 1
+        return f"shown {Changing.times} times"
+
+
+def test_class_that_lost_nothing_is_not_frozen_though_its_message_changes():
+    assert type(through_dumps(raised(Changing()))) is Changing
+
+
+class Reconnects(Exception):
+    def __setstate__(self, state):
+        vars(self).update(state, process=os.getpid())
+
+
+def pid_that_it_sets(data):
+    return safe_exc.loads(data).process, os.getpid()
+
+
+def test_what_setstate_makes_here_wins_over_the_senders_value():
+    exc = raised(Reconnects("m"), process=os.getpid())
+    got, there = elsewhere(pid_that_it_sets, safe_exc.dumps(exc))
+    assert got == there
+
+
+@pytest.mark.parametrize("send", [through_dumps, through_pickle])
+def test_message_stays_when_an_exception_that_it_quotes_loses_a_part(send):
+    exc = raised(ValueError("outer", KeyError(row for row in ())))
+    assert str(send(exc)) == str(exc)

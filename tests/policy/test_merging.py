@@ -82,3 +82,8 @@ def test_names_that_an_earlier_release_put_into_a_tasks_pickle():
     withhold = pickle.loads(b"csafe_exc._model.redaction\nwithhold\n.")
     assert withhold(SECRET) == "<withheld: redact failed>"
     assert pickle.loads(b"csafe_exc._model.policy\nPolicy\n.") is Policy
+
+
+def test_size_limit_of_a_held_failure_bounds_the_whole_message():
+    held = caught(guarded(lambda: throw(KeyError("k")), max_bytes=3000))
+    assert len(safe_exc.dumps(raised(ValueError("m"), held=held, body="x" * 50_000))) <= 3000

@@ -10,7 +10,7 @@ from helpers import raised
 from sending import EACH_PLACE, EACH_ROUTE, SECRET, assert_clean, dump, scrub
 
 import safe_exc
-from safe_exc import Policy
+from safe_exc import Policy, integrations
 
 
 class Scrubs(Exception):
@@ -194,3 +194,37 @@ def test_reducer_of_the_pickler(put, find, kind, base, send, policy):
         assert str(find(got)) == (
             "kept apart" if kind is with_persistent_ids else "the vault refused"
         )
+
+
+class Session:
+    def __init__(self, word):
+        self.word = word
+
+    def __repr__(self):
+        return f"Session({self.word})"
+
+
+class BlankingPickler(pickle.Pickler):
+    def reducer_override(self, obj):
+        return (Session, ("",)) if type(obj) is Session else NotImplemented
+
+
+def test_redact_does_not_show_what_the_picklers_override_would_blank():
+    exc = raised(ValueError(Session(SECRET)))
+    parcel = integrations.wrap(exc, BlankingPickler, policy=Policy(redact=str))
+    assert_clean(pickle.dumps(parcel))
+
+
+class KeepsOneSlot(Exception):
+    __slots__ = ("user", "word")
+
+    def __getstate__(self):
+        return {"user": self.user}
+
+
+@EACH_ROUTE
+def test_slot_that_getstate_leaves_out_stays_behind(write, read):
+    exc = raised(KeepsOneSlot("refused"))
+    exc.user, exc.word = "ann", SECRET
+    assert_clean(data := write(exc))
+    assert read(data).user == "ann"

@@ -55,3 +55,16 @@ def test_no_descriptor_stays_open(limit):
     assert (
         counts[-1] - counts[0] < 5
     )  # The thread that hands one over closes its own a little later.
+
+
+def test_long_notes_are_shortened_and_keep_their_start():
+    exc = raised(ValueError("m"), __notes__=["in batch 7: " + "x" * 50_000, "on retry 2"])
+    data = safe_exc.dumps(exc, policy=Policy(max_bytes=5000))
+    long, short = safe_exc.loads(data).__notes__[:2]
+    assert (len(data) <= 5000, long[:15], short) == (True, "in batch 7: xxx", "on retry 2")
+
+
+def test_note_says_that_attributes_were_cut():
+    exc = raised(ValueError("m"), **{f"field_{n}": n for n in range(1000)})
+    got = safe_exc.loads(safe_exc.dumps(exc, policy=Policy(max_bytes=1500)))
+    assert (hasattr(got, "field_0"), "attributes" in got.__notes__[-1]) == (False, True)

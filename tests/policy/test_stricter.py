@@ -1,7 +1,11 @@
 """Asking for less never sends more, and ``redact`` misses no text."""
 
 import datetime
+import enum
 import json
+from decimal import Decimal
+from pathlib import PurePosixPath
+from uuid import UUID
 
 import cloudpickle
 import pytest
@@ -9,7 +13,7 @@ from helpers import caught, installed_pickle, printed, raised, text_of
 from sending import EACH_ROUTE, ROUTES, SECRET, assert_clean, log_in_with_a_literal, scrub
 
 import safe_exc
-from safe_exc import Policy, integrations
+from safe_exc import Placeholder, Policy, integrations
 
 
 class LoginError(Exception):
@@ -119,3 +123,33 @@ def test_policy_does_not_show_what_a_values_reducer_hides(fields):
     exc = raised(ValueError(Session(SECRET)), session=Session(SECRET), body="x" * 5000)
     assert_clean(installed_pickle(exc) + installed_pickle(exc, Policy(**fields)))
     assert_clean(safe_exc.dumps(exc, policy=Policy(**fields)))
+
+
+class Slotted(Exception):
+    __slots__ = ("word",)
+
+
+@EACH_ROUTE
+def test_without_attributes_a_slot_stays_behind_too(write, read):
+    exc = raised(Slotted("refused"))
+    exc.word = SECRET
+    assert_clean(data := write(exc, Policy(attributes=False)))
+    assert (str(got := read(data)), hasattr(got, "word")) == ("refused", False)
+
+
+class Tier(enum.Enum):
+    FREE = "free"
+    PRIVATE = SECRET
+
+
+@pytest.mark.parametrize("value", [Tier.FREE, Decimal("1.5"), UUID(int=7), PurePosixPath("/a")])
+def test_redact_leaves_a_value_whose_text_it_would_not_change(value):
+    exc = raised(ValueError("m"), value=value, other=Tier.PRIVATE)
+    got = safe_exc.loads(safe_exc.dumps(exc, policy=Policy(redact=scrub)))
+    assert (got.value, type(got.value), type(got.other)) == (value, type(value), Placeholder)
+
+
+def test_secret_that_holds_another_is_masked_whole_after_redact_has_spoilt_their_shapes():
+    exc = raised(ValueError("m"), line="token=abc123 password=abc123-and-more")
+    policy = Policy(redact=lambda text: text.replace("=", " is "))
+    assert "and-more" not in json.dumps(safe_exc.to_dict(exc, source=False, policy=policy))

@@ -9,6 +9,7 @@ import sys
 import threading
 import traceback
 import warnings
+from unittest import mock
 
 import pytest
 from failures import Marker, QuotaError, awkward_constructor, classic
@@ -42,11 +43,12 @@ def test_importing_changes_nothing():
 import copyreg, sys, traceback
 state = lambda: (dict(copyreg.dispatch_table), list(sys.meta_path), sys.excepthook)
 import re, typing  # These register reducers of their own.
-before = state()
+before, loaded = state(), set(sys.modules)
 import safe_exc
 assert state() == before
 safe_exc.install()
-assert not {"ray", "tblib", "cloudpickle", "exceptiongroup", "multiprocessing"} & set(sys.modules)
+new = set(sys.modules) - loaded
+assert not {"ray", "tblib", "cloudpickle", "exceptiongroup", "multiprocessing"} & new
 """
     succeeds(python("-c", script))
 
@@ -366,3 +368,13 @@ def test_tblibs_get_locals_chooses_the_locals(tblib_first):
     redacting = safe_exc.Policy(redact=lambda text: text.replace("hunter", ""))
     assert "hunter" not in repr(locals_that_arrive(policy=redacting))
     assert locals_that_arrive(policy=safe_exc.Policy(locals=False)) == {}
+
+
+def test_uninstall_puts_back_the_reducer_that_was_there():
+    def theirs(exc):
+        return ArithmeticError, ("from their reducer",)
+
+    with mock.patch.dict(copyreg.dispatch_table, {ArithmeticError: theirs}):
+        with safe_exc.install():
+            assert copyreg.dispatch_table[ArithmeticError] is not theirs
+        assert copyreg.dispatch_table[ArithmeticError] is theirs
