@@ -4,8 +4,10 @@ import ast
 import pickle
 import sys
 import types
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
+import cloudpickle
 import pytest
 from helpers import caught, frame_names, import_source, isolated, raised
 
@@ -83,3 +85,12 @@ def test_copy_that_another_clause_catches_is_sent_onward_as_its_own_class(make):
     assert (isinstance(both, RuntimeError), isinstance(both, type(exc))) == (True, True)
     assert (str(both), both.row, frame_names(both)) == (str(exc), 7, frame_names(exc))
     assert type(safe_exc.loads(safe_exc.dumps(both))) is type(exc)
+
+
+@isolated
+def test_engines_own_exception_keeps_its_own_pickling_under_install(tmp_path):
+    engine = import_source(tmp_path, "engine", "class Retry(Exception): ...")
+    integrations.own_exceptions("engine")
+    with safe_exc.install():
+        for dumps in pickle.dumps, ForkingPickler.dumps, cloudpickle.dumps:
+            assert b"safe_exc" not in bytes(dumps(raised(engine.Retry())))

@@ -3,6 +3,7 @@
 import abc
 import copy
 import enum
+import gc
 import io
 import os
 import pickle
@@ -386,3 +387,28 @@ def test_what_setstate_makes_here_wins_over_the_senders_value():
 def test_message_stays_when_an_exception_that_it_quotes_loses_a_part(send):
     exc = raised(ValueError("outer", KeyError(row for row in ())))
     assert str(send(exc)) == str(exc)
+
+
+class CleansUp(Exception):
+    times = 0
+
+    def __init__(self, path):
+        super().__init__("failed")
+        self.label = "job"
+
+    def __getstate__(self):
+        return {}
+
+    def __str__(self):
+        return self.label
+
+    def __del__(self):
+        CleansUp.times += 1
+
+
+def test_trying_getstate_runs_no_finaliser():
+    exc = CleansUp("a.tmp")
+    before = CleansUp.times
+    safe_exc.dumps(exc)
+    gc.collect()
+    assert CleansUp.times == before
