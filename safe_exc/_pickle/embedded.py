@@ -153,14 +153,16 @@ def _reduce(exc: BaseException, caller: FrameType | None, traits: PicklerTraits 
     try:
         treatment = treatment_for(caller)
         if treatment != "bare" and (not UNHOOKED.get() or issubclass(type(exc), Synthetic)):
-            return _reduce_whole(exc, traits, is_message=treatment == "message")
+            return _reduce_whole(exc, caller, traits, is_message=treatment == "message")
     except Exception as fault:  # Even MemoryError: the pickler may yet manage by itself.
         if must_withhold(fault, exc):
             return steps.reduce_withheld(exc)
     return _left_alone(exc, caller)
 
 
-def _reduce_whole(exc: BaseException, traits: PicklerTraits | None, *, is_message: bool) -> Any:
+def _reduce_whole(
+    exc: BaseException, caller: FrameType | None, traits: PicklerTraits | None, *, is_message: bool
+) -> Any:
     token = _current_token()
     gate = Gate(PICKLE, exc, None, None, None if token is None else token.scope.searched)
     rules = gate.rules
@@ -173,6 +175,9 @@ def _reduce_whole(exc: BaseException, traits: PicklerTraits | None, *, is_messag
         if not is_planned and _travels_as_data(gate, traits):
             return _with_true_protocol(exc) or own_reduction(exc)
     if token is None or token.scope.graph.gate.rules != rules:
+        # A Python class may go by value, so we will need the pickler. It is quicker to find now.
+        if traits is None and not layout_of(type(exc)).static:
+            traits = picklers.traits_of_caller(caller)
         return _reduce_in_new_scope(gate, traits)
     # The scope may be another pickler's: a reducer can start a dump of its own, and an earlier
     # pickler may still be alive. So we show the token to this pickler before we decide. The one
