@@ -187,7 +187,7 @@ class _Message:
         graph = self.graph
         if len(self.rows) == len(graph.records):
             links, rows = steps.links_of(graph, graph.order), list(self.rows.values())
-            pickle.dump(tuple(Piece((), links, self.table, rows, self.bare_root)), file, PROTOCOL)
+            pickle.dump(((), links, self.table, rows, self.bare_root), file, PROTOCOL)  # A `Piece`.
             return _ONE_PICKLE
         start = file.tell()
         notes = attempt(self._try, file, start, False, None)

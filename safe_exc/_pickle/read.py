@@ -21,7 +21,7 @@ from .._util.errors import DecodeError
 from .._util.log import log_ignored
 from . import format as fmt
 from . import version1
-from .format import ExceptionRow, Link, Piece, Row, Table, named, position
+from .format import ExceptionRow, Link, Row, Table, named, position
 from .tolerant import TolerantUnpickler, construct, find_or_placeholder, finish
 
 # How many objects of a failure's values are searched for other exceptions.
@@ -140,17 +140,17 @@ def _load_pickles(
 def open_sealed(payload: bytes | memoryview, notes: Row) -> object:
     """The root of a whole message. A piece's steps run as it loads, and its plain rows here."""
     has_steps = False
-    for items in _load_pickles(payload, *notes):
-        piece = Piece(*items)
-        has_steps = has_steps or bool(piece.steps)
-        for row in piece.rows:
+    # Each is a `Piece`. An earlier release leaves its last fields out where they are empty.
+    for steps, links, table, *plain in _load_pickles(payload, *notes):
+        has_steps = has_steps or bool(steps)
+        for row in plain[0] if plain else ():
             _STEPS[row[0]](*row[1:])
-        if piece.links:
-            _link(piece.table, piece.links)
-    root = piece.table[0]
+        if links:
+            _link(table, links)
+    root = table[0]
     if issubclass(type(root), BaseException):
         # The bare pickle would have constructed the root and what it holds, but not its causes.
-        may_hold_others = 1 in piece.table and (has_steps or members_of(root))
+        may_hold_others = 1 in table and (has_steps or members_of(root))
         for exc in exceptions_in([root], MAX_SEARCHED, {}) if may_hold_others else (root,):
             add_what_the_constructor_sets(exc)
     return root

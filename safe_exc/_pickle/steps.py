@@ -164,7 +164,9 @@ def size_of(reduction: Reduction) -> int:
 def row_of(
     graph: Outgoing, record: Record, table: Table, key: int, by_value: object, members: object
 ) -> Row:
-    row = ExceptionRow(
+    """A step's number, and then an `ExceptionRow`. Every failure needs one, so it is made plain."""
+    return (
+        fmt.SINGLETON if record.singleton else fmt.EXCEPTION,
         table,
         key,
         layout_of(record.cls).packed_name,
@@ -182,7 +184,6 @@ def row_of(
         record.origin,
         record.subject,
     )
-    return fmt.SINGLETON if record.singleton else fmt.EXCEPTION, *row
 
 
 def plain_rows(
