@@ -17,7 +17,7 @@ if CASE == "broken core":
 if CASE == "broken hooks":
     for name in ("celery_store", "dask", "joblib", "pools", "ray"):
         hooks = importlib.import_module(f"safe_exc._integrations.{name}")
-        hooks.wrap = hooks.to_stored_dict = None
+        hooks.wrap = safe_exc.integrations.to_stored_dict = None
 
 
 def hiding(secret, label):
