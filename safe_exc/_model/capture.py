@@ -128,6 +128,6 @@ def _with_suggestion(stack: Stack, exc: NameError, tb: TracebackType) -> Stack:
     peek_locals(frame)  # Drops the snapshot that the search left on the frame.
     if suggestion:
         stack = Stack([*stack.sites[:-1], stack.sites[-1]._replace(suggestion=suggestion)])
-    return (
-        _suggested.put(key, stack, len(key) + len(stack.sites)) if stack.is_shareable() else stack
-    )
+    if stack.is_shareable():
+        _suggested.put(key, stack, len(key) + len(stack.sites))
+    return stack

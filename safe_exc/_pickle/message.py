@@ -179,8 +179,13 @@ class _Message:
         self.graph, self.traits, self.is_rehearsal = graph, traits, is_rehearsal
         self.table: Table = {}
         self.handed_over: dict[int, tuple[object, Any]] = {}
-        goes_whole = traits.sends_class_whole if traits.can_send_code else None
-        self.rows = steps.plain_rows(graph, graph.order, self.table, goes_whole)
+        self.rows: dict[int, Row] = {}
+
+    def with_rows(self) -> "_Message":
+        """Make rows of the records that are plain data. Until then, each would go as a step."""
+        goes_whole = self.traits.sends_class_whole if self.traits.can_send_code else None
+        self.rows = steps.plain_rows(self.graph, self.graph.order, self.table, goes_whole)
+        return self
 
     def seal(self, file: io.BytesIO) -> Row:
         """Write the pieces, and return their `Notes`."""
@@ -306,7 +311,7 @@ def _rehearse(make: _Make, wrapping: Wrapping, graph: Outgoing) -> tuple[_Rehear
 
 def _parcel(message: _Message, wrapping: Wrapping) -> Reduction:
     root, name, state = message.graph.records[0], None, None
-    if 0 in message.rows and not (wrapping.bare_chain or root.members):
+    if not (wrapping.bare_chain or root.members) and 0 in message.with_rows().rows:
         name, state = layout_of(root.cls).bare_name, steps.bare_state(root)
         message.bare_root = steps.bare_call(root, None)[1], state
     else:
@@ -327,7 +332,7 @@ def _short_parcel(message: _Message, wrapping: Wrapping) -> Reduction:
 
 
 def _parcel_for_us_alone(message: _Message, wrapping: Wrapping) -> Reduction:
-    notes = message.seal(file := io.BytesIO())
+    notes = message.with_rows().seal(file := io.BytesIO())
     return steps.direct((fmt.PARCEL, *ParcelRow(file.getvalue(), notes)))
 
 
@@ -378,7 +383,7 @@ def dumps(
 def _encode(graph: Outgoing) -> bytes:
     file = io.BytesIO()
     file.write(_OPENING)
-    notes = _Message(graph, PLAIN).seal(file)
+    notes = _Message(graph, PLAIN).with_rows().seal(file)
     size = file.tell() - len(_OPENING)
     file.write(_USUAL_ENDING if notes == _ONE_PICKLE else _ending(notes))
     with file.getbuffer() as view:

@@ -194,18 +194,12 @@ class Writer:
 
     def reference(self, index: int, prepared: Prepared, *, with_recipe: bool) -> Reduction:
         """An instance for a value to hold, which the exception's own step fills later."""
-        record, by_value, layout = (
-            prepared.record,
-            prepared.by_value,
-            layout_of(prepared.record.cls),
-        )
+        record, by_value = prepared.record, prepared.by_value
+        layout, freeze = layout_of(record.cls), must_freeze_unseen(record)
         members = self._members(record) if record.members else None
         # As in the bare pickle, a value that reads the instance while it loads finds its args.
         with_recipe = with_recipe and not record.singleton and bool(record.recipe or not members)
-        recipe, freeze = (
-            bare_call(record, None) if with_recipe else None,
-            must_freeze_unseen(record),
-        )
+        recipe = bare_call(record, None) if with_recipe else None
         row = fmt.ReferenceRow(
             self.table, index, layout.packed_name, by_value, record.group, members, recipe, freeze
         )
