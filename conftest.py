@@ -14,6 +14,7 @@ def _no_hooks_left_behind():
     """Some hooks last for the life of a process, so there is no public way to remove them."""
     yield
     INSTALLED.installations.clear()
+    INSTALLED.problems.clear()
     INSTALLED.policy, INSTALLED.policy_time, INSTALLED.drivers_time = None, 0, 0
     INSTALLED.is_listening = False
     INSTALLED.lasting.clear()

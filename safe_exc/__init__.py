@@ -10,10 +10,13 @@ from ._model.placeholder import Placeholder
 from ._pickle.message import dumps, loads
 from ._policy.policy import Policy
 from ._runtime.entrypoint import entrypoint
+from ._runtime.environment import install_if_asked as _install_if_asked
 from ._runtime.install import Installation, install
 from ._runtime.sanitize import sanitize
+from ._runtime.status import Status, status
 from ._util.errors import DecodeError, RemoteError
 from ._util.lazy import on_first_use as _on_first_use
+from ._util.version import VERSION as _VERSION
 
 if _typing.TYPE_CHECKING:
     from ._diagnose.report import Culprit, Diagnosis, diagnose
@@ -33,7 +36,7 @@ else:
         },
     )
 
-__version__ = "0.2.0"
+__version__ = _VERSION
 __all__ = [
     "Culprit",
     "DecodeError",
@@ -43,6 +46,7 @@ __all__ = [
     "Placeholder",
     "Policy",
     "RemoteError",
+    "Status",
     "diagnose",
     "dumps",
     "entrypoint",
@@ -53,6 +57,7 @@ __all__ = [
     "loads",
     "origin",
     "sanitize",
+    "status",
     "to_dict",
 ]
 
@@ -65,3 +70,5 @@ for _name in globals().keys() & __all__:
 # import. The integrations only register their hooks, and import none of their libraries.
 for _name in ("_runtime.wiring", "_entrypoint", "_integrations"):
     _importlib.import_module(f"{__name__}.{_name}")
+
+_install_if_asked()

@@ -32,10 +32,14 @@ class Entry:
 class Installed:
     def __init__(self) -> None:
         # POLICIES. Each installation in force, oldest first, with its policy or None. We are
-        # "installed" for as long as there is one.
+        # "installed" for as long as there is one. A key that is text says what made it.
         self.installations: dict[object, Any] = {}
         # Their policies, merged.
         self.policy: Any = None
+        # While the environment's policy names something that is not imported: call this first.
+        self.complete_policy: Callable[[], None] | None = None
+        # By installation: why it withholds all text, in place of the policy that it was given.
+        self.problems: dict[object, str] = {}
         # When that last changed, and when the driver's did, in nanoseconds. 0 means never.
         self.policy_time = self.drivers_time = 0
         # Whether an entrypoint's installation has put all of its hooks in place.
@@ -43,6 +47,12 @@ class Installed:
         # The policies of single failures and calls, each held by a `Mark`. While there is none,
         # no message needs to be searched for one.
         self.marks: set[weakref.ref[Any]] = set()
+
+        # THE PARENT PROCESS. What it last sent, and whether that came with the task being loaded.
+        self.parents_message: bytes | None = None
+        self.task_has_switch = False
+        # Each policy that it merged into the one that it sent, without its ``redact``.
+        self.parents_policies: list[Any] = []
 
         # REDUCERS, by class.
         self.entries: dict[type, Entry] = {}

@@ -5,6 +5,7 @@ import sys
 from ._pickle.read import load as load
 from ._pickle.read import load_portable as load_portable
 from ._policy import policy, redaction
+from ._runtime.status import NamedRedact as NamedRedact
 
 # A task's pickle from an earlier release can name these modules, by the paths that they had then.
 for _module in (policy, redaction):

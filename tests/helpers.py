@@ -116,9 +116,11 @@ def _cap_memory():
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
 
 
-def python(*args, paths=(), stdin=b"", timeout=240, cwd=None, engine=False, executable=None):
+def python(
+    *args, paths=(), stdin=b"", timeout=240, cwd=None, engine=False, executable=None, variables=()
+):
     """Run Python with a timeout and a memory cap. With `engine`, keep it on loopback too."""
-    env, prefix = environment(*paths), []
+    env, prefix = environment(*paths) | dict(variables), []
     with tempfile.TemporaryDirectory() as home, contextlib.ExitStack() as stack:
         if engine:
             # Without these Ray reports usage, and asks outside addresses where it is running.

@@ -9,6 +9,7 @@ from .check import check
 from .debug import debug
 from .demo import demo
 from .show import show
+from .status import print_status
 from .summary import summarise
 
 
@@ -59,7 +60,13 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     debug.add_argument(
         "--number", type=_positive, metavar="N", help="which failure, from 1; default: the last"
     )
-    for each in (parser, demo, check, show, debug):
+    status = commands.add_parser(
+        "status",
+        help="say what SAFE_EXC and SAFE_EXC_POLICY put in force",
+        description="Print what a program that was started here would have in force. Exits 1 if "
+        "the policy is bad.",
+    )
+    for each in (parser, demo, check, show, debug, status):
         each.add_argument("--version", action="version", version=f"safe_exc {__version__}")
     return parser
 
@@ -88,6 +95,8 @@ def main(argv: list[str] | None = None, prog: str = "python -m safe_exc") -> int
 def _run(options: argparse.Namespace) -> int:
     if options.command == "demo":
         return demo(on_ray=options.ray)
+    if options.command == "status":
+        return print_status()
     if options.command == "check":
         return check(options.targets, options.pickler, as_json=options.json)
     if options.command == "debug":

@@ -6,6 +6,7 @@ import importlib
 import logging
 import multiprocessing
 import os
+import re
 import sys
 import tempfile
 import threading
@@ -14,7 +15,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .._runtime.entrypoint import entrypoint
+from .._runtime.hooked_call import unhooked
+from .._runtime.install import install
 from .._util.attempt import shorten
 
 TIMEOUT = 60
@@ -51,28 +53,28 @@ def cycle_of_causes() -> None:
 FAILURES = (awkward_constructor, lock_in_an_attribute, cycle_of_causes)
 
 
-def bare_task(failure: Callable[[], None]) -> None:
-    failure()
+Task = Callable[[], None]
 
 
-@entrypoint
-def safe_task(failure: Callable[[], None]) -> None:
-    failure()
-
-
-def _in_a_pool(task: Any, failure: Any) -> BaseException | None:
+def _in_a_pool(task: Task) -> BaseException | None:
     # A new pool each time, because some of these break it.
     with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(task, failure).exception(TIMEOUT)
+        return pool.submit(task).exception(TIMEOUT)
+
+
+def _call(task: Task) -> None:
+    task()
 
 
 @contextlib.contextmanager
-def _local_ray(ray: Any) -> Iterator[Callable[[Any, Any], BaseException | None]]:
-    def run(task: Any, failure: Any) -> BaseException | None:
+def _local_ray(ray: Any) -> Iterator[Callable[[Task], BaseException | None]]:
+    remote = ray.remote(max_retries=0)(_call)
+
+    def run(task: Task) -> BaseException | None:
         try:
-            ray.get(ray.remote(max_retries=0)(task).remote(failure), timeout=TIMEOUT)
+            ray.get(remote.remote(task), timeout=TIMEOUT)
         except Exception as error:
-            return getattr(error, "cause", error)
+            return error
         return None
 
     ray.init(
@@ -102,18 +104,25 @@ def _keep_ray_on_loopback(home: str) -> None:
     )
 
 
-def _describe(error: BaseException | None, failure: Callable[[], None]) -> list[str]:
-    if error is None:
+def _describe(caught: BaseException | None, task: Task) -> list[str]:
+    if caught is None:
         return ["no error at all"]
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == failure.__name__]
-    where = (
-        f"{frames[-1].name}(), line {frames[-1].lineno}: {frames[-1].line}" if frames else "lost"
-    )
-    lines = [_headline(error), f"frames: {where}"]
+    error = getattr(caught, "cause", caught)  # Ray's error holds the task's.
+    lines = [_headline(error), f"frames: {_frame_of(task, error, caught)}"]
     if error.__cause__ is not None:
         is_text = "RemoteTraceback" in type(error.__cause__).__name__
-        lines.append(f"cause:  {'replaced by text' if is_text else _headline(error.__cause__)}")
+        lines.append(f"cause:  {'a traceback, as text' if is_text else _headline(error.__cause__)}")
     return lines
+
+
+def _frame_of(task: Task, error: BaseException, caught: BaseException) -> str:
+    name = task.__name__
+    if frames := [f for f in traceback.extract_tb(error.__traceback__) if f.name == name]:
+        return f"{name}(), line {frames[-1].lineno}: {frames[-1].line}"
+    # A bare pool puts the worker's traceback into the cause, and Ray into its own message.
+    if numbers := re.findall(rf"line (\d+), in {name}\b", f"{caught.__cause__} {caught}"):
+        return f"{name}(), line {numbers[-1]}, as text only"
+    return "lost"
 
 
 def _headline(error: BaseException) -> str:
@@ -122,7 +131,8 @@ def _headline(error: BaseException) -> str:
 
 def demo(*, on_ray: bool) -> int:
     with contextlib.ExitStack() as stack:
-        run: Callable[[Any, Any], BaseException | None] = _in_a_pool
+        os.environ.pop("SAFE_EXC", None)  # Or the bare workers would not be bare.
+        run: Callable[[Task], BaseException | None] = _in_a_pool
         if on_ray:
             _keep_ray_on_loopback(stack.enter_context(tempfile.TemporaryDirectory()))
             try:
@@ -131,10 +141,13 @@ def demo(*, on_ray: bool) -> int:
                 print("safe_exc demo: --ray needs Ray: pip install ray", file=sys.stderr)
                 return 2
             run = stack.enter_context(_local_ray(ray))
-        # All the bare runs come first: a worker keeps its hooks once an entrypoint has failed.
-        results = [[run(task, failure) for failure in FAILURES] for task in (bare_task, safe_task)]
+        # All the bare runs come first, since Ray keeps its workers and they keep their hooks.
+        with unhooked():
+            bare = [run(task) for task in FAILURES]
+        with install():
+            covered = [run(task) for task in FAILURES]
     print(f"What the caller gets from {'Ray' if on_ray else 'a ProcessPoolExecutor'}")
-    for failure, *errors in zip(FAILURES, *results, strict=True):
+    for failure, *errors in zip(FAILURES, bare, covered, strict=True):
         print(f"\n{failure.__name__.replace('_', ' ').capitalize()}")
         for label, error in zip(("without safe_exc", "with safe_exc"), errors, strict=True):
             print(f"  {label:<18}" + f"\n{'':<20}".join(_describe(error, failure)))

@@ -9,7 +9,7 @@ import importlib
 # By name, since a program in a zip archive or a frozen one cannot list this folder.
 LIBRARIES = (
     *("_facts", "_picklers", "_loguru", "_tblib", "streams", "sqlalchemy", "pools", "pebble"),
-    *("celery", "celery_store", "celery_results", "dask", "django", "joblib"),
+    *("_children", "celery", "celery_store", "celery_results", "dask", "django", "joblib"),
     *("ray", "_ray_exports", "ray_libraries", "torch"),
 )
 

@@ -33,6 +33,8 @@ def _read_header(data: bytes) -> tuple[int, int]:
 
 def _with_preamble(data: bytes) -> bytes:
     """The opcodes install us with this process's policy. If they fail, they do nothing."""
+    if (complete := INSTALLED.complete_policy) is not None:
+        complete()
     if (time := INSTALLED.policy_time) == 0:
         opcodes = call_if_importable("safe_exc", "install")
     else:

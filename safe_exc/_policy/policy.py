@@ -1,6 +1,7 @@
 """The user's `Policy`, and how several of them merge."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, Literal, NoReturn, overload
@@ -205,3 +206,11 @@ def merged(earlier: Policy | None, later: Policy | None) -> Policy | None:
     if fields.get("origin") is False:  # It leaves nothing for these to describe.
         fields |= {"labels": None, "origin_note": None}
     return Policy(**fields)
+
+
+def merged_in_order(policies: Iterable[Policy | None]) -> Policy | None:
+    return functools.reduce(merged, policies, None)
+
+
+def without_redact(policy: Policy) -> Policy:
+    return dataclasses.replace(policy, redact=None)

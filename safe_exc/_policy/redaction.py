@@ -41,6 +41,15 @@ def withhold(_text: str) -> str:
     return WITHHELD
 
 
+def withholds_all(redact: Redact) -> bool:
+    """Whether it is ``"<withheld: ...>".format``, which we put in place of a missing function.
+
+    With no field to fill, ``format`` ignores its argument. A worker on any release can load that.
+    """
+    text = getattr(redact, "__self__", None)
+    return type(text) is str and text.startswith("<withheld") and redact == text.format
+
+
 def redacted(redact: Redact | None, masker: Masker | None, text: str) -> str:
     """Give `masker` if the result will be masked, since ``redact`` can spoil a secret's shape.
 

@@ -1,7 +1,6 @@
 """Put the hooks in place, and take them out again."""
 
 import dataclasses
-import functools
 import io
 import pickle
 import time
@@ -11,14 +10,18 @@ from typing import Any
 from .._installed import INSTALLED
 from .._model.reducers import release_installed
 from .._pickle import embedded
-from .._policy.policy import Policy, merged, require_policy
+from .._policy.policy import Policy, merged, merged_in_order, require_policy, without_redact
 from .._policy.redaction import WITHHELD
 from .._util.attempt import Caught, attempt, warn
 from .._util.lock import LOCK
 from .._util.public import PublicName
 from . import registry
 
-_FOR_LIFE, _FROM_DRIVER = object(), object()
+# The keys of the installations that no call of `install` made, as `status` names them.
+FROM_ENVIRONMENT = "SAFE_EXC"
+FROM_PARENT = "the parent process"
+FROM_DRIVER = "the driver"
+FOR_LIFE = "entrypoint"
 
 
 class Installation:
@@ -37,17 +40,11 @@ class Installation:
         with LOCK:
             if self._token not in INSTALLED.installations:
                 return dict(self._last_report)
-            return {"exceptions": "hooked", "tracebacks": "hooked", **registry.report()}
+            return registry.report()
 
     def uninstall(self) -> None:
         """Undo this installation. What others have patched since is left alone."""
-        with LOCK:
-            if self._token in INSTALLED.installations:
-                del INSTALLED.installations[self._token]
-                _merge_policies()
-                if not INSTALLED.installations:
-                    registry.bring_up_to_date()
-                    release_installed()
+        deactivate(self._token)
 
     def __enter__(self) -> "Installation":
         return self
@@ -66,38 +63,66 @@ class Installation:
 def install(*, policy: Policy | None = None) -> Installation:
     """Make every exception and traceback in this process travel, and hook each engine in use.
 
-    Call it at import. Engines imported later are hooked then. Calling it again also covers the
-    exception classes defined since. `policy` says what may leave this process with a failure,
-    and adds to the policies of other installations.
+    It reaches the worker processes that start afterwards, and engines imported later are hooked
+    then. Calling it again also covers the exception classes defined since. `policy` says what may
+    leave a process with a failure, and adds to the policies of other installations.
     """
     require_policy(policy)
     installation = Installation()
-    _activate(installation._token, policy)
+    activate(installation._token, policy)
     return installation
 
 
-def _merge_policies() -> None:
-    policy = functools.reduce(merged, INSTALLED.installations.values(), None)
-    if policy != INSTALLED.policy:
-        INSTALLED.policy_time = max(time.time_ns(), INSTALLED.policy_time + 1)
-    INSTALLED.policy = policy
-
-
-def _activate(token: object, policy: Policy | None = None) -> None:
+def activate(token: object, policy: Policy | None = None, problem: str | None = None) -> None:
+    """Add an installation, or change it. `problem` says why its policy withholds all text."""
     with LOCK:
-        # In one step, or a failure on another thread could find that we are not installed.
         others = {key: value for key, value in INSTALLED.installations.items() if key is not token}
-        INSTALLED.installations = {**others, token: policy}
-        _merge_policies()
+        # The environment's comes before all that the program says, however late it is completed.
+        is_first = token is FROM_ENVIRONMENT
+        # In one step, or a failure on another thread could find that we are not installed.
+        INSTALLED.installations = (
+            {token: policy, **others} if is_first else {**others, token: policy}
+        )
+        INSTALLED.problems.pop(token, None)
+        if problem is not None:
+            INSTALLED.problems[token] = problem
+        # A worker's environment is not news, so it must not look newer than the driver's policy.
+        _merge_policies(0 if is_first else time.time_ns())
         embedded.claim_every_class()
         registry.bring_up_to_date()
 
 
+def deactivate(token: object) -> None:
+    with LOCK:
+        if token in INSTALLED.installations:
+            del INSTALLED.installations[token]
+            INSTALLED.problems.pop(token, None)
+            _merge_policies(time.time_ns())
+            if not INSTALLED.installations:
+                registry.bring_up_to_date()
+                release_installed()
+
+
+def _merge_policies(now: int) -> None:
+    # A child may import a module late, whose ``install()`` ran early in the parent. That must not
+    # undo what the parent said since, so a policy that the parent had too goes first.
+    policies = filter(None, INSTALLED.installations.values())
+    policy = merged_in_order(sorted(policies, key=_is_new_to_parent))
+    if policy != INSTALLED.policy:
+        INSTALLED.policy_time = max(now, INSTALLED.policy_time + 1)
+    INSTALLED.policy = policy
+
+
+def _is_new_to_parent(policy: Policy) -> bool:
+    is_parents = policy is INSTALLED.installations.get(FROM_PARENT)
+    return is_parents or without_redact(policy) not in INSTALLED.parents_policies
+
+
 def install_for_life() -> None:
     """Raises if there is too little stack or memory for it now. The next call then tries again."""
-    if _FOR_LIFE not in INSTALLED.installations or not INSTALLED.is_complete:
+    if FOR_LIFE not in INSTALLED.installations or not INSTALLED.is_complete:
         INSTALLED.is_complete = False
-        _activate(_FOR_LIFE)
+        activate(FOR_LIFE)
         if registry.ran_out():
             raise MemoryError("there was no room to put every hook in place")
         INSTALLED.is_complete = True
@@ -105,18 +130,19 @@ def install_for_life() -> None:
 
 def install_from_driver(policy: bytes, withholding: bytes) -> None:
     """Run by a task's pickle in a worker. Only its ``redact`` can keep `policy` from loading."""
-    loaded = attempt(pickle.loads, policy)
+    loaded, problem = attempt(pickle.loads, policy), None
     if isinstance(loaded, Caught):
-        warn(f"safe_exc withholds all text, since redact does not load here ({loaded.reason})")
+        problem = f"redact does not load here ({loaded.reason})"
+        warn(f"safe_exc withholds all text, since {problem}")
         loaded = pickle.loads(withholding)
     pickle.load(file := io.BytesIO(withholding))
     sent_at = int(file.read() or INSTALLED.drivers_time)  # An earlier release sends no time.
     with LOCK:
         # An older time is that of a task that was waiting. It must not undo a newer policy.
         if sent_at < INSTALLED.drivers_time:
-            loaded = merged(loaded, INSTALLED.installations.get(_FROM_DRIVER))
+            loaded = merged(loaded, INSTALLED.installations.get(FROM_DRIVER))
         before = INSTALLED.policy_time
-        _activate(_FROM_DRIVER, loaded)
+        activate(FROM_DRIVER, loaded, problem)
         INSTALLED.policy_time = max(before, sent_at)
         INSTALLED.drivers_time = max(INSTALLED.drivers_time, sent_at)
 
@@ -125,7 +151,6 @@ def pickle_for_workers(dumps: Callable[[object], bytes]) -> tuple[bytes, bytes]:
     """The arguments for `install_from_driver`, which give a worker the installed policy."""
     with LOCK:
         policy, changed_at = INSTALLED.policy, INSTALLED.policy_time
-    # With no field to fill, ``format`` ignores its argument. A worker on any release can load that.
     withholding = dumps(policy and dataclasses.replace(policy, redact=WITHHELD.format))
     # An earlier release stops reading at the end of the pickle, so the time can go after it.
     withholding += b"%d" % changed_at

@@ -1,12 +1,14 @@
 """Which hooks exist, and which are in place."""
 
 import fnmatch
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from .._installed import INSTALLED
 from .._util.attempt import Caught, attempt, warn
+from .._util.cpython import after_import, is_importing
 from .._util.lock import LOCK
 from .patch import Patch
 from .watcher import Watcher
@@ -67,7 +69,12 @@ def bring_up_to_date() -> None:
     matched = {name for pattern in INSTALLED.patterns for name in fnmatch.filter(loaded, pattern)}
     for name in loaded:
         if name in INSTALLED.hooks or name in matched:
-            _apply(name)
+            # The watcher has missed an import that began before it did. With ``SAFE_EXC`` that
+            # is usual: we start when an engine imports pickle, in the middle of its own import.
+            module = sys.modules.get(name)
+            if is_importing(module):
+                attempt(after_import, module, functools.partial(_reapply, name))
+            _apply(name, is_final=not is_importing(module))
     if not INSTALLED.installations:
         INSTALLED.warned.clear()
 
@@ -77,7 +84,8 @@ def _forget(key: tuple[str, Hook]) -> None:
         outcome._undo_all()
 
 
-def _apply(name: str) -> None:
+def _apply(name: str, *, is_final: bool = True) -> None:
+    """Unless this try `is_final`, a hook that fails is left waiting for the next."""
     module = sys.modules.get(name)
     for hook in _hooks_for(name) if module is not None else ():
         key = name, hook
@@ -87,6 +95,8 @@ def _apply(name: str) -> None:
             caught = attempt(hook.run, module, patch)
             if isinstance(caught, Caught):
                 _forget(key)
+                if not is_final:
+                    continue
                 INSTALLED.outcomes[key] = caught
                 if key not in INSTALLED.warned:
                     INSTALLED.warned.add(key)
@@ -111,7 +121,8 @@ def ran_out() -> bool:
 
 
 def report() -> dict[str, str]:
-    statuses: dict[str, str] = {}
+    """Each hook whose module has been imported. Pickle's own table needs no module."""
+    statuses = {"exceptions": "hooked", "tracebacks": "hooked"}
     for (module, hook), outcome in INSTALLED.outcomes.items():
         name = hook.name_for(module)
         if isinstance(outcome, Caught):
@@ -119,6 +130,12 @@ def report() -> dict[str, str]:
         elif outcome._undo:
             statuses.setdefault(name, "hooked")
     return statuses
+
+
+def waiting() -> dict[str, str]:
+    """Every hook, as it is reported before its module has been imported."""
+    names = (hook.name for hooks in INSTALLED.hooks.values() for hook in hooks)
+    return dict.fromkeys((name for name in names if "{module}" not in name), "waiting")
 
 
 _watcher = Watcher(lambda module: bool(_hooks_for(module)), _reapply)

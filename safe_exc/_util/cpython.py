@@ -26,6 +26,31 @@ def lock_of_condition(condition: Any) -> object:
     return condition._lock
 
 
+def is_importing(module: object) -> bool:
+    """Whether the code of this module is still running, as part of its import."""
+    return getattr(getattr(module, "__spec__", None), "_initializing", False) is True
+
+
+def after_import(module: Any, callback: Callable[[], None]) -> None:
+    """Call back when the import of a module that `is_importing` has ended, well or not.
+
+    Its loader is already running, so it is too late to wrap that. But the last thing that an import
+    does is to clear a flag on the module's spec, and a subclass of the spec's class can hear that.
+    """
+    spec = module.__spec__
+    plain: Any = type(spec)
+
+    def set_attribute(_self: object, name: str, value: object) -> None:
+        plain.__setattr__(spec, name, value)
+        if name == "_initializing" and not value:
+            plain.__setattr__(spec, "__class__", plain)
+            callback()
+
+    if plain.__module__ != __name__:  # Otherwise we are listening already.
+        members = {"__setattr__": set_attribute, "__slots__": ()}
+        spec.__class__ = type(plain.__name__, (plain,), members)
+
+
 def give_own_abc_caches(cls: type) -> None:
     """``ABCMeta.__new__`` does this. Without it, a class shares its parent's caches."""
     abc._abc_init(cls)  # type: ignore[attr-defined]

@@ -1,0 +1,99 @@
+"""Take ``install()`` and its policy into the processes that this one starts.
+
+A forked child has a copy of everything. Any other child is a new Python, which is sent its work as
+a pickle. We add a step to that pickle, which installs us as it loads.
+"""
+
+import dataclasses
+import operator
+import pickle
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from .._installed import INSTALLED
+from .._pickle.steps import Call, first_loadable
+from .._policy.policy import Policy, merged_in_order, without_redact
+from .._policy.redaction import WITHHELD
+from .._util.attempt import Caught, attempt, warn
+from .._util.lock import LOCK
+from .install import FOR_LIFE, FROM_ENVIRONMENT, FROM_PARENT, activate, deactivate
+
+Dumps = Callable[[object], bytes]
+
+
+def with_switch(work: object, by_value: Dumps, *, is_task: bool = False) -> object:
+    """Pickles as `work`, and also installs us in the process that loads it, if we are there.
+
+    `by_value` pickles a ``redact`` function that the child may be unable to import.
+    """
+    # A child inherits the environment anyway, and an entrypoint is about its own task.
+    with LOCK:
+        installations = INSTALLED.installations.items()
+        ours = [policy for key, policy in installations if key not in (FROM_ENVIRONMENT, FOR_LIFE)]
+        earlier = INSTALLED.parents_policies
+    if not ours:
+        return work
+    policy = merged_in_order(ours)
+    parts = [*earlier, *(without_redact(each) for each in ours if each is not None)]
+    redacts = None if policy is None or policy.redact is None else _pickles_of(policy, by_value)
+    message = pickle.dumps((policy and without_redact(policy), redacts, parts), 4)
+    switch = first_loadable(Call((follow_parent, (message, is_task))), None)
+    # The work loads first, so the exception classes of its module exist by the time we install.
+    return Call((operator.getitem, ((work, switch), 0)))
+
+
+def _pickles_of(policy: Policy, by_value: Dumps) -> list[bytes]:
+    """Ways to load the policy's ``redact``, the best first."""
+    tries = [attempt(pickle.dumps, policy.redact, 4)]
+    # The child may have another ``__main__``, or one that has not run its main block. In a child,
+    # that module is called ``__mp_main__``.
+    names_main = isinstance(tries[0], bytes) and b"_main__" in tries[0]
+    if names_main or isinstance(tries[0], Caught):
+        tries.append(attempt(by_value, policy.redact))
+    if names_main and not hasattr(sys.modules["__main__"], "__file__"):
+        del tries[0]  # A prompt or a notebook, which no child can import.
+    pickles = [each for each in tries if isinstance(each, bytes)]
+    if not pickles:
+        reasons = "; ".join(each.reason for each in tries if isinstance(each, Caught))
+        warn(f"safe_exc's workers withhold all text, since redact won't pickle ({reasons})")
+    return pickles
+
+
+def follow_parent(message: bytes, is_task: bool) -> None:
+    """Run by the pickle that `with_switch` made."""
+    INSTALLED.task_has_switch = is_task
+    if message == INSTALLED.parents_message:
+        return
+    policy, redacts, parts = pickle.loads(message)
+    redact, problem = (None, None) if redacts is None else _first_that_loads(redacts)
+    if problem is not None and redacts:  # With none at all, the parent has warned.
+        warn(f"safe_exc withholds all text, since {problem}")
+    with LOCK:
+        INSTALLED.parents_policies = parts
+        activate(FROM_PARENT, policy and dataclasses.replace(policy, redact=redact), problem)
+        INSTALLED.parents_message = message
+
+
+def _first_that_loads(redacts: list[bytes]) -> tuple[Any, str | None]:
+    """The function, or one that withholds all text and the reason for that."""
+    problem = "the parent's redact won't pickle"
+    for pickled in redacts:
+        loaded = attempt(pickle.loads, pickled)
+        if not isinstance(loaded, Caught):
+            return loaded, None
+        problem = f"the parent's redact does not load here ({loaded.reason})"
+    return WITHHELD.format, problem
+
+
+def task_loaded() -> None:
+    """For a worker whose every task brings the switch. With none, its parent has uninstalled."""
+    has_switch, INSTALLED.task_has_switch = INSTALLED.task_has_switch, False
+    if not has_switch and INSTALLED.parents_message is not None:
+        with LOCK:
+            INSTALLED.parents_message, INSTALLED.parents_policies = None, []
+            deactivate(FROM_PARENT)
+
+
+# The pickle names this function, perhaps to a child on a later release.
+follow_parent.__module__ = "safe_exc._entrypoint"
