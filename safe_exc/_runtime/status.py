@@ -28,6 +28,10 @@ class Status:
     # Why text is being withheld, where a policy could not be read or loaded.
     problems: tuple[str, ...]
 
+    def __repr__(self) -> str:
+        fields = {**vars(self), "policy": _with_redact_named(self.policy)}
+        return f"Status({', '.join(f'{name}={value!r}' for name, value in fields.items())})"
+
     def __str__(self) -> str:
         by = ", ".join(self.switched_on_by)
         lines = [f"safe_exc {self.version} is {f'on, by {by}' if self.installed else 'off'}"]

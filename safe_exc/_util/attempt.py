@@ -58,8 +58,9 @@ def or_else(default: D, func: Callable[..., T], *args: object) -> T | D:
 
 
 def warn(text: str) -> None:
-    # Where warnings are errors, raising would break an import or lose a failure.
-    or_else(None, warnings.warn, text, RuntimeWarning)
+    # Where warnings are errors, raising would break an import or lose a failure. So we print it.
+    if isinstance(attempt(warnings.warn, text, RuntimeWarning), Caught):
+        or_else(None, warnings.showwarning, text, RuntimeWarning, "safe_exc", 0)
 
 
 def shorten(text: str, limit: int = MAX_REASON) -> str:
