@@ -188,7 +188,7 @@ def isolated(test=None, **options):
         # A hook that fails leaves its library to run bare, which an easy case would not notice.
         is_floor = any(mark.name == "floor" for mark in getattr(launch, "pytestmark", ()))
         must_be_quiet = is_floor and fixtures.get("mode") != "broken"
-        elsewhere(test, kwargs=fixtures, must_be_quiet=must_be_quiet, **options)
+        elsewhere(test, kwargs=fixtures, **{"must_be_quiet": must_be_quiet, **options})
 
     launch.body = test
     return launch

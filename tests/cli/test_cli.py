@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from helpers import python, succeeds
@@ -11,7 +12,8 @@ def cli(*args, **options):
 
 
 def test_help_and_version():
-    assert all(word in succeeds(cli("--help")) for word in ("demo", "check", "show", "debug"))
+    listed = succeeds(cli("--help"))
+    assert all(word in listed for word in ("demo", "check", "show", "debug", "status"))
     assert succeeds(cli("check", "--version")) == f"safe_exc {safe_exc.__version__}\n"
     assert cli().returncode == 2
 
@@ -25,6 +27,7 @@ def test_demo_shows_both_results(flags, bare):
     assert f"without safe_exc  {bare}" in out
     assert "with safe_exc     QuotaError: team-a is over the limit of 100" in out
     assert "cause:  ValueError: invalid literal" in out
+    assert re.search(r"frames: cycle_of_causes\(\), line \d+, as text only", out)
 
 
 TASKS = """
