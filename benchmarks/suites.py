@@ -1,4 +1,4 @@
-"""Run other libraries' own tests without and with ``install()``: ``python benchmarks/suites.py``.
+"""Run other libraries' own tests without and with safe_exc: ``python benchmarks/suites.py``.
 
 It lists each test that passes only without us, and exits with 1 if we do not mean one of them to.
 """
@@ -62,13 +62,15 @@ ON_PURPOSE = {
 # Each run starts with this as its ``sitecustomize``, so that its workers have it too.
 STARTUP = """
 "PYTEST_DONT_REWRITE, or pytest warns that this plugin is imported already."
-import os
+import os, sys
 os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
 os.environ["DJANGO_SETTINGS_MODULE"] = "django.conf.global_settings"
 
 def pytest_collection_finish():  # By now the tests have defined their exception classes.
     if {installed}:
         safe_exc.install()
+    elif os.environ["SAFE_EXC"] == "1":
+        assert "safe_exc" in sys.modules, "pip has not installed safe_exc for this Python"
 
 if {installed}:
     import safe_exc
@@ -95,18 +97,19 @@ def fetch(distribution: str, cache: Path) -> Path:
     return folder
 
 
-def run(suite: Suite, source: Path, executable: str, *, installed: bool) -> dict[str, str | None]:
+def run(suite: Suite, source: Path, executable: str, switch: str) -> dict[str, str | None]:
     """Each test with its complaint, or with None if it passed. One that fails gets a second try."""
     complaints: dict[str, str | None] = {}
     with tempfile.TemporaryDirectory() as name:
         folder, report = Path(name), Path(name, "report.xml")
-        (folder / "sitecustomize.py").write_text(STARTUP.format(installed=installed))
+        (folder / "sitecustomize.py").write_text(STARTUP.format(installed=switch == "install"))
         command = ["-m", "pytest", "-p", "sitecustomize", "-p", "pytest_timeout", "-o", "addopts="]
         command += ["-o", f"cache_dir={folder / 'cache'}", f"--junitxml={report}", "--rootdir=/"]
         command += [f"--timeout={SECONDS_PER_TEST}", "--last-failed", *shlex.split(suite.selection)]
         options = {"cwd": source, "executable": executable, "timeout": SECONDS_PER_SUITE}
+        variables = {"SAFE_EXC": "1" if switch == "variable" else "0"}
         for _ in range(2):
-            result = python(*command, paths=[folder], engine=True, **options)
+            result = python(*command, paths=[folder], engine=True, variables=variables, **options)
             if result.returncode not in (0, 1) or not report.exists():
                 sys.exit(f"pytest could not run {suite.selection}:\n{result.stdout}{result.stderr}")
             complaints.update(complaints_in(report))
@@ -126,9 +129,9 @@ def complaints_in(report: Path) -> dict[str, str | None]:
     return complaints
 
 
-def compare(name: str, source: Path, executable: str) -> int:
+def compare(name: str, source: Path, executable: str, switch: str) -> int:
     """Print the differences, and return how many of them are not on purpose."""
-    bare, ours = (run(SUITES[name], source, executable, installed=on) for on in (False, True))
+    bare, ours = (run(SUITES[name], source, executable, each) for each in ("off", switch))
     passing = [test for test, complaint in bare.items() if complaint is None]
     if not passing:
         sys.exit(f"No test of {name} passes without safe_exc, so there is nothing to compare.")
@@ -147,6 +150,12 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help=f"some of: {', '.join(SUITES)}")
     parser.add_argument("--cache", type=Path, default=Path.home() / ".cache" / "safe_exc-suites")
     parser.add_argument(
+        "--switch",
+        choices=["install", "variable"],
+        default="install",
+        help="call install(), or only set SAFE_EXC=1",
+    )
+    parser.add_argument(
         "--cpython",
         default=sys.executable,
         help="a Python that has its own tests, and pytest-timeout",
@@ -163,7 +172,8 @@ def main() -> int:
     for name in options.names or SUITES:
         archive = SUITES[name].archive
         source = options.cache if archive is None else fetch(archive, options.cache)
-        worse += compare(name, source, options.cpython if name in PYTHONS_OWN else sys.executable)
+        executable = options.cpython if name in PYTHONS_OWN else sys.executable
+        worse += compare(name, source, executable, options.switch)
     print(f"{worse} differences are not on purpose")
     return 1 if worse else 0
 
