@@ -57,6 +57,17 @@ def test_celery_recipe(tmp_path):
         assert_prints(python(tmp_path / "client.py"), output)
 
 
+@pytest.mark.parametrize("page", [PAGES[0], ROOT / "docs" / "fleet.rst"], ids=["README", "fleet"])
+def test_commands_print_what_follows_them(page, tmp_path):
+    write_files(page, tmp_path)
+    (session,) = [text for language, text, _ in blocks(page) if language == "console"]
+    commands = re.findall(r"^\$ (SAFE_EXC=1 )?python (.*)\n([^$]*)", session, re.M)
+    assert len(commands) == session.count("$")
+    for switch, args, output in commands:
+        variables = {"SAFE_EXC": "1" if switch else ""}
+        assert_prints(python(*args.split(), cwd=tmp_path, variables=variables), output)
+
+
 def test_steps_to_a_pdb_prompt(tmp_path):
     page = ROOT / "docs" / "debugging.rst"
     write_files(page, tmp_path)
