@@ -83,9 +83,10 @@ def test_last_resort_suits_other_receivers(broken):
 
 
 def test_warning_that_is_an_error_does_not_stop_the_last_resort(broken):
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(record=True) as shown:
         warnings.simplefilter("error")
         assert_clean(ROUTES["pickle"][0](caught(log_in), Policy(redact=scrub)))
+    assert ["withheld all but the class" in str(each.message) for each in shown] == [True]
 
 
 @pytest.mark.parametrize("policy", [None, Policy(labels={"team": "shop"}, locals=True)])

@@ -91,9 +91,10 @@ def test_error_reaches_the_caller_from_one_call_as_it_was_raised(our_hook, cls):
 @pytest.mark.parametrize("our_hook", FAULTY)
 def test_warning_that_is_an_error_does_not_take_the_results_place(our_hook):
     work, calls = hooked(lambda: "done", our_hook)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(record=True) as shown:
         warnings.simplefilter("error")
         assert (work(), len(calls)) == ("done", 1)
+    assert ["safe_exc left work" in str(each.message) for each in shown] == [True]
 
 
 def test_hook_may_raise_a_failure_that_was_received():
