@@ -15,6 +15,7 @@ def _no_hooks_left_behind():
     yield
     INSTALLED.installations.clear()
     INSTALLED.problems.clear()
+    INSTALLED.crashes.clear()
     INSTALLED.policy, INSTALLED.policy_time, INSTALLED.drivers_time = None, 0, 0
     INSTALLED.is_listening = False
     INSTALLED.lasting.clear()

@@ -14,7 +14,7 @@ from ._runtime.environment import install_if_asked as _install_if_asked
 from ._runtime.install import Installation, install
 from ._runtime.sanitize import sanitize
 from ._runtime.status import Status, status
-from ._util.errors import DecodeError, RemoteError
+from ._util.errors import DecodeError, RemoteError, WorkerDied
 from ._util.lazy import on_first_use as _on_first_use
 from ._util.version import VERSION as _VERSION
 
@@ -47,6 +47,7 @@ __all__ = [
     "Policy",
     "RemoteError",
     "Status",
+    "WorkerDied",
     "diagnose",
     "dumps",
     "entrypoint",

@@ -40,7 +40,7 @@ class Installed:
         self.complete_policy: Callable[[], None] | None = None
         # By installation: why it withholds all text, in place of the policy that it was given.
         self.problems: dict[object, str] = {}
-        # When that last changed, and when the driver's did, in nanoseconds. 0 means never.
+        # When that or `crashes` last changed, and when the driver's did, in nanoseconds, or 0.
         self.policy_time = self.drivers_time = 0
         # Whether an entrypoint's installation has put all of its hooks in place.
         self.is_complete = False
@@ -53,6 +53,15 @@ class Installed:
         self.task_has_switch = False
         # Each policy that it merged into the one that it sent, without its ``redact``.
         self.parents_policies: list[Any] = []
+
+        # CRASHES. The installations that ask for them, and a worker's `Recorder`.
+        self.crashes: set[object] = set()
+        self.recorder: Any = None
+        # By a weak reference to its handler: what an entrypoint's policy keeps back, as text and
+        # as data, and the name of its function.
+        self.entrypoints: dict[object, tuple[str, Any, str | None]] = {}
+        # Modules that enable ``faulthandler``, and have it write to standard error.
+        self.faulthandler_on_stderr: set[str] = set()
 
         # REDUCERS, by class.
         self.entries: dict[type, Entry] = {}

@@ -15,7 +15,7 @@ LAYERS = [
     {"_model"},
     {"_policy"},
     {"_pickle", "_json"},
-    {"_text"},
+    {"_text", "_crashes"},
     {"_runtime"},
     {"_diagnose"},
     {"_wire", "_entrypoint", "integrations", "testing"},

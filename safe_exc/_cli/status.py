@@ -10,7 +10,7 @@ from .._runtime.status import status
 
 def print_status() -> int:
     found, remark = status(), None
-    if environment.switch() in environment.OFF:
+    if not environment.is_on():
         # So that a policy can be checked before it is switched on.
         given = with_import(environment.policy_setting())
         found = dataclasses.replace(found, problems=tuple(filter(None, [given.problem])))

@@ -5,12 +5,15 @@ a pickle. We add a step to that pickle, which installs us as it loads.
 """
 
 import dataclasses
+import importlib
 import operator
+import os
 import pickle
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from .._crashes import recorder
 from .._installed import INSTALLED
 from .._pickle.steps import Call, first_loadable
 from .._policy.policy import Policy, merged_in_order, without_redact
@@ -20,6 +23,9 @@ from .._util.lock import LOCK
 from .install import FOR_LIFE, FROM_ENVIRONMENT, FROM_PARENT, activate, deactivate
 
 Dumps = Callable[[object], bytes]
+
+# It follows the end of the message's pickle, where an earlier release stops reading.
+_CRASHES = b"crashes"
 
 
 def with_switch(work: object, by_value: Dumps, *, is_task: bool = False) -> object:
@@ -38,6 +44,7 @@ def with_switch(work: object, by_value: Dumps, *, is_task: bool = False) -> obje
     parts = [*earlier, *(without_redact(each) for each in ours if each is not None)]
     redacts = None if policy is None or policy.redact is None else _pickles_of(policy, by_value)
     message = pickle.dumps((policy and without_redact(policy), redacts, parts), 4)
+    message += _CRASHES if INSTALLED.crashes else b""
     switch = first_loadable(Call((follow_parent, (message, is_task))), None)
     # The work loads first, so the exception classes of its module exist by the time we install.
     return Call((operator.getitem, ((work, switch), 0)))
@@ -71,7 +78,8 @@ def follow_parent(message: bytes, is_task: bool) -> None:
         warn(f"safe_exc withholds all text, since {problem}")
     with LOCK:
         INSTALLED.parents_policies = parts
-        activate(FROM_PARENT, policy and dataclasses.replace(policy, redact=redact), problem)
+        policy = policy and dataclasses.replace(policy, redact=redact)
+        activate(FROM_PARENT, policy, problem, crashes=message.endswith(_CRASHES))
         INSTALLED.parents_message = message
 
 
@@ -95,5 +103,25 @@ def task_loaded() -> None:
             deactivate(FROM_PARENT)
 
 
-# The pickle names this function, perhaps to a child on a later release.
-follow_parent.__module__ = "safe_exc._entrypoint"
+def with_journal(work: object, path: list[str], descriptor: object) -> object:
+    """Pickles as `work`, and first has a new worker start recording, if we are on its `path`."""
+    set_path = Call((setattr, (Call((importlib.import_module, ("sys",))), "path", path)))
+    record = Call((first_loadable(keep_journal, id), (descriptor,)))
+    return Call((operator.getitem, ((set_path, record, work), 2)))
+
+
+def keep_journal(descriptor: Any) -> None:
+    """Run by the pickle that `with_journal` made. The policy comes later, with the work."""
+
+    def start() -> None:
+        file = open(descriptor.detach(), "r+b", buffering=0)  # noqa: SIM115
+        os.set_inheritable(file.fileno(), False)
+        recorder.start(file)
+        if not INSTALLED.crashes:
+            activate(FROM_PARENT, crashes=True)
+
+    attempt(start)
+
+
+# The pickles name these functions, perhaps to a child on a later release.
+follow_parent.__module__ = keep_journal.__module__ = "safe_exc._entrypoint"

@@ -1,4 +1,4 @@
-"""Install when ``SAFE_EXC`` is set, with the policy of ``SAFE_EXC_POLICY``.
+"""Install when ``SAFE_EXC`` or ``SAFE_EXC_CRASHES`` is set, with the policy of ``SAFE_EXC_POLICY``.
 
 This runs as the package is imported, which may be in the middle of the program's first imports.
 The module that a policy names may be one of those, or not be on ``sys.path`` yet. So it is imported
@@ -20,8 +20,13 @@ OFF = "", "0", "false", "no", "off"
 ON = "1", "true", "yes", "on"
 
 
-def switch() -> str:
-    return os.environ.get("SAFE_EXC", "").strip().lower()
+def _value_of(variable: str) -> str:
+    return os.environ.get(variable, "").strip().lower()
+
+
+def is_on() -> bool:
+    """``SAFE_EXC_CRASHES`` is enough by itself, but ``SAFE_EXC=0`` switches all of it off."""
+    return (_value_of("SAFE_EXC") or _value_of("SAFE_EXC_CRASHES")) not in OFF
 
 
 def policy_setting() -> setting.Setting:
@@ -29,20 +34,22 @@ def policy_setting() -> setting.Setting:
 
 
 def install_if_asked() -> None:
-    if switch() in OFF:
+    if not is_on():
         return
-    if switch() not in ON:  # It counts as on, since a policy may depend on that.
-        warn(f"safe_exc is on, but SAFE_EXC takes 1 or 0, and got {os.environ['SAFE_EXC']!r}")
+    for variable in "SAFE_EXC", "SAFE_EXC_CRASHES":
+        if _value_of(variable) not in (*ON, *OFF):  # It counts as on: a policy may depend on that.
+            warn(f"safe_exc is on, but {variable} takes 1 or 0, and got {os.environ[variable]!r}")
     given = policy_setting()
-    _put_in_force(given)
+    _put_in_force(given, crashes=_value_of("SAFE_EXC_CRASHES") not in OFF)
     if given.name is not None:
         INSTALLED.complete_policy = _NamedPolicy(given).complete
 
 
-def _put_in_force(given: setting.Setting) -> None:
+def _put_in_force(given: setting.Setting, *, crashes: bool = False) -> None:
     with LOCK:
+        crashes = crashes or FROM_ENVIRONMENT in INSTALLED.crashes
         is_new = given.problem not in (None, INSTALLED.problems.get(FROM_ENVIRONMENT))
-        activate(FROM_ENVIRONMENT, given.policy, given.problem)
+        activate(FROM_ENVIRONMENT, given.policy, given.problem, crashes=crashes)
     if is_new:
         warn(f"safe_exc withholds all text, since {given.problem}")
 

@@ -94,7 +94,8 @@ def guard(func: Any, options: Options) -> Any:
         passing=_ENDINGS.get(model.__name__, "()"),
         has_policy=bool(options[2:]),
     )
-    made = _compile(source)(func, Handler(options))
+    handler = Handler(options, func.__code__.co_name if is_function else None)
+    made = _compile(source)(func, handler)
     code = _in_place_of(func.__code__, made.__code__) if is_function else made.__code__
     wrapper: Any = types.FunctionType(code, model.__globals__, closure=made.__closure__)
     wrapper.__defaults__, wrapper.__kwdefaults__ = model.__defaults__, model.__kwdefaults__

@@ -6,6 +6,7 @@ import operator
 import sys
 from typing import Any
 
+from .._crashes.recorder import add_entrypoint
 from .._model.native import context_of, set_context, set_traceback, traceback_of
 from .._pickle.steps import Call, CallableCall, Reduction, first_loadable
 from .._policy.rules import hides
@@ -37,8 +38,11 @@ class _Replacement:
 class Handler:
     """Where safe_exc is missing it loads as False, unless its policy hides something."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, function: str | None = None) -> None:
+        """`function` is the name of the guard. One that came by value does not say."""
         self.options = options
+        for policy in options[2:]:
+            add_entrypoint(self, policy, function)
 
     def __call__(self) -> _Replacement:
         return _Replacement(self.options)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from .._crashes import recorder
 from .._installed import INSTALLED
 from .._model.reducers import release_installed
 from .._pickle import embedded
@@ -60,20 +61,29 @@ class Installation:
         return PublicName(Installation), (), {"_last_report": self.hooks}
 
 
-def install(*, policy: Policy | None = None) -> Installation:
+def install(*, policy: Policy | None = None, crashes: bool = False) -> Installation:
     """Make every exception and traceback in this process travel, and hook each engine in use.
 
     It reaches the worker processes that start afterwards, and engines imported later are hooked
     then. Calling it again also covers the exception classes defined since. `policy` says what may
-    leave a process with a failure, and adds to the policies of other installations.
+    leave a process with a failure, and adds to the policies of other installations. With
+    `crashes`, the error for a worker that dies has a `WorkerDied` as its cause.
     """
     require_policy(policy)
+    if type(crashes) is not bool:
+        raise TypeError(f"crashes takes True or False, but got {crashes!r}")
     installation = Installation()
-    activate(installation._token, policy)
+    activate(installation._token, policy, crashes=crashes)
     return installation
 
 
-def activate(token: object, policy: Policy | None = None, problem: str | None = None) -> None:
+def activate(
+    token: object,
+    policy: Policy | None = None,
+    problem: str | None = None,
+    *,
+    crashes: bool = False,
+) -> None:
     """Add an installation, or change it. `problem` says why its policy withholds all text."""
     with LOCK:
         others = {key: value for key, value in INSTALLED.installations.items() if key is not token}
@@ -87,7 +97,7 @@ def activate(token: object, policy: Policy | None = None, problem: str | None = 
         if problem is not None:
             INSTALLED.problems[token] = problem
         # A worker's environment is not news, so it must not look newer than the driver's policy.
-        _merge_policies(0 if is_first else time.time_ns())
+        _settle(0 if is_first else time.time_ns(), token, crashes=crashes)
         embedded.claim_every_class()
         registry.bring_up_to_date()
 
@@ -97,20 +107,26 @@ def deactivate(token: object) -> None:
         if token in INSTALLED.installations:
             del INSTALLED.installations[token]
             INSTALLED.problems.pop(token, None)
-            _merge_policies(time.time_ns())
-            if not INSTALLED.installations:
+            had_crashes = token in INSTALLED.crashes
+            _settle(time.time_ns(), token, crashes=False)
+            if had_crashes or not INSTALLED.installations:
                 registry.bring_up_to_date()
+            if not INSTALLED.installations:
                 release_installed()
 
 
-def _merge_policies(now: int) -> None:
+def _settle(now: int, token: object, *, crashes: bool) -> None:
+    """Work out what the installations add up to, now that `token`'s has changed."""
+    before = INSTALLED.policy, bool(INSTALLED.crashes)
+    (INSTALLED.crashes.add if crashes else INSTALLED.crashes.discard)(token)
     # A child may import a module late, whose ``install()`` ran early in the parent. That must not
     # undo what the parent said since, so a policy that the parent had too goes first.
     policies = filter(None, INSTALLED.installations.values())
     policy = merged_in_order(sorted(policies, key=_is_new_to_parent))
-    if policy != INSTALLED.policy:
+    if (policy, bool(INSTALLED.crashes)) != before:
         INSTALLED.policy_time = max(now, INSTALLED.policy_time + 1)
     INSTALLED.policy = policy
+    recorder.facts_changed()
 
 
 def _is_new_to_parent(policy: Policy) -> bool:
@@ -145,6 +161,14 @@ def install_from_driver(policy: bytes, withholding: bytes) -> None:
         activate(FROM_DRIVER, loaded, problem)
         INSTALLED.policy_time = max(before, sent_at)
         INSTALLED.drivers_time = max(INSTALLED.drivers_time, sent_at)
+
+
+def crashes_from_driver() -> None:
+    """Run by a task's pickle after `install_from_driver`, whose arguments cannot grow."""
+    with LOCK:
+        policy, changed_at = INSTALLED.installations.get(FROM_DRIVER), INSTALLED.policy_time
+        activate(FROM_DRIVER, policy, INSTALLED.problems.get(FROM_DRIVER), crashes=True)
+        INSTALLED.policy_time = changed_at
 
 
 def pickle_for_workers(dumps: Callable[[object], bytes]) -> tuple[bytes, bytes]:

@@ -20,7 +20,8 @@ HookFunction = Callable[[Any, Patch], None]
 class Hook(NamedTuple):
     # Its name in the report, in which "{module}" stands for the module that it patched.
     name: str
-    side: Side
+    # A hook for "crashes" is in place only while some installation asks for those.
+    side: Side | Literal["crashes"]
     run: HookFunction
 
     def name_for(self, module: str) -> str:
@@ -43,6 +44,8 @@ def _hooks_for(module: str) -> list[Hook]:
 
 
 def _is_wanted(hook: Hook) -> bool:
+    if hook.side == "crashes":
+        return bool(INSTALLED.crashes)
     return bool(INSTALLED.installations) or (INSTALLED.is_listening and hook.side == "caller")
 
 
@@ -133,8 +136,8 @@ def report() -> dict[str, str]:
 
 
 def waiting() -> dict[str, str]:
-    """Every hook, as it is reported before its module has been imported."""
-    names = (hook.name for hooks in INSTALLED.hooks.values() for hook in hooks)
+    """Every wanted hook, as it is reported before its module has been imported."""
+    names = (hook.name for hooks in INSTALLED.hooks.values() for hook in hooks if _is_wanted(hook))
     return dict.fromkeys((name for name in names if "{module}" not in name), "waiting")
 
 

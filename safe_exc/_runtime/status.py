@@ -27,6 +27,8 @@ class Status:
     hooks: dict[str, str]
     # Why text is being withheld, where a policy could not be read or loaded.
     problems: tuple[str, ...]
+    # Whether dead workers are explained.
+    crashes: bool = False
 
     def __repr__(self) -> str:
         fields = {**vars(self), "policy": _with_redact_named(self.policy)}
@@ -36,6 +38,7 @@ class Status:
         by = ", ".join(self.switched_on_by)
         lines = [f"safe_exc {self.version} is {f'on, by {by}' if self.installed else 'off'}"]
         lines.append(f"policy: {_with_redact_named(self.policy) or 'none'}")
+        lines += ["crashes: explained"] if self.crashes else []
         lines += (f"problem: {problem}" for problem in self.problems)
         width = max(map(len, self.hooks), default=0)
         lines += (f"  {name:<{width}}  {state}" for name, state in sorted(self.hooks.items()))
@@ -97,4 +100,5 @@ def status() -> Status:
             policy=INSTALLED.policy,
             hooks=registry.waiting() | registry.report() if sources else {},
             problems=tuple(INSTALLED.problems.values()),
+            crashes=bool(INSTALLED.crashes),
         )

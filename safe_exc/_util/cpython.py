@@ -3,6 +3,7 @@
 import _thread
 import abc
 import linecache
+import os
 import pickle
 import sys
 import traceback
@@ -24,6 +25,12 @@ def lock_resetter(lock: Any) -> Callable[[], None]:
 
 def lock_of_condition(condition: Any) -> object:
     return condition._lock
+
+
+def started_with_faulthandler() -> bool:
+    """Whether Python enabled it as it started. It then writes to standard error."""
+    is_asked = "faulthandler" in sys._xoptions or os.environ.get("PYTHONFAULTHANDLER")
+    return bool(is_asked or sys.flags.dev_mode)
 
 
 def is_importing(module: object) -> bool:

@@ -13,6 +13,29 @@ class DecodeError(ValueError):
     """The data given to ``loads`` or ``from_dict`` is not a failure that this release can read."""
 
 
+class WorkerDied(Exception):
+    """A worker's process ended in the middle of its work. See ``install(crashes=True)``.
+
+    ``signal`` is the signal that ended it, or else ``exit_code`` is what it exited with. ``task``
+    is the name of the function that it was running. Each is None where it is not known.
+    """
+
+    # For when a policy has kept the attributes back.
+    signal: int | None = None
+    exit_code: int | None = None
+    task: str | None = None
+
+    def __init__(
+        self,
+        *args: object,
+        signal: int | None = None,
+        exit_code: int | None = None,
+        task: str | None = None,
+    ) -> None:
+        super().__init__(*args)
+        self.signal, self.exit_code, self.task = signal, exit_code, task
+
+
 def require_exception(value: object, function: str) -> None:
     if issubclass(type(value), BaseException):
         return

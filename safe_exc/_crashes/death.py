@@ -1,0 +1,104 @@
+"""Make the ``WorkerDied`` that tells a worker's story."""
+
+import linecache
+import os
+import signal
+from collections.abc import Iterable
+
+from .._model.metadata import attach_metadata
+from .._model.origin import this_process
+from .._pickle.message import dumps, loads
+from .._traceback.display import locate
+from .._traceback.sites import CallSite
+from .._traceback.source import SourceFile, excerpt, read_file
+from .._traceback.stack import Stack
+from .._util.errors import WorkerDied
+from . import limits
+from .dump import Frame
+from .journal import STARTING
+from .names import last_part
+from .watch import Story
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_MEANINGS = {
+    "SIGSEGV": "a segmentation fault",
+    "SIGABRT": "an abort",
+    "SIGBUS": "a bus error",
+    "SIGFPE": "an arithmetic fault",
+    "SIGILL": "an illegal instruction",
+}
+
+
+def death_of(story: Story, *, ended_for: str = "", others: Iterable[Story] = ()) -> BaseException:
+    """`ended_for` is why the engine ended the worker, if it did. `others` died at about that time.
+
+    The result has passed the gate, as a failure that the worker had sent would have.
+    """
+    tasks, number = _likely_tasks(story), _signal_of(story)
+    died = WorkerDied(
+        f"The worker {_what_happened(story, ended_for)}",
+        signal=number,
+        exit_code=story.status if number is None else None,
+        task=tasks[0] if len(tasks) == 1 else None,
+    )
+    if notes := [f"Another worker {_what_happened(other, '')}" for other in others]:
+        vars(died)["__notes__"] = notes
+    frames = [frame for frame in story.thread.frames if not frame.file.startswith(_PACKAGE)]
+    died.__traceback__ = Stack(map(_site_of, frames)).to_traceback()
+
+    functions = {*map(last_part, story.tasks), *(frame.function for frame in frames)}
+    applying = limits.that_apply(story.limits, None if story.thread.is_cut else functions)
+    labels = story.labels | {k: v for each in applying for k, v in each.get("labels", {}).items()}
+    attach_metadata(died).origin = this_process()[0], story.pid, *([labels] if labels else ())
+    return loads(dumps(died, policy=limits.as_policy(applying)))
+
+
+def _signal_of(story: Story) -> int | None:
+    if story.status is None or story.status >= 0:
+        return None
+    return next((each for each in signal.Signals if each == -story.status), -story.status)
+
+
+def _likely_tasks(story: Story) -> list[str]:
+    """A worker may run several at once, or a batch. Then the frames can say which it was."""
+    for frame in story.thread.frames:
+        if found := [task for task in story.tasks if last_part(task) == frame.function]:
+            return found
+    return list(story.tasks)
+
+
+def _what_happened(story: Story, ended_for: str) -> str:
+    number = _signal_of(story)
+    name = getattr(number, "name", f"signal {number}")
+    if ended_for:
+        how = f"was ended for {ended_for}"
+    elif number is None:
+        how = f"exited with code {story.status}"
+    else:
+        how = f"died of {name}" + (f" ({_MEANINGS[name]})" if name in _MEANINGS else "")
+    if tasks := _likely_tasks(story):
+        how += f" while running {' or '.join(tasks)}"
+    elif story.phase == STARTING:
+        how += " while starting"
+    return how + (", probably out of memory" if story.memory_ran_out and not ended_for else "")
+
+
+def _site_of(frame: Frame) -> CallSite:
+    """A worker is on its parent's machine, so the source is here."""
+    is_readable = frame.file in linecache.cache or locate(frame.file)[1] is not None
+    file = read_file(frame.file) if is_readable else SourceFile(())
+    line = frame.line
+    return CallSite(
+        filename=frame.file,
+        module=None,
+        version=file.version,
+        name=frame.function,
+        qualname=None,
+        first_line=line or 0,
+        lineno=line,
+        line=line,
+        end_line=line,
+        column=None,
+        end_column=None,
+        text=(excerpt(file.lines, line, line) or None) if line else None,
+    )

@@ -1,0 +1,58 @@
+"""Read what ``faulthandler`` wrote.
+
+Fatal Python error: Segmentation fault
+
+Current thread 0x00007f3a (most recent call first):
+  File "/srv/app/images.py", line 12 in decode_image
+  ...
+"""
+
+from typing import NamedTuple
+
+from .._util.lazy import lazy_pattern
+
+FATAL = b"Fatal Python error: "
+
+_THREAD = lazy_pattern(r"(Stack|Current thread|Thread) .*\(most recent call first\):")
+_FRAME = lazy_pattern(r'  File "(.*)", line (\d+|\?+) in (.*)')
+_ESCAPE = lazy_pattern(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})")
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int | None
+    function: str
+
+
+class Thread(NamedTuple):
+    # Outermost first.
+    frames: list[Frame]
+    # Whether they reach back to where the process began, and whether there were too many to write.
+    is_main: bool = False
+    is_cut: bool = False
+
+
+def running_thread(dump: bytes) -> Thread:
+    """The thread that got the last signal in `dump`. It has no frames if it is not Python's."""
+    lines: list[str] = []
+    is_inside = False
+    for line in dump.rpartition(FATAL)[2].decode("ascii", "replace").split("\n")[:-1]:
+        if not line.startswith(" "):
+            header = _THREAD.fullmatch(line)
+            is_inside = header is not None and header[1] != "Thread"
+        elif is_inside:
+            lines.append(line)
+    frames: list[Frame] = []
+    for match in filter(None, map(_FRAME.fullmatch, lines)):
+        file, number, function = _unescaped(match[1]), match[2], _unescaped(match[3])
+        # Above this are the frames that a forked worker inherits from its parent.
+        if function == "_bootstrap" and file.endswith("process.py"):
+            if frames and (frames[-1].file, frames[-1].function) == (file, "run"):
+                frames.pop()
+            return Thread(frames[::-1], is_main=True)
+        frames.append(Frame(file, int(number) if number.isdecimal() else None, function))
+    return Thread(frames[::-1], is_cut="  ..." in lines)
+
+
+def _unescaped(text: str) -> str:
+    return _ESCAPE.sub(lambda match: chr(int(match[1][1:], 16)), text)

@@ -1,0 +1,111 @@
+"""Tasks that end their process, and ways to see what the caller gets."""
+
+import ctypes
+import faulthandler
+import multiprocessing
+import os
+import resource
+import signal
+import sys
+import threading
+import time
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+
+resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+
+METHODS = ["fork", "forkserver", "spawn"]
+FORK, SPAWN = map(multiprocessing.get_context, ("fork", "spawn"))
+
+
+def segfault(*_):
+    ctypes.string_at(8)  # The line of the segfault.
+
+
+def abort(*_):
+    os.abort()
+
+
+def killed(*_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def exits(code=3):
+    os._exit(code)
+
+
+def overflow(*_):
+    """CPython's own test of this: a C function that calls itself for ever."""
+    resource.setrlimit(resource.RLIMIT_STACK, (8 << 20, 8 << 20))
+    faulthandler._stack_overflow()
+
+
+def stuck(*_):
+    time.sleep(600)  # The line that waits.
+
+
+def stuck_in_c():
+    ctypes.PyDLL(None).sleep(600)  # It keeps the GIL.
+    ctypes.PyDLL(None).sleep(600)
+
+
+def abort_beside_a_busy_thread():
+    def down(depth):
+        return depth and down(depth - 1) + sum(n for n in range(2))
+
+    threading.Thread(target=lambda: any(down(300) < 0 for _ in iter(int, 1))).start()
+    time.sleep(0.005)
+    ctypes.CDLL(None).abort()
+
+
+def segfault_on_two(number):
+    return segfault() if number == 2 else number
+
+
+def in_turn(*tasks):
+    return [task() for task in tasks][-1]
+
+
+def says_goodbye():
+    sys.exit(0)
+
+
+class KillsAsItLoads:
+    def __reduce__(self):
+        return segfault, ()
+
+
+class KillsAsItIsSent:
+    def __reduce__(self):
+        segfault()
+
+
+def by_executor(task, *args, context=FORK, **options):
+    with ProcessPoolExecutor(1, context, **options) as pool:
+        return pool.submit(task, *args).exception(60)
+
+
+def death(task, *args, **options):
+    return by_executor(task, *args, **options).__cause__
+
+
+def lines_of(died):
+    return {frame.name: frame.line for frame in traceback.extract_tb(died.__traceback__)}
+
+
+def assert_segfault(died, task="segfault"):
+    assert (type(died).__name__, died.signal, died.exit_code) == ("WorkerDied", 11, None)
+    assert died.task == task
+    assert lines_of(died)["segfault"].endswith("# The line of the segfault.")
+
+
+def assert_stuck(died):
+    assert str(died) == "The worker was ended for taking too long while running stuck"
+    assert list(lines_of(died).values())[-1].endswith("# The line that waits.")
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
