@@ -1,8 +1,8 @@
 """Import safe_exc as soon as the program has imported ``pickle``, as every engine does.
 
-``safe_exc_start.pth`` runs this as Python starts, if ``SAFE_EXC`` is set. The package reads that
-variable itself. This lies outside the package, and imports nothing, so that a program which sends
-no failure anywhere pays for none of it.
+``safe_exc_start.pth`` runs this as Python starts, if ``SAFE_EXC`` or ``SAFE_EXC_CRASHES`` is set.
+The package reads those itself. This lies outside the package, and imports nothing, so that a
+program which sends no failure anywhere pays for none of it.
 """
 
 import sys

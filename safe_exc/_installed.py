@@ -57,9 +57,9 @@ class Installed:
         # CRASHES. The installations that ask for them, and a worker's `Recorder`.
         self.crashes: set[object] = set()
         self.recorder: Any = None
-        # By a weak reference to its handler: what an entrypoint's policy keeps back, as text and
+        # By id() of its handler: what an entrypoint's policy keeps back, as text and
         # as data, and the name of its function.
-        self.entrypoints: dict[object, tuple[str, Any, str | None]] = {}
+        self.entrypoints: dict[int, tuple[str, Any, str | None]] = {}
         # Modules that enable ``faulthandler``, and have it write to standard error.
         self.faulthandler_on_stderr: set[str] = set()
 

@@ -122,6 +122,7 @@ def test_every_public_name_has_a_docstring_and_its_arguments_in_the_reference(mo
         (["logs.py", "--quick"], "Log of"),
         (["fidelity.py"], "safe_exc"),
         (["diagnose.py"], "- "),
+        (["crashes.py", "--quick"], "crashes=True"),
     ],
 )
 def test_benchmark_runs(command, last):

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import ctypes
 import importlib
 import logging
 import multiprocessing
@@ -18,6 +19,7 @@ from typing import Any
 from .._runtime.hooked_call import unhooked
 from .._runtime.install import install
 from .._util.attempt import shorten
+from .._util.errors import WorkerDied
 
 TIMEOUT = 60
 
@@ -48,6 +50,12 @@ def cycle_of_causes() -> None:
             raise RuntimeError("the step failed") from root
         except RuntimeError:
             raise root  # noqa: B904  # Its context is now the wrapper, whose cause it is.
+
+
+def segmentation_fault() -> None:
+    resource = importlib.import_module("resource")
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # So that the demo leaves no core file.
+    ctypes.string_at(8)
 
 
 FAILURES = (awkward_constructor, lock_in_an_attribute, cycle_of_causes)
@@ -117,7 +125,8 @@ def _describe(caught: BaseException | None, task: Task) -> list[str]:
 
 def _frame_of(task: Task, error: BaseException, caught: BaseException) -> str:
     name = task.__name__
-    if frames := [f for f in traceback.extract_tb(error.__traceback__) if f.name == name]:
+    died = error.__cause__ if isinstance(error.__cause__, WorkerDied) else error
+    if frames := [f for f in traceback.extract_tb(died.__traceback__) if f.name == name]:
         return f"{name}(), line {frames[-1].lineno}: {frames[-1].line}"
     # A bare pool puts the worker's traceback into the cause, and Ray into its own message.
     if numbers := re.findall(rf"line (\d+), in {name}\b", f"{caught.__cause__} {caught}"):
@@ -131,7 +140,8 @@ def _headline(error: BaseException) -> str:
 
 def demo(*, on_ray: bool) -> int:
     with contextlib.ExitStack() as stack:
-        os.environ.pop("SAFE_EXC", None)  # Or the bare workers would not be bare.
+        os.environ["SAFE_EXC"] = "0"  # Or the bare workers might not be bare.
+        failures = [*FAILURES, *([] if on_ray or os.name != "posix" else [segmentation_fault])]
         run: Callable[[Task], BaseException | None] = _in_a_pool
         if on_ray:
             _keep_ray_on_loopback(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -143,11 +153,11 @@ def demo(*, on_ray: bool) -> int:
             run = stack.enter_context(_local_ray(ray))
         # All the bare runs come first, since Ray keeps its workers and they keep their hooks.
         with unhooked():
-            bare = [run(task) for task in FAILURES]
-        with install():
-            covered = [run(task) for task in FAILURES]
+            bare = [run(task) for task in failures]
+        with install(crashes=not on_ray):
+            covered = [run(task) for task in failures]
     print(f"What the caller gets from {'Ray' if on_ray else 'a ProcessPoolExecutor'}")
-    for failure, *errors in zip(FAILURES, bare, covered, strict=True):
+    for failure, *errors in zip(failures, bare, covered, strict=True):
         print(f"\n{failure.__name__.replace('_', ' ').capitalize()}")
         for label, error in zip(("without safe_exc", "with safe_exc"), errors, strict=True):
             print(f"  {label:<18}" + f"\n{'':<20}".join(_describe(error, failure)))

@@ -19,7 +19,11 @@ from .journal import STARTING
 from .names import last_part
 from .watch import Story
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+# The frames of our hooks are left out, as they are from any failure.
+_HOOKS = tuple(
+    os.path.join(_PACKAGE, name, "") for name in ("_crashes", "_integrations", "_runtime")
+)
 _MEANINGS = {
     "SIGSEGV": "a segmentation fault",
     "SIGABRT": "an abort",
@@ -43,7 +47,7 @@ def death_of(story: Story, *, ended_for: str = "", others: Iterable[Story] = ())
     )
     if notes := [f"Another worker {_what_happened(other, '')}" for other in others]:
         vars(died)["__notes__"] = notes
-    frames = [frame for frame in story.thread.frames if not frame.file.startswith(_PACKAGE)]
+    frames = [frame for frame in story.thread.frames if not frame.file.startswith(_HOOKS)]
     died.__traceback__ = Stack(map(_site_of, frames)).to_traceback()
 
     functions = {*map(last_part, story.tasks), *(frame.function for frame in frames)}

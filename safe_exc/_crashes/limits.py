@@ -58,8 +58,8 @@ def as_policy(limits: list[Limit]) -> Policy:
     }
     sources = [limit["source"] for limit in limits if "source" in limit]
     # We cannot run a ``redact`` that only the worker had, so the lines that it would see stay here.
-    ours = Counter(limit_of(INSTALLED.policy).get("redact", ()))
-    if any(Counter(limit.get("redact")) - ours for limit in limits):
+    ours = Counter[str](limit_of(INSTALLED.policy).get("redact"))
+    if any(Counter[str](limit.get("redact")) - ours for limit in limits):
         sources.append("none")
     sizes = [limit["max_bytes"] for limit in limits if "max_bytes" in limit]
     source = min(sources, key=SOURCES.index, default=None)

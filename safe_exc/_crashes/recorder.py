@@ -30,6 +30,8 @@ from .journal import (
 
 # Reading the count of kills takes longer than a small task, so it may be this many seconds old.
 MAX_AGE_OF_COUNT = 1.0
+# Too slow to load with the package. A parent imports them, since a forked child may be unable to.
+NEEDED_LATER = ("ctypes", "json")
 
 
 class Recorder:
@@ -57,7 +59,7 @@ class Recorder:
         self.write_facts()
 
     def write_facts(self) -> None:
-        import json  # Slow to import, and only a worker needs it.
+        import json  # See NEEDED_LATER.
 
         facts = {"labels": self._labels, "copy_to": fatal.SHARED.copy_to}
         data = json.dumps(facts | {"limits": limits.in_force()}).encode()
@@ -145,10 +147,11 @@ def facts_changed() -> None:
 def add_entrypoint(owner: object, policy: Policy, function: str | None) -> None:
     """For as long as `owner` lives, a death within `function` obeys `policy`. None is any death."""
 
-    def remove(key: object) -> None:
+    def remove(key: int) -> None:
         del INSTALLED.entrypoints[key]
         facts_changed()
 
     if limit := limits.limit_of(policy):
-        INSTALLED.entrypoints[weakref.ref(owner, remove)] = repr(limit), limit, function
+        INSTALLED.entrypoints[id(owner)] = repr(limit), limit, function
+        weakref.finalize(owner, remove, id(owner)).atexit = False
         facts_changed()

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib
 import os
 import signal
 import threading
@@ -96,8 +97,9 @@ class Watch:
     def close(self) -> None:
         file = self.file
         if self.popen is not None and _live.get(self.popen.pid) is self:
-            _remember(or_else(None, self.story, self.popen.returncode))
-            del _live[self.popen.pid]
+            if self.popen.returncode is not None:
+                _remember(or_else(None, self.story, self.popen.returncode))
+            _live.pop(self.popen.pid, None)
         _open.discard(self)
         self.file = None
         if file is not None:
@@ -138,6 +140,8 @@ def _remember(story: Story | None) -> None:
 @contextlib.contextmanager
 def starting(process: Any) -> Iterator[None]:
     """Around the start of a worker's process. Its journal then lasts as long as `process` does."""
+    for name in recorder.NEEDED_LATER:
+        or_else(None, importlib.import_module, name)
     watch = _thread.watch = Watch(journal.create())
     _open.add(watch)
     try:

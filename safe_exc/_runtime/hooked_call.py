@@ -78,16 +78,16 @@ def run_hook(
     kwargs: dict[str, Any],
     *,
     name: str,
-    sends: bool,
+    side: str,
 ) -> Any:
-    """`sends` is False on the caller's side, where no failure is on its way out."""
+    """Only on the "worker" `side` is a failure on its way out."""
     try:
         return hook(original, *args, **kwargs)
     except Exception as error:
         if original.has_raised(error) or is_received(error):
             raise
         fault = Caught(error)
-    withholding = withholding_for([*args, *kwargs.values()]) if sends else None
+    withholding = withholding_for([*args, *kwargs.values()]) if side == "worker" else None
     if withholding is None:
         warn(f"safe_exc left {name} to run by itself ({fault.reason})")
     else:  # Without the fault's message, which may quote the failure.
@@ -100,5 +100,7 @@ def run_hook(
         return original.result if withholding is None else withholding.value(original.result)
     if withholding is not None:
         return withholding.call(original, args, kwargs)
+    if side == "crashes":  # The call may be a worker's whole life, which the policy must cover.
+        return original(*args, **kwargs)
     with unhooked():
         return original(*args, **kwargs)

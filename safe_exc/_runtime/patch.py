@@ -22,8 +22,8 @@ class Patch:
     def __init__(self) -> None:
         self._undo: list[Callable[[], None]] = []
         self._active = True
-        # False for a hook on the caller's side, where no failure is on its way out.
-        self._sends = True
+        # That of its hook, which decides what follows a fault.
+        self._side = "worker"
 
     def attribute(self, owner: Any, name: str, value: object) -> None:
         """Set an attribute of a module or class."""
@@ -83,7 +83,7 @@ class Patch:
                 # After `undo`, a patch that was laid over this one still calls it.
                 if not self._active or UNHOOKED.get():
                     return original(*args, **kwargs)
-                return run_hook(hook, original, args, kwargs, name=name, sends=self._sends)
+                return run_hook(hook, original, args, kwargs, name=name, side=self._side)
             except BaseException as error:
                 original.hide_the_hook(error, hook)
                 if sys.version_info < (3, 11):  # There a bare `raise` brings our frames back.

@@ -94,7 +94,7 @@ def _apply(name: str, *, is_final: bool = True) -> None:
         key = name, hook
         if _is_wanted(hook) and key not in INSTALLED.outcomes:
             patch = INSTALLED.outcomes[key] = Patch()  # First, because a hook may import.
-            patch._sends = hook.side == "worker"
+            patch._side = hook.side
             caught = attempt(hook.run, module, patch)
             if isinstance(caught, Caught):
                 _forget(key)

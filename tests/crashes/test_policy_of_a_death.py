@@ -3,6 +3,7 @@
 import functools
 import json
 import signal
+from unittest import mock
 
 import dying
 from dying import SPAWN, assert_segfault, death, lines_of
@@ -10,6 +11,7 @@ from helpers import isolated, text_of
 
 import safe_exc
 from safe_exc import Policy
+from safe_exc._crashes import journal, recorder
 
 SECRET = "line of the segfault"
 
@@ -78,3 +80,15 @@ def test_more_policies_than_fit_fail_closed():
     safe_exc.install(crashes=True)
     assert shows_secret(death(decorate_many, 100))
     assert not shows_secret(death(decorate_many, 800))
+
+
+def tell_the_secret():
+    raise ValueError(SECRET)
+
+
+@isolated
+def test_policy_holds_in_a_worker_whose_recording_has_failed():
+    safe_exc.install(crashes=True, policy=Policy(redact=hide))
+    for owner, name in (recorder, "start"), (journal, "create"):
+        with mock.patch.object(owner, name, side_effect=ValueError):
+            assert str(dying.by_executor(tell_the_secret)) == "***"

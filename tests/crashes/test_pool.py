@@ -130,3 +130,14 @@ def test_tasks_fail_only_if_no_worker_can_start(tmp_path):
         for result in pool.apply_async(int), pool.map_async(len, [bytes(9000)] * 50, 1):
             assert_segfault(died := lost(result), None)
             assert str(died).endswith("while starting")
+
+
+@isolated(must_be_quiet=True)
+def test_idle_worker_that_is_interrupted_has_released_its_own_lock():
+    safe_exc.install(crashes=True)
+    with FORK.Pool(1) as pool:
+        pid = pool.apply(os.getpid)
+        time.sleep(0.2)
+        os.kill(pid, signal.SIGINT)
+        wait_until(lambda: not os.path.exists(f"/proc/{pid}"))
+        assert pool.apply_async(os.getpid).get(30) != pid

@@ -51,7 +51,7 @@ def explain_in_pool(module: Any, patch: Patch) -> None:
             original(*args, **kwargs)
 
     def mark_as_worker_lost(original: Any, self: Any, job: Any, exitcode: int) -> Any:
-        # A job of several parts has a worker for each, and only the dead one has no journal open.
+        # A job of several parts has a worker for each. The dead one has left the pool.
         pids = [pid for pid in job.worker_pids() if pid not in (each.pid for each in self._pool)]
         story = story_of(pids[-1], exitcode) if pids else None
         token = _failing.set((module.WorkerLostError, story, ""))

@@ -1,7 +1,7 @@
 """``ProcessPoolExecutor``, and loky beneath joblib. One death breaks the whole executor."""
 
 import functools
-import multiprocessing
+import sys
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -35,7 +35,8 @@ def note_tasks(recorder: Recorder, calls: Any, *_: Any) -> None:
 def _death_in(manager: Any) -> BaseException | None:
     """Call this before the executor ends the healthy workers."""
     processes = {process.sentinel: process for process in list(manager.processes.values())}
-    ended = (processes[each] for each in multiprocessing.connection.wait(list(processes), 0))
+    wait = sys.modules["multiprocessing.connection"].wait
+    ended = (processes[sentinel] for sentinel in wait(list(processes), 0))
     stories = sorted(filter(None, (story_of(p.pid, p.exitcode) for p in ended)), key=_blame_order)
     others = [story for story in stories[1:] if story.status != 0]
     return death_of(stories[0], others=others) if stories else None

@@ -53,8 +53,12 @@ def note_progress(recorder: Recorder, tasks: Any, answers: Any, *_: Any) -> None
     waiting.register(tasks._reader, select.POLLIN)
 
     def receive_and_note(*args: Any) -> Any:
-        recorder.head[PROGRESS.start] = AWAITING_TASK
-        waiting.poll()
+        try:
+            recorder.head[PROGRESS.start] = AWAITING_TASK
+            waiting.poll()
+        except BaseException:  # Such as Ctrl-C. The queue releases its lock on the way out.
+            recorder.head[PROGRESS.start] = IDLE
+            raise
         recorder.head[PROGRESS.start] = MID_MESSAGE
         message = receive(*args)
         start = message.getvalue()[:TASK_START].ljust(TASK_START)
@@ -63,8 +67,12 @@ def note_progress(recorder: Recorder, tasks: Any, answers: Any, *_: Any) -> None
 
     def send_and_note(message: Any) -> None:
         is_one_step = len(message) + 4 <= select.PIPE_BUF  # Its length goes first.
-        recorder.head[PROGRESS.start] = ANSWERING if is_one_step else MID_MESSAGE
-        send(message)
+        try:
+            recorder.head[PROGRESS.start] = ANSWERING if is_one_step else MID_MESSAGE
+            send(message)
+        except BaseException:
+            recorder.head[PROGRESS.start] = RUNNING if is_one_step else MID_MESSAGE
+            raise
         recorder.head[PROGRESS.start] = IDLE
 
     tasks._reader._recv_bytes, answers._writer._send_bytes = receive_and_note, send_and_note
@@ -107,7 +115,7 @@ class _Repair:
         if (story := story_of(process.pid)) is None or not story.progress:
             return
         self.stories.append(story)
-        if story.progress[0] == AWAITING_TASK and story.status != 0:
+        if story.progress[0] == AWAITING_TASK:
             self.tasks._rlock.release()
         elif story.progress[0] == ANSWERING:
             self.answers._wlock.release()
