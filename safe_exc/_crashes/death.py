@@ -15,7 +15,7 @@ from .._traceback.stack import Stack
 from .._util.errors import WorkerDied
 from . import limits
 from .dump import Frame
-from .journal import STARTING
+from .journal import LOADING, STARTING
 from .names import last_part
 from .watch import Story
 
@@ -51,7 +51,8 @@ def death_of(story: Story, *, ended_for: str = "", others: Iterable[Story] = ())
     died.__traceback__ = Stack(map(_site_of, frames)).to_traceback()
 
     functions = {*map(last_part, story.tasks), *(frame.function for frame in frames)}
-    applying = limits.that_apply(story.limits, None if story.thread.is_cut else functions)
+    may_be_more = story.thread.frames and not story.thread.is_whole
+    applying = limits.that_apply(story.limits, None if may_be_more else functions)
     labels = story.labels | {k: v for each in applying for k, v in each.get("labels", {}).items()}
     attach_metadata(died).origin = this_process()[0], story.pid, *([labels] if labels else ())
     return loads(dumps(died, policy=limits.as_policy(applying)))
@@ -84,6 +85,8 @@ def _what_happened(story: Story, ended_for: str) -> str:
         how += f" while running {' or '.join(tasks)}"
     elif story.phase == STARTING:
         how += " while starting"
+    elif story.phase == LOADING:
+        how += " while loading its task"
     return how + (", probably out of memory" if story.memory_ran_out and not ended_for else "")
 
 

@@ -12,6 +12,8 @@ from typing import NamedTuple
 from .._util.lazy import lazy_pattern
 
 FATAL = b"Fatal Python error: "
+# It writes only the innermost.
+MAX_FRAMES = 100
 
 _THREAD = lazy_pattern(r"(Stack|Current thread|Thread) .*\(most recent call first\):")
 _FRAME = lazy_pattern(r'  File "(.*)", line (\d+|\?+) in (.*)')
@@ -27,9 +29,8 @@ class Frame(NamedTuple):
 class Thread(NamedTuple):
     # Outermost first.
     frames: list[Frame]
-    # Whether they reach back to where the process began, and whether there were too many to write.
-    is_main: bool = False
-    is_cut: bool = False
+    # Whether they reach back to where the process or the thread began.
+    is_whole: bool = False
 
 
 def running_thread(dump: bytes) -> Thread:
@@ -45,13 +46,13 @@ def running_thread(dump: bytes) -> Thread:
     frames: list[Frame] = []
     for match in filter(None, map(_FRAME.fullmatch, lines)):
         file, number, function = _unescaped(match[1]), match[2], _unescaped(match[3])
-        # Above this are the frames that a forked worker inherits from its parent.
-        if function == "_bootstrap" and file.endswith("process.py"):
-            if frames and (frames[-1].file, frames[-1].function) == (file, "run"):
+        # Above this, a forked worker has the frames that it inherits from its parent.
+        if function == "_bootstrap" and file.endswith(("process.py", "threading.py")):
+            while frames and frames[-1].file == file:
                 frames.pop()
-            return Thread(frames[::-1], is_main=True)
+            return Thread(frames[::-1], is_whole=True)
         frames.append(Frame(file, int(number) if number.isdecimal() else None, function))
-    return Thread(frames[::-1], is_cut="  ..." in lines)
+    return Thread(frames[::-1])
 
 
 def _unescaped(text: str) -> str:

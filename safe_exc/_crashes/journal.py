@@ -14,6 +14,8 @@ from .._util.log import log_ignored
 # One byte. It stays 0 in a worker that lacks safe_exc.
 PHASE = 0
 STARTING, SERVING = 1, 2
+# Never written. An engine's hook may work it out from `PROGRESS`.
+LOADING = 3
 # One byte: the signal that makes the worker write its stack, or 0.
 STACK_SIGNAL = 1
 # Two numbers, as they were when the task began: the count of kills for memory, and the position.

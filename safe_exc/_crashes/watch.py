@@ -90,7 +90,7 @@ class Watch:
             os.kill(self.popen.pid, number)
             for _ in _for_a_while():
                 thread = dump.running_thread(journal.read_dump(self.file, start))
-                if thread.is_main or thread.is_cut:
+                if thread.is_whole or len(thread.frames) >= dump.MAX_FRAMES:
                     return thread
         return dump.Thread([])
 

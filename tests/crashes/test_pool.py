@@ -61,6 +61,7 @@ def test_other_deaths_and_a_close_that_waits_for_them():
     assert "overflow" in lines_of(lost(results[5]))
     assert lost(results[2]).exit_code == 0
     assert_segfault(lost(unloadable), None)
+    assert str(lost(unloadable)).endswith("while loading its task")
     assert type(caught(unpicklable.get)) is TypeError
 
 

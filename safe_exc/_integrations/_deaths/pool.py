@@ -4,6 +4,7 @@ We answer that task with a ``WorkerDied``. The workers share one pipe for tasks 
 each behind a lock, so a worker also notes when it holds a lock, for the parent to release.
 """
 
+import dataclasses
 import itertools
 import select
 import threading
@@ -13,7 +14,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..._crashes.death import death_of
-from ..._crashes.journal import PROGRESS, SERVING, STARTING
+from ..._crashes.journal import LOADING, PROGRESS, SERVING, STARTING
 from ..._crashes.names import name_of_task
 from ..._crashes.recorder import Recorder
 from ..._crashes.watch import Story, story_of, story_so_far
@@ -90,6 +91,8 @@ def _key_in(pickled: bytes) -> Key | None:
 
 
 def _death(story: Story) -> BaseException:
+    if story.progress[0] == RUNNING and not story.tasks:
+        story = dataclasses.replace(story, phase=LOADING)
     return or_else(WorkerDied("The worker died"), death_of, story)
 
 
