@@ -56,7 +56,7 @@ def report(work: str, method: str, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="only check that it runs")
-    tasks, rounds = (10, 1) if parser.parse_args().quick else (10_000, 21)
+    tasks, rounds = (10, 1) if parser.parse_args().quick else (10_000, 40)
     compileall.compile_dir(safe_exc.__path__[0], quiet=1)  # As pip does. Each worker imports it.
     for name, work in WORK.items():
         for method in "fork", "spawn":

@@ -6,8 +6,8 @@ from typing import Any
 
 
 def name_of_task(func: Any) -> str:
-    if type(func) in (FunctionType, BuiltinFunctionType):
-        return func.__qualname__  # type: ignore[no-any-return]
+    if type(func) is FunctionType or type(func) is BuiltinFunctionType:
+        return func.__qualname__
     if type(func) is MethodType:
         return name_of_task(func.__func__)
     if issubclass(type(func), functools.partial):

@@ -13,6 +13,7 @@ from .._installed import INSTALLED
 from .._policy.policy import Policy
 from .._util.attempt import or_else
 from .._util.cpython import started_with_faulthandler
+from .._util.log import log_ignored
 from . import fatal, limits, memory
 from .journal import (
     FACTS,
@@ -33,17 +34,17 @@ MAX_AGE_OF_COUNT = 1.0
 # Too slow to load with the package. A parent imports them, since a forked child may be unable to.
 NEEDED_LATER = ("ctypes", "json")
 
+_LOOP_SLOT, _THREAD_SLOTS = SLOTS[0], SLOTS[1:]
+
 
 class Recorder:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self.head: Any = mmap.mmap(file.fileno(), HEAD)
-        self._free = list(reversed(SLOTS))
+        self._free = list(_THREAD_SLOTS)
         self._counted_at = -MAX_AGE_OF_COUNT
         self._threads = threading.local()
         self._labels: dict[str, str | int] = {}
-        # The slot of the task that `noting` last began.
-        self._slot: int | None = None
         self._mark_start()
         self.head[PHASE] = STARTING
 
@@ -71,31 +72,19 @@ class Recorder:
         self.head[PHASE] = SERVING
 
     def begin(self, names: Iterable[str]) -> int | None:
-        """Note that this thread runs a task: one function, or a batch. Returns a slot for `end`."""
-        if not hasattr(self._threads, "is_ready"):
-            self._threads.is_ready = True
-            self.is_serving()
-            or_else(None, fatal.make_room_for_overflow)
-        if len(self._free) == len(SLOTS):
-            self._mark_start()
-        if not self._free:
-            return None
-        text = "\n".join(names).encode(errors="replace")[: SLOT - 1] + b"\0"
-        slot = self._free.pop()
-        self.head[slot : slot + len(text)] = text
+        """Note that this thread runs a task, perhaps beside others. Returns a slot for `end`."""
+        self._prepare_thread()
+        self.is_serving()
+        is_alone = len(self._free) == len(_THREAD_SLOTS)
+        slot = self._free.pop() if self._free else None
+        if slot is not None:
+            self._write_task(slot, names, is_alone)
         return slot
 
     def end(self, slot: int | None) -> None:
         if slot is not None:
             self.head[slot] = 0
             self._free.append(slot)
-
-    def _mark_start(self) -> None:
-        """A signal that the worker lived through, or an earlier kill, is not about this task."""
-        NUMBER.pack_into(self.head, POSITION, self._file.tell())
-        if (now := time.monotonic()) - self._counted_at >= MAX_AGE_OF_COUNT:
-            self._counted_at = now
-            NUMBER.pack_into(self.head, KILLS, memory.kills())
 
     def noting(
         self, get: Callable[..., Any], names_of: Callable[[Any], Iterable[str]]
@@ -104,19 +93,37 @@ class Recorder:
 
         This adds no frame above the task, as a wrapper around the task would.
         """
-
-        def begin(task: object) -> int | None:
-            return self.begin(names_of(task))
+        self._prepare_thread()
 
         def get_and_note(*args: Any, **kwargs: Any) -> Any:
-            self.head[PHASE] = SERVING
-            self.end(self._slot)
-            self._slot = None
+            self.head[PHASE], self.head[_LOOP_SLOT] = SERVING, 0
             if (task := get(*args, **kwargs)) is not None:
-                self._slot = or_else(None, begin, task)
+                try:
+                    self._write_task(_LOOP_SLOT, names_of(task), True)
+                except Exception as error:
+                    log_ignored(error)
             return task
 
         return get_and_note
+
+    def _prepare_thread(self) -> None:
+        if not hasattr(self._threads, "is_ready"):
+            self._threads.is_ready = True
+            or_else(None, fatal.make_room_for_overflow)
+
+    def _write_task(self, slot: int, names: Iterable[str], is_alone: bool) -> None:
+        """`names` are those of one function, or of a batch."""
+        text = "\n".join(names).encode("utf-8", "replace")[: SLOT - 1] + b"\0"
+        self.head[slot : slot + len(text)] = text
+        if is_alone:
+            self._mark_start()
+
+    def _mark_start(self) -> None:
+        """A signal that the worker lived through, or an earlier kill, is not about this task."""
+        NUMBER.pack_into(self.head, POSITION, self._file.tell())
+        if (now := time.monotonic()) - self._counted_at >= MAX_AGE_OF_COUNT:
+            self._counted_at = now
+            NUMBER.pack_into(self.head, KILLS, memory.kills())
 
     def leave(self) -> None:
         """For a process that the worker has forked, which must not write in its journal."""
