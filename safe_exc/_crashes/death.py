@@ -51,6 +51,7 @@ def death_of(story: Story, *, ended_for: str = "", others: Iterable[Story] = ())
     died.__traceback__ = Stack(map(_site_of, frames)).to_traceback()
 
     functions = {*map(last_part, story.tasks), *(frame.function for frame in frames)}
+    limits.complete_policy()
     may_be_more = story.thread.frames and not story.thread.is_whole
     applying = limits.that_apply(story.limits, None if may_be_more else functions)
     labels = story.labels | {k: v for each in applying for k, v in each.get("labels", {}).items()}
@@ -66,10 +67,8 @@ def _signal_of(story: Story) -> int | None:
 
 def _likely_tasks(story: Story) -> list[str]:
     """A worker may run several at once, or a batch. Then the frames can say which it was."""
-    for frame in story.thread.frames:
-        if found := [task for task in story.tasks if last_part(task) == frame.function]:
-            return found
-    return list(story.tasks)
+    functions = {frame.function for frame in story.thread.frames}
+    return [task for task in story.tasks if last_part(task) in functions] or list(story.tasks)
 
 
 def _what_happened(story: Story, ended_for: str) -> str:

@@ -41,9 +41,8 @@ def _with_preamble(data: bytes) -> bytes:
         pickles = pickle_for_workers(sys.modules["ray.cloudpickle"].dumps)
         opcodes = call_if_importable("safe_exc._entrypoint", "install_from_driver", *pickles)
         if INSTALLED.crashes:  # For the pools that a task starts.
-            opcodes += pickle.POP + call_if_importable(
-                "safe_exc._entrypoint", "crashes_from_driver"
-            )
+            opcodes += pickle.POP
+            opcodes += call_if_importable("safe_exc._entrypoint", "crashes_from_driver")
     header = _HEADER.pack(_START, time, len(opcodes) + 1, pickle.POP)
     return b"".join((data[:2], header, opcodes, pickle.POP, data[_read_header(data)[1] :]))
 

@@ -6,8 +6,9 @@ import signal
 from unittest import mock
 
 import dying
+import pytest
 from dying import SPAWN, assert_segfault, death, lines_of
-from helpers import isolated, text_of
+from helpers import isolated, python, succeeds, text_of
 
 import safe_exc
 from safe_exc import Policy
@@ -92,3 +93,20 @@ def test_policy_holds_in_a_worker_whose_recording_has_failed():
     for owner, name in (recorder, "start"), (journal, "create"):
         with mock.patch.object(owner, name, side_effect=ValueError):
             assert str(dying.by_executor(tell_the_secret)) == "***"
+
+
+WITHOUT_SOURCE = Policy(source="none")
+
+
+@pytest.mark.parametrize(
+    ("setting", "ending"),
+    [
+        (json.dumps({"redact": f"{__name__}:hide"}), "# The ***."),
+        (f"{__name__}:WITHOUT_SOURCE", ""),
+    ],
+)
+def test_policy_that_the_environment_names(setting, ending):
+    code = "from dying import *; [print(lines_of(death(segfault, context=SPAWN))['segfault'][-10:])"
+    variables = {"SAFE_EXC_CRASHES": "1", "SAFE_EXC_POLICY": setting}
+    result = python("-c", f"{code} for _ in range(2)]", variables=variables)
+    assert succeeds(result).splitlines() == [ending] * 2

@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ..._crashes import recorder, watch
+from ..._crashes import limits, recorder, watch
 from ..._crashes.death import death_of
 from ..._crashes.fatal import SHARED
 from ..._crashes.names import name_of_task
@@ -75,6 +75,7 @@ def give_each_worker_a_journal(module: Any, patch: Patch) -> None:
         own: Recorder | None = INSTALLED.recorder
         if own is not None and (prepare := _preparation_for(self)) is not None:
             prepare(own, *self._args)
+            limits.complete_policy()
         return original(self, *args, **kwargs)
 
     patch.around(module.BaseProcess, "start", start, "self")

@@ -16,8 +16,10 @@ _DEAD_WORKERS = r"DataLoader worker \(pid(?:\(s\))? ([\d, ]+)\)"
 
 
 @worker("_worker_loop", "torch")
-def note_batches(recorder: Recorder, _kind: int, dataset: Any, indexes: Any, *rest: Any) -> None:
-    methods = ("__iter__",) if _kind else ("__getitem__", "__getitems__")
+def note_batches(
+    recorder: Recorder, is_iterable: int, dataset: Any, indexes: Any, *rest: Any
+) -> None:
+    methods = ("__iter__",) if is_iterable else ("__getitem__", "__getitems__")
     found = filter(None, (getattr(type(dataset), name, None) for name in methods))
     names = (name_of_task(next(found, dataset)),)
     indexes.get = recorder.noting(indexes.get, lambda _: names)
