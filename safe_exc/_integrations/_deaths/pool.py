@@ -44,7 +44,10 @@ Key = tuple[int, int]
 
 def _names_in(task: Any) -> Iterable[str]:
     _, _, func, args, _ = task
-    return names_in(args[0][0] if name_of_task(func) in ("mapstar", "starmapstar") else func)
+    name = name_of_task(func)
+    if name == "PoolManagerMixin._wrap_func_call":  # That of joblib 1.3.
+        return names_in(args[0])
+    return names_in(args[0][0] if name in ("mapstar", "starmapstar") else func)
 
 
 @worker("worker", "multiprocessing", "multiprocess")
