@@ -191,12 +191,12 @@ def story_of(pid: int, status: int | None = None) -> Story | None:
     if (watch := _live.get(pid)) is None:
         return _ended.get(pid) or (None if status is None else Story(pid, status))
     # A dying process closes its pipes, which tells the engine, just before its status is there.
-    any(watch.popen.poll() is not None for _ in _for_a_while())
-    if watch.popen.returncode is None:
-        return None
-    story = watch.story(watch.popen.returncode)
-    watch.close()
-    return story
+    for _ in _for_a_while():
+        if (status := watch.popen.poll()) is not None:
+            story = watch.story(status)
+            watch.close()
+            return story
+    return None
 
 
 def story_so_far(pid: int, *, with_stack: bool = False) -> Story | None:
