@@ -14,8 +14,8 @@ from typing import IO, Any
 from .._util.attempt import or_else
 from . import dump, fatal, journal, limits, memory, recorder
 
-# How long we wait for a worker to write its stack, or for its exit status to be there.
-PATIENCE = 0.5
+# How many seconds we wait for a worker to write its stack, and for its exit status to be there.
+WAIT_FOR_STACK, WAIT_FOR_STATUS = 0.5, 2.0
 # An engine may let go of a process before it reports the death, so we remember this many.
 MAX_REMEMBERED = 256
 _FATAL_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")
@@ -88,7 +88,7 @@ class Watch:
         if self.file is not None and number and self.popen.poll() is None:
             start = self.file.tell()
             os.kill(self.popen.pid, number)
-            for _ in _for_a_while():
+            for _ in _tries_for(WAIT_FOR_STACK):
                 thread = dump.running_thread(journal.read_dump(self.file, start))
                 if thread.is_whole or len(thread.frames) >= dump.MAX_FRAMES:
                     return thread
@@ -114,8 +114,8 @@ def _facts_in(head: bytes) -> dict[str, Any]:
     return or_else({"limits": [limits.STRICTEST]}, json.loads, text or "{}")
 
 
-def _for_a_while() -> Iterator[None]:
-    deadline = time.monotonic() + PATIENCE
+def _tries_for(seconds: float) -> Iterator[None]:
+    deadline = time.monotonic() + seconds
     yield
     while time.monotonic() < deadline:
         time.sleep(0.001)
@@ -190,13 +190,17 @@ def story_of(pid: int, status: int | None = None) -> Story | None:
     """Of a worker that has died or is dying. `status` is for one that we did not watch."""
     if (watch := _live.get(pid)) is None:
         return _ended.get(pid) or (None if status is None else Story(pid, status))
-    # A dying process closes its pipes, which tells the engine, just before its status is there.
-    for _ in _for_a_while():
-        if (status := watch.popen.poll()) is not None:
-            story = watch.story(status)
-            watch.close()
-            return story
-    return None
+    if (status := final_status(watch.popen)) is None:
+        return None
+    story = watch.story(status)
+    watch.close()
+    return story
+
+
+def final_status(popen: Any) -> int | None:
+    """A dying process closes its pipes, which tells the engine, just before its status is there."""
+    statuses = (popen.poll() for _ in _tries_for(WAIT_FOR_STATUS))
+    return next((status for status in statuses if status is not None), None)
 
 
 def story_so_far(pid: int, *, with_stack: bool = False) -> Story | None:

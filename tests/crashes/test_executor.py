@@ -161,11 +161,12 @@ class Unloadable:
 
 @isolated
 def test_worker_from_before_the_installation_gives_its_signal():
-    with ProcessPoolExecutor(1, FORK) as pool:
-        pool.submit(int).result()
-        safe_exc.install(crashes=True)
-        died = pool.submit(dying.killed).exception(60).__cause__
-    assert (str(died), died.task) == ("The worker died of SIGKILL", None)
+    for _ in range(20):  # Its exit status may not be there yet when the executor wakes.
+        with ProcessPoolExecutor(1, FORK) as pool:
+            pool.submit(int).result()
+            with safe_exc.install(crashes=True):
+                died = pool.submit(dying.killed).exception(60).__cause__
+        assert (str(died), died.task) == ("The worker died of SIGKILL", None)
 
 
 @isolated

@@ -135,6 +135,7 @@ def test_tasks_fail_only_if_no_worker_can_start(tmp_path):
 
 @isolated(must_be_quiet=True)
 def test_idle_worker_that_is_interrupted_has_released_its_own_lock():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     safe_exc.install(crashes=True)
     with FORK.Pool(1) as pool:
         pid = pool.apply(os.getpid)

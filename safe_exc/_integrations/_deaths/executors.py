@@ -9,7 +9,7 @@ from typing import Any
 from ..._crashes.death import death_of
 from ..._crashes.names import name_of_task
 from ..._crashes.recorder import Recorder
-from ..._crashes.watch import Story, story_of
+from ..._crashes.watch import Story, final_status, story_of
 from ...integrations import Patch
 from .processes import crash_hook, worker
 
@@ -37,7 +37,8 @@ def _death_in(manager: Any) -> BaseException | None:
     processes = {process.sentinel: process for process in list(manager.processes.values())}
     wait = sys.modules["multiprocessing.connection"].wait
     ended = (processes[sentinel] for sentinel in wait(list(processes), 0))
-    stories = sorted(filter(None, (story_of(p.pid, p.exitcode) for p in ended)), key=_blame_order)
+    found = (story_of(process.pid, final_status(process._popen)) for process in ended)
+    stories = sorted(filter(None, found), key=_blame_order)
     others = [story for story in stories[1:] if story.status != 0]
     return death_of(stories[0], others=others) if stories else None
 
