@@ -101,3 +101,9 @@ class Installed:
 
 
 INSTALLED = Installed()
+
+
+def complete_policy() -> None:
+    """Import what ``SAFE_EXC_POLICY`` names, if that is still to do. Do not hold `LOCK`."""
+    if (complete := INSTALLED.complete_policy) is not None:
+        complete()

@@ -5,6 +5,7 @@ import os
 import signal
 from collections.abc import Iterable
 
+from .._installed import complete_policy
 from .._model.metadata import attach_metadata
 from .._model.origin import this_process
 from .._pickle.message import dumps, loads
@@ -14,7 +15,7 @@ from .._traceback.source import SourceFile, excerpt, read_file
 from .._traceback.stack import Stack
 from .._util.errors import WorkerDied
 from . import limits
-from .dump import Frame
+from .dump import FATAL_SIGNALS, Frame
 from .journal import LOADING, STARTING
 from .names import last_part
 from .watch import Story
@@ -24,13 +25,6 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _HOOKS = tuple(
     os.path.join(_PACKAGE, name, "") for name in ("_crashes", "_integrations", "_runtime")
 )
-_MEANINGS = {
-    "SIGSEGV": "a segmentation fault",
-    "SIGABRT": "an abort",
-    "SIGBUS": "a bus error",
-    "SIGFPE": "an arithmetic fault",
-    "SIGILL": "an illegal instruction",
-}
 
 
 def death_of(story: Story, *, ended_for: str = "", others: Iterable[Story] = ()) -> BaseException:
@@ -51,7 +45,7 @@ def death_of(story: Story, *, ended_for: str = "", others: Iterable[Story] = ())
     died.__traceback__ = Stack(map(_site_of, frames)).to_traceback()
 
     functions = {*map(last_part, story.tasks), *(frame.function for frame in frames)}
-    limits.complete_policy()
+    complete_policy()
     may_be_more = story.thread.frames and not story.thread.is_whole
     applying = limits.that_apply(story.limits, None if may_be_more else functions)
     labels = story.labels | {k: v for each in applying for k, v in each.get("labels", {}).items()}
@@ -79,7 +73,7 @@ def _what_happened(story: Story, ended_for: str) -> str:
     elif number is None:
         how = f"exited with code {story.status}"
     else:
-        how = f"died of {name}" + (f" ({_MEANINGS[name]})" if name in _MEANINGS else "")
+        how = f"died of {name}" + (f" ({FATAL_SIGNALS[name]})" if name in FATAL_SIGNALS else "")
     if tasks := _likely_tasks(story):
         how += f" while running {' or '.join(tasks)}"
     elif story.phase == STARTING:

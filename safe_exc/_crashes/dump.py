@@ -12,6 +12,14 @@ from typing import NamedTuple
 from .._util.lazy import lazy_pattern
 
 FATAL = b"Fatal Python error: "
+# The signals for which it writes that, and what each means.
+FATAL_SIGNALS = {
+    "SIGSEGV": "a segmentation fault",
+    "SIGABRT": "an abort",
+    "SIGBUS": "a bus error",
+    "SIGFPE": "an arithmetic fault",
+    "SIGILL": "an illegal instruction",
+}
 # It writes only the innermost.
 MAX_FRAMES = 100
 

@@ -62,7 +62,7 @@ def read(file: IO[bytes], start: int, stop: int) -> bytes:
     return os.pread(file.fileno(), max(stop - start, 0), start)
 
 
-def read_dump(file: IO[bytes], start: int = HEAD) -> bytes:
+def read_dump(file: IO[bytes], start: int) -> bytes:
     return read(file, start, min(file.tell(), start + MAX_DUMP))
 
 

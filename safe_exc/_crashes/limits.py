@@ -20,12 +20,6 @@ _SWITCHES = ("attributes", "frames", "origin")
 STRICTEST: Limit = {"frames": False, "origin": False}
 
 
-def complete_policy() -> None:
-    """Import what ``SAFE_EXC_POLICY`` names, which would otherwise wait for the first failure."""
-    if (complete := INSTALLED.complete_policy) is not None:
-        complete()
-
-
 def limit_of(policy: Policy | None) -> Limit:
     if policy is None:
         return {}

@@ -18,7 +18,6 @@ from . import dump, fatal, journal, limits, memory, recorder
 WAIT_FOR_STACK, WAIT_FOR_STATUS = 0.5, 2.0
 # An engine may let go of a process before it reports the death, so we remember this many.
 MAX_REMEMBERED = 256
-_FATAL_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")
 
 
 @dataclasses.dataclass
@@ -70,7 +69,7 @@ class Watch:
         (position,) = journal.NUMBER.unpack_from(head, journal.POSITION)
         if number == signal.SIGKILL:
             story.memory_ran_out = memory.UNKNOWN != kills < memory.kills()
-        elif any(number == getattr(signal, name) for name in _FATAL_SIGNALS):
+        elif any(number == getattr(signal, name) for name in dump.FATAL_SIGNALS):
             text = journal.read_dump(file, position)
             if dump.FATAL in text:
                 story.thread = dump.running_thread(text)
@@ -188,13 +187,11 @@ if hasattr(os, "register_at_fork"):
 
 def story_of(pid: int, status: int | None = None) -> Story | None:
     """Of a worker that has died or is dying. `status` is for one that we did not watch."""
-    if (watch := _live.get(pid)) is None:
-        return _ended.get(pid) or (None if status is None else Story(pid, status))
-    if (status := final_status(watch.popen)) is None:
-        return None
-    story = watch.story(status)
-    watch.close()
-    return story
+    if (watch := _live.get(pid)) is not None:
+        if (status := final_status(watch.popen)) is None:
+            return None
+        watch.close()  # This reads its story, and remembers it.
+    return _ended.get(pid) or (None if status is None else Story(pid, status))
 
 
 def final_status(popen: Any) -> int | None:

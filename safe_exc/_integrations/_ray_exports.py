@@ -11,7 +11,7 @@ import sys
 import weakref
 from typing import Any
 
-from .._installed import INSTALLED
+from .._installed import INSTALLED, complete_policy
 from .._pickle.fallback import call_if_importable
 from .._runtime.install import pickle_for_workers
 from ..integrations import Patch, hook
@@ -33,8 +33,7 @@ def _read_header(data: bytes) -> tuple[int, int]:
 
 def _with_preamble(data: bytes) -> bytes:
     """The opcodes install us with this process's policy. If they fail, they do nothing."""
-    if (complete := INSTALLED.complete_policy) is not None:
-        complete()
+    complete_policy()
     if (time := INSTALLED.policy_time) == 0:
         opcodes = call_if_importable("safe_exc", "install")
     else:

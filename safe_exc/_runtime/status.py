@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from .._installed import INSTALLED
+from .._installed import INSTALLED, complete_policy
 from .._pickle.steps import first_loadable
 from .._policy.policy import Policy, each_of
 from .._policy.redaction import WITHHELD, withholds_all
@@ -89,8 +89,7 @@ def status() -> Status:
 
     It installs and hooks nothing. It does import the module that ``SAFE_EXC_POLICY`` names.
     """
-    if (complete := INSTALLED.complete_policy) is not None:
-        complete()
+    complete_policy()
     with LOCK:
         sources = [key if isinstance(key, str) else "install()" for key in INSTALLED.installations]
         return Status(

@@ -89,6 +89,10 @@ def death(task, *args, **options):
     return by_executor(task, *args, **options).__cause__
 
 
+def task_of_a_nested_death():
+    return death(segfault, context=SPAWN).task
+
+
 def lines_of(died):
     return {frame.name: frame.line for frame in traceback.extract_tb(died.__traceback__)}
 

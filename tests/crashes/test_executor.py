@@ -290,10 +290,6 @@ def test_variable(switch, crashes, is_on):
     assert json.loads(succeeds(result)) == ["segfault" if is_on else None, is_on]
 
 
-def task_of_a_nested_death():
-    return death(dying.segfault, context=SPAWN).task
-
-
 @isolated
 def test_it_reaches_a_workers_workers_and_ends_with_its_installation():
     safe_exc.install()
@@ -301,7 +297,7 @@ def test_it_reaches_a_workers_workers_and_ends_with_its_installation():
     with safe_exc.install(crashes=True), ProcessPoolExecutor(1, SPAWN) as pool:
         safe_exc.install(crashes=False)
         assert "crashes: explained" in str(pool.submit(safe_exc.status).result())
-        assert pool.submit(task_of_a_nested_death).result() == "segfault"
+        assert pool.submit(dying.task_of_a_nested_death).result() == "segfault"
     assert not safe_exc.status().crashes
     assert safe_exc.status().hooks.keys() == bare_hooks.keys()
     assert not isinstance(death(dying.segfault), WorkerDied)

@@ -222,10 +222,6 @@ def test_celery(serializer, tmp_path):
         assert without_safe_exc(stored)["result"].args == crashed.args
 
 
-def task_of_a_nested_death():
-    return dying.death(dying.segfault, context=SPAWN).task
-
-
 @isolated(engine=True, must_be_quiet=True)
 def test_ray_says_what_it_did_and_its_tasks_pools_are_covered():
     with local_ray(cpus=1) as (ray, _):
@@ -235,4 +231,4 @@ def test_ray_says_what_it_did_and_its_tasks_pools_are_covered():
         error = caught(ray.get, crash.remote(), timeout=90)
         assert (type(error), error.__cause__) == (ray.exceptions.WorkerCrashedError, None)
         assert type(bare) is type(error)
-        assert ray.get(ray.remote(task_of_a_nested_death).remote(), timeout=90) == "segfault"
+        assert ray.get(ray.remote(dying.task_of_a_nested_death).remote(), timeout=90) == "segfault"

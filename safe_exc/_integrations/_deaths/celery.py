@@ -13,7 +13,7 @@ from ..._crashes.names import name_of_task
 from ..._crashes.watch import Story, story_of, story_so_far
 from ..._installed import INSTALLED
 from ...integrations import Patch
-from .processes import blame, crash_hook, worker
+from .processes import TOO_SLOW, blame, crash_hook, worker
 
 # While the pool fails a job: the class of its errors, the story, and why it ends the worker.
 _failing: contextvars.ContextVar[tuple[type, Story | None, str] | None] = contextvars.ContextVar(
@@ -62,7 +62,7 @@ def explain_in_pool(module: Any, patch: Patch) -> None:
 
     def on_hard_timeout(original: Any, self: Any, job: Any) -> Any:
         story = None if job.ready() else story_so_far(job._worker_pid, with_stack=True)
-        token = _failing.set((module.TimeLimitExceeded, story, "taking too long"))
+        token = _failing.set((module.TimeLimitExceeded, story, TOO_SLOW))
         try:
             return original(self, job)
         finally:

@@ -16,6 +16,7 @@ from ..._crashes.watch import story_of
 from ..._installed import INSTALLED
 from ..._util.attempt import or_else
 from ..._util.cache import Cache
+from ..._util.text import package_of
 from ...integrations import Patch, ignore_errors
 from .processes import crash_hook, worker
 
@@ -33,7 +34,7 @@ def leave_to_the_hook(*_: Any) -> None:
 def _names_in(module: Any, task: Any) -> Iterable[str]:
     """Dask may have fused several functions into one of its own. Then the key says more."""
     func = task.func if type(task).__module__.startswith("dask.") and task.func else task
-    is_own = str(getattr(func, "__module__", None)).partition(".")[0] in ("dask", "distributed")
+    is_own = package_of(func) in ("dask", "distributed")
     key = getattr(task, "key", None) if func is not task else None
     key = key or getattr(module.thread_state, "key", None)
     return (module.key_split(key) if is_own and key else name_of_task(func),)

@@ -11,9 +11,7 @@ from ..._crashes.recorder import Recorder
 from ..._crashes.watch import Story, story_of, story_so_far
 from ..._installed import INSTALLED
 from ...integrations import Patch, is_received
-from .processes import blame, crash_hook, worker
-
-TOO_SLOW = "taking too long"
+from .processes import TOO_SLOW, blame, crash_hook, worker
 
 
 def _names_in(func: Any, args: Any) -> Iterable[str]:

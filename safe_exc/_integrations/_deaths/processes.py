@@ -5,19 +5,23 @@ import importlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ..._crashes import limits, recorder, watch
+from ..._crashes import recorder, watch
 from ..._crashes.death import death_of
 from ..._crashes.fatal import SHARED
 from ..._crashes.names import name_of_task
 from ..._crashes.recorder import Recorder
-from ..._installed import INSTALLED
+from ..._installed import INSTALLED, complete_policy
 from ..._runtime.children import with_journal
 from ..._runtime.registry import Hook, HookFunction, add_hook
+from ..._util.text import package_of
 from ...integrations import Patch, ignore_errors
 
 # Runs in a new worker, with the arguments of its ``Process``.
 Prepare = Callable[..., None]
 _P = TypeVar("_P", bound=Prepare)
+
+# Why an engine ends a worker at its time limit, for `blame`.
+TOO_SLOW = "taking too long"
 
 # By the package and the name of a ``Process``'s target. Any other process is left alone.
 _WORKERS: dict[tuple[str, str], Prepare] = {}
@@ -57,8 +61,7 @@ def blame(error: BaseException, story: watch.Story | None, **details: Any) -> No
 def _preparation_for(process: Any) -> Prepare | None:
     target: Any = getattr(process, "_target", None)
     owner = target if type(target).__module__ == "builtins" else type(target)
-    package = str(getattr(owner, "__module__", None)).partition(".")[0]
-    return _WORKERS.get((package, name_of_task(owner)))
+    return _WORKERS.get((package_of(owner), name_of_task(owner)))
 
 
 @crash_hook("new processes", "multiprocessing.process", "multiprocess.process", "billiard.process")
@@ -75,7 +78,7 @@ def give_each_worker_a_journal(module: Any, patch: Patch) -> None:
         own: Recorder | None = INSTALLED.recorder
         if own is not None and (prepare := _preparation_for(self)) is not None:
             prepare(own, *self._args)
-            limits.complete_policy()
+            complete_policy()
         return original(self, *args, **kwargs)
 
     patch.around(module.BaseProcess, "start", start, "self")
