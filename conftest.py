@@ -9,6 +9,14 @@ from safe_exc._model import reducers
 from safe_exc._runtime import registry
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """``-m "not full"`` replaces the default ``-m "not heavy"``, and must leave those out too."""
+    for item in items:
+        if item.get_closest_marker("heavy"):
+            item.add_marker("full")
+
+
 @pytest.fixture(autouse=True)
 def _no_hooks_left_behind():
     """Some hooks last for the life of a process, so there is no public way to remove them."""

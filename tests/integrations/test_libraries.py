@@ -13,7 +13,7 @@ from modes import MODES, SIDE_BY_SIDE, load_work, names_for
 
 import safe_exc
 
-pytestmark = [pytest.mark.full, pytest.mark.heavy]
+pytestmark = pytest.mark.heavy
 
 
 @SIDE_BY_SIDE

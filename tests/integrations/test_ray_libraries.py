@@ -12,7 +12,7 @@ from ray_cluster import local_ray
 
 import safe_exc
 
-pytestmark = [pytest.mark.full, pytest.mark.heavy]
+pytestmark = pytest.mark.heavy
 MODES = pytest.mark.parametrize("mode", ["broken", "entrypoint", "driver"])
 
 

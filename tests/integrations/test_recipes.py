@@ -23,7 +23,7 @@ WORKS = pytest.mark.parametrize("works", [True, False], ids=["whole", "when ours
 
 
 def heavy(test):
-    return pytest.mark.full(pytest.mark.heavy(WORKS(isolated(test, engine=True))))
+    return pytest.mark.heavy(WORKS(isolated(test, engine=True)))
 
 
 def recipe(name, folder, works):
