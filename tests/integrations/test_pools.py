@@ -194,7 +194,6 @@ def panic_in_polars():
     raise polars.exceptions.PanicException("index out of range")
 
 
-@pytest.mark.full
 @pytest.mark.heavy
 @isolated(engine=True)
 def test_rust_panic_is_caught_as_its_own_extensions_class():

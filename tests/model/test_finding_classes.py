@@ -81,7 +81,6 @@ cdef class DiskError(Exception):
 
 
 @pytest.mark.heavy
-@pytest.mark.full
 @isolated
 def test_cython_fields_survive_every_hop(tmp_path):
     (tmp_path / "disk.pyx").write_text(CYTHON)
