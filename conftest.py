@@ -25,7 +25,7 @@ def _no_hooks_left_behind():
     INSTALLED.problems.clear()
     INSTALLED.crashes.clear()
     INSTALLED.policy, INSTALLED.policy_time, INSTALLED.drivers_time = None, 0, 0
-    INSTALLED.is_listening = False
+    INSTALLED.is_listening = INSTALLED.has_marks = False
     INSTALLED.lasting.clear()
     registry.bring_up_to_date()
     reducers.release_installed()

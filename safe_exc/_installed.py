@@ -73,6 +73,8 @@ class Installed:
         self.patterns: list[str] = []
         # Whether the hooks for the caller's side stay in place even with no installation.
         self.is_listening = False
+        # Whether some failure has got a ``<worker>`` frame. It may print after ``uninstall()``.
+        self.has_marks = False
         # By module and hook: its `Patch`, or the `Caught` error. And those that have warned.
         self.outcomes: dict[tuple[str, Any], Any] = {}
         self.warned: set[tuple[str, Any]] = set()
@@ -96,6 +98,8 @@ class Installed:
         self.hiding: dict[str, Callable[[Any], Iterable[str]]] = {}
         # By library: a function that says how the program has told it to choose locals, if it has.
         self.choosers: dict[str, Callable[[], Any]] = {}
+        # By package: the function with which it prints a failure and its chain.
+        self.printers: dict[str, str] = {}
         # By the name that a pickle of format 1 holds: what to do as an engine's failure arrives.
         self.deliveries: dict[str, Callable[..., object]] = {}
 

@@ -4,7 +4,10 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._installed import INSTALLED
+from ._model.marking import mark_worker
 from ._model.origin import is_received
+from ._runtime.chains import keep_chain, restore_chain
+from ._runtime.children import with_switch
 from ._runtime.hooked_call import unhooked
 from ._runtime.parcel import (
     Parcel,
@@ -21,8 +24,16 @@ from ._util.log import ignore_errors, log_ignored
 
 if TYPE_CHECKING:
     from ._json.write import to_stored_dict
+    from ._runtime.text_channel import pack_text, unpack_text
 else:
-    __getattr__, __dir__ = on_first_use(globals(), {"to_stored_dict": "._json.write"})
+    __getattr__, __dir__ = on_first_use(
+        globals(),
+        {
+            "to_stored_dict": "._json.write",
+            "pack_text": "._runtime.text_channel",
+            "unpack_text": "._runtime.text_channel",
+        },
+    )
 
 __all__ = [
     "Parcel",
@@ -32,13 +43,19 @@ __all__ = [
     "hook",
     "ignore_errors",
     "is_received",
+    "keep_chain",
     "last_resort",
     "log_ignored",
+    "mark_worker",
     "own_exceptions",
+    "pack_text",
     "redact",
+    "restore_chain",
     "restore_frames",
     "to_stored_dict",
     "unhooked",
+    "unpack_text",
+    "with_switch",
     "wrap",
 ]
 

@@ -29,7 +29,7 @@ FILES = {path.relative_to(PACKAGE).with_suffix("").parts: path for path in PACKA
 TREES = {module: ast.parse(path.read_text("utf-8")) for module, path in FILES.items()}
 LOADED_ON_FIRST_USE = {
     *("Culprit", "Diagnosis", "diagnose", "fingerprint", "from_text"),
-    *("from_dict", "to_dict", "to_stored_dict"),
+    *("from_dict", "to_dict", "to_stored_dict", "pack_text", "unpack_text"),
 }
 EACH_MODULE = pytest.mark.parametrize("module", sorted(FILES), ids=".".join)
 

@@ -10,7 +10,8 @@ import importlib
 LIBRARIES = (
     *("_facts", "_picklers", "_loguru", "_tblib", "streams", "sqlalchemy", "pools", "pebble"),
     *("_children", "celery", "celery_store", "celery_results", "dask", "django", "joblib"),
-    *("ray", "_ray_exports", "ray_libraries", "torch", "_deaths"),
+    *("ray", "_ray_exports", "ray_libraries", "torch"),
+    *("_printers", "_deaths"),
 )
 
 for _library in LIBRARIES:

@@ -1,17 +1,10 @@
 """The pickles in which libraries send work to their own processes. Each gains the switch."""
 
-import importlib
-import sys
 from typing import Any
 
-from .._runtime.children import task_loaded, with_switch
+from .._runtime.children import for_child, task_loaded
 from ..integrations import Patch, hook
-
-
-def _by_value(obj: object) -> bytes:
-    """Older versions of joblib bring a cloudpickle of their own."""
-    module = sys.modules.get("joblib.externals.cloudpickle")
-    return bytes((module or importlib.import_module("cloudpickle")).dumps(obj))
+from .pools import by_value
 
 
 @hook("new processes", "multiprocessing.reduction")
@@ -24,7 +17,7 @@ def cover_new_processes(module: Any, patch: Patch) -> None:
 
     def dump(original: Any, obj: Any, *args: Any, **kwargs: Any) -> Any:
         is_process = hasattr(type(obj), "_Popen") and hasattr(type(obj), "_bootstrap")
-        return original(with_switch(obj, _by_value) if is_process else obj, *args, **kwargs)
+        return original(for_child(obj, by_value) if is_process else obj, *args, **kwargs)
 
     patch.around(module, "dump", dump, "obj", "file")
 
@@ -35,7 +28,7 @@ def cover_reused_workers(module: Any, patch: Patch) -> None:
     """loky keeps its workers from one call to the next, so each task says what is in force."""
 
     def initialise(original: Any, self: Any, future: Any, fn: Any, *args: Any) -> None:
-        original(self, future, with_switch(fn, _by_value, is_task=True), *args)
+        original(self, future, for_child(fn, by_value, is_task=True), *args)
 
     def set_state(self: Any, state: dict[str, Any]) -> None:
         vars(self).update(state)

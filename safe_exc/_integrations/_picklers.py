@@ -1,11 +1,13 @@
 """Picklers that can ask us about every exception, even of a class defined after ``install()``."""
 
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from .._installed import INSTALLED
 from .._pickle.embedded import reducer_override
 from .._pickle.picklers import DISPLACED
+from .._traceback.sent import remember
+from .._util.attempt import or_else
 from ..integrations import Patch, hook
 from .streams import is_cloudpickle
 
@@ -33,6 +35,20 @@ def forking_pickler(module: Any, patch: Patch) -> None:
 def cloudpickle(module: Any, patch: Patch) -> None:
     if is_cloudpickle(module):
         _ask_us(module.CloudPickler, patch)
+
+
+@hook("source in {module}", "*cloudpickle", side="caller")
+def remember_code(module: Any, patch: Patch) -> None:
+    """So that a task from a script or a notebook arrives with its source. No pickle changes."""
+    if is_cloudpickle(module):
+        table = module.CloudPickler._dispatch_table
+        original = table[CodeType]
+
+        def reduce_code(code: CodeType) -> Any:
+            or_else(None, remember, code)
+            return original(code)
+
+        patch.item(table, CodeType, reduce_code)
 
 
 @hook("dill", "dill")

@@ -39,7 +39,7 @@ def subclass_of_both(wrapper: BaseException, cause: BaseException) -> BaseExcept
     else:
         both = blank(record.cls, record.group, members_of(cause))
     restore(record, exc=both)
-    vars(both).update(vars(wrapper))
+    vars(both)["cause"] = cause
     return both
 
 
@@ -55,6 +55,16 @@ def mirror(cause: BaseException, error: BaseException, *, generated: bool) -> No
             vars(error).setdefault(name, value)
     if generated:  # Libraries on the engine raise it again ``from None``.
         type(error).__cause__ = property(_own_or_tasks_cause, set_cause)  # type: ignore[assignment]
+
+
+def lend_fields(wrapper: BaseException, error: BaseException) -> None:
+    """Give `error` the fields of a ``RayTaskError``, such as ``pid``, unless the cause has them.
+
+    They go on its generated class, so that they are not sent on as the task's own attributes.
+    """
+    for name, value in vars(wrapper).items():
+        if not or_else(False, hasattr, error, name):
+            setattr(type(error), name, staticmethod(value))
 
 
 def _own_or_tasks_cause(error: Any) -> BaseException | None:

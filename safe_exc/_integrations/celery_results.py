@@ -6,7 +6,7 @@ import types
 from typing import Any
 
 from .. import Placeholder
-from ..integrations import Patch, hook, ignore_errors, is_received, restore_frames
+from ..integrations import Patch, hook, ignore_errors, is_received, mark_worker, restore_frames
 from .celery_store import KEY
 
 _PICKLE = ("pickle", "application/x-python-serialize")
@@ -99,3 +99,15 @@ def receive_frames(module: Any, patch: Patch) -> None:
         return original(self, *args, **kwargs)
 
     patch.around(module.AsyncResult, "throw", throw, "self")
+
+
+@hook("celery", "celery.result", side="caller")
+def receive_with_a_mark(module: Any, patch: Patch) -> None:
+    """Not as it is decoded, since a store gives the frames that it was given."""
+
+    def set_cache(original: Any, self: Any, d: Any) -> Any:
+        if d.get("status") != "SUCCESS":
+            mark_worker(d.get("result"))
+        return original(self, d)
+
+    patch.around(module.AsyncResult, "_set_cache", set_cache, "self", "d")

@@ -14,6 +14,7 @@ from ..integrations import (
     hook,
     ignore_errors,
     is_received,
+    mark_worker,
     own_exceptions,
     redact,
     restore_frames,
@@ -103,7 +104,9 @@ def _module_of(tb: Any) -> str:
 
 
 def _start_of_the_task(tb: Any) -> Any:
-    while tb is not None and "__safe_exc__" not in tb.tb_frame.f_globals:
+    while tb is not None and (
+        "__safe_exc__" not in tb.tb_frame.f_globals or _module_of(tb) == "<worker>"
+    ):
         tb = tb.tb_next
     # The ``processes`` scheduler sends its own frames too, and counts on their being trimmed.
     if tb is not None and _module_of(tb) == "dask.local":
@@ -148,6 +151,7 @@ def receive_from_processes(module: Any, patch: Patch) -> None:
         if not is_received(exc):
             return original(exc, tb)
         restore_frames(exc)
+        mark_worker(exc)
         if isinstance(tb, str):  # Without tblib, Dask raises a subclass with these attributes.
             received, exc = exc, also_caught_as(exc, module.RemoteException)
             if exc is not received:

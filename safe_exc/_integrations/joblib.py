@@ -17,7 +17,7 @@ from ..integrations import (
     restore_frames,
     wrap,
 )
-from .pools import traceback_of
+from .pools import refuses_traceback, traceback_of
 
 own_exceptions("joblib", "loky")
 
@@ -129,17 +129,10 @@ class _PassOurs:
         return self.manager.__exit__(
             *(
                 (None, None, None)
-                if isinstance(info[1], Exception) and _refuses_traceback(info[1])
+                if isinstance(info[1], Exception) and refuses_traceback(info[1])
                 else info
             )
         )
-
-
-def _refuses_traceback(exc: BaseException) -> bool:
-    with ignore_errors():
-        exc.__traceback__ = traceback_of(exc)
-        return False
-    return True
 
 
 def _is_ours(exc: object) -> bool:

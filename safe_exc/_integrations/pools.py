@@ -41,6 +41,19 @@ def traceback_of(exc: BaseException) -> Any:
     return vars(BaseException)["__traceback__"].__get__(exc)
 
 
+def refuses_traceback(exc: BaseException) -> bool:
+    with ignore_errors():
+        exc.__traceback__ = traceback_of(exc)
+        return False
+    return True
+
+
+def by_value(obj: object) -> bytes:
+    """Older versions of joblib bring a cloudpickle of their own."""
+    module = sys.modules.get("joblib.externals.cloudpickle")
+    return bytes((module or importlib.import_module("cloudpickle")).dumps(obj))
+
+
 def forking_pickler(package: str = "multiprocessing") -> Any:
     return sys.modules[f"{package}.reduction"].ForkingPickler
 

@@ -4,7 +4,6 @@ import copy
 import copyreg
 import functools
 import operator
-import re
 import sys
 import traceback
 import types
@@ -16,42 +15,30 @@ from ..integrations import (
     hook,
     ignore_errors,
     is_received,
+    mark_worker,
     own_exceptions,
     redact,
+    restore_chain,
     unhooked,
     wrap,
 )
-from ._ray_private import CAUSE, mirror, subclass_of_both
+from ._ray_frames import add_frames_of_this_task, give_the_tasks_frames, printed_once
+from ._ray_private import CAUSE, lend_fields, mirror, subclass_of_both
 from .pools import traceback_of
 
 own_exceptions("ray")
 
-_LINKS = "__cause__", "__context__", "__suppress_context__"
-_KEPT_CHAIN = "__safe_exc_chain__"
 # On a class that was generated for one error: the ``RayTaskError`` that it was generated from.
 _DELIVERED = "__safe_exc_delivered__"
-_BETWEEN_CAUSES = (
-    r"(?m)^(?:The above exception was the direct cause of the following exception"
-    r"|During handling of the above exception, another exception occurred):\n+"
-)
-_HEADER = r"(?m)^\S+\(\)\S* \(pid="
 
 
 def pickler() -> Any:
     return sys.modules["ray.cloudpickle"].CloudPickler
 
 
-def keep_chain(exc: BaseException) -> None:
-    """A library on Ray is about to raise `exc` again, in a way that changes its chain.
-
-    It may do so more than once, and only the first time does `exc` still have the task's chain.
-    """
-    vars(exc).setdefault(_KEPT_CHAIN, [object.__getattribute__(exc, name) for name in _LINKS])
-
-
 def _as_the_task_raised_it(cause: BaseException) -> BaseException:
-    for name, value in zip(_LINKS, vars(cause).pop(_KEPT_CHAIN, ()), strict=False):
-        object.__setattr__(cause, name, value)
+    restore_chain(cause)
+    add_frames_of_this_task(cause)
     # Ray's profiler calls ``str()`` on a task's error, and reports whatever that raises.
     names = [frame.f_code.co_name for frame, _ in traceback.walk_tb(traceback_of(cause))]
     if "ray._raylet.ProfileEvent.__exit__" in names and cause.__context__ is not None:
@@ -165,20 +152,6 @@ def send_to_the_timeline(module: Any, patch: Patch) -> None:
     patch.attribute(module, "json", json)
 
 
-def _without_the_chain(error: Any) -> str | None:
-    """Ray's text holds the whole chain and the notes, which Python is about to print itself."""
-    if not is_received(error.cause):
-        return None
-    text = str(error)
-    if error.__cause__ is not None or not error.__suppress_context__:
-        *causes, text = re.split(_BETWEEN_CAUSES, text)
-        if not causes and (header := re.search(_HEADER, text)):
-            text = text[header.start() :]  # Ray drops the line after a cause that has no frames.
-    for note in reversed(getattr(error, "__notes__", ())):
-        text = text.removesuffix(f"\n{note}")
-    return text
-
-
 def _pickle_as_delivered(error: Any, delivered: Any) -> None:
     """No receiver has the generated class of `error`, so each one generates its own."""
     known = {*vars(delivered), *vars(error)}
@@ -212,9 +185,12 @@ def receive(module: Any, patch: Patch) -> None:
             with ignore_errors():
                 error = subclass_of_both(self, self.cause) if error is self else error
         mirror(self.cause, error, generated=error is not self)
+        mark_worker(self.cause)  # If it has come by plain pickle, as through Ray Client.
+        give_the_tasks_frames(error)
         if error is not self:  # Its class was made for this one error.
+            lend_fields(self, error)
             _pickle_as_delivered(error, self)
-            Patch().printed_text(type(error), _without_the_chain)
+            Patch().printed_text(type(error), printed_once)
         return error
 
     def reduce(original: Any, self: Any) -> Any:
@@ -223,7 +199,7 @@ def receive(module: Any, patch: Patch) -> None:
 
     patch.around(task_error, "as_instanceof_cause", as_instance, "self")
     patch.around(task_error, "__reduce__", reduce)
-    patch.printed_text(task_error, _without_the_chain)
+    patch.printed_text(task_error, printed_once)
 
 
 @hook("ray", "ray.exceptions", side="caller")

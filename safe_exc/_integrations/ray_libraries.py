@@ -6,8 +6,8 @@ import weakref
 from typing import Any
 
 from .. import sanitize
-from ..integrations import Patch, hook, is_received, redact, wrap
-from .ray import keep_chain, pickler
+from ..integrations import Patch, hook, is_received, keep_chain, redact, wrap
+from .ray import pickler
 
 
 @hook("ray.tune", "ray.air._internal.util")

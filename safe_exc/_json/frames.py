@@ -60,6 +60,8 @@ def _write_frame(site: CallSite) -> dict[str, Any]:
     texts = {"qualname": site.qualname, "module": site.module, "suggestion": site.suggestion}
     if site.text:
         texts.update(source=site.text, source_version=site.version)
+    elif site.text is None:
+        texts.update(source_version=site.version)
     frame.update((key, write_text(value)) for key, value in texts.items() if value)
     span = site.line, site.end_line, site.column, site.end_column
     frame.update(first_line=_in_range(site.first_line), span=list(map(_in_range, span)))

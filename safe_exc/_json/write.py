@@ -14,7 +14,7 @@ from .._policy.faults import must_withhold
 from .._policy.gate import Gate, Outgoing, outgoing
 from .._policy.last_resort import class_name, withheld_fields, withheld_text
 from .._policy.policy import Locals, Policy, require_policy, with_keywords
-from .._policy.rules import JSON, STORED_JSON, Rules
+from .._policy.rules import HOP_JSON, JSON, STORED_JSON, Rules
 from .._policy.shrink import fit, mark
 from .._traceback.stack import Stack
 from .._util.errors import require_exception
@@ -61,11 +61,29 @@ def to_stored_dict(
     return _describe_failure(exc, STORED_JSON.with_labels(labels), policy, sys.exc_info()[1])
 
 
+def to_dict_for_hop(
+    exc: BaseException,
+    labels: Labels | None,
+    policy: Policy | None,
+    max_bytes: int,
+    handled: BaseException | None,
+) -> dict[str, Any]:
+    """With the marks of earlier workers among its frames, and this one's under the key "mark"."""
+    return _describe_failure(exc, HOP_JSON.with_labels(labels), policy, handled, max_bytes)
+
+
 def _describe_failure(
-    exc: BaseException, route: Rules, policy: Policy | None, handled: BaseException | None = None
+    exc: BaseException,
+    route: Rules,
+    policy: Policy | None,
+    handled: BaseException | None = None,
+    room_in_hop: int | None = None,
 ) -> dict[str, Any]:
     try:
-        return _fitting_document(outgoing(Gate(route, exc, policy, handled)))
+        gate = Gate(route, exc, policy, handled)
+        gate.is_hop = room_in_hop is not None
+        limit = min(filter(None, (gate.rules.max_bytes, room_in_hop)), default=None)
+        return _fitting_document(outgoing(gate), limit)
     except Exception as fault:
         if not must_withhold(fault, exc, policy, handled):
             raise
@@ -76,8 +94,7 @@ def _describe_failure(
     return {"format": limits.FORMAT, "version": limits.VERSION, "exceptions": entries}
 
 
-def _fitting_document(graph: Outgoing) -> dict[str, Any]:
-    limit = graph.gate.rules.max_bytes
+def _fitting_document(graph: Outgoing, limit: int | None) -> dict[str, Any]:
     if limit is None:
         return _document(graph, None)
 
@@ -123,6 +140,8 @@ def _document(graph: Outgoing, max_size: int | None) -> dict[str, Any]:
     _limit_repeats(graph, entries)
     _mark_frozen(graph, entries, refers=bool(referred))
     document = {"format": limits.FORMAT, "version": limits.VERSION, "exceptions": entries}
+    if (line := graph.mark()) is not None:
+        document["mark"] = line
     return {**document, "sources": sources} if (sources := frames.sources()) else document
 
 

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .._util.attempt import or_else
 from .._util.text import message_of
 from .capture import capture_local
 from .graph import ExceptionClasses, Graph
@@ -52,6 +53,18 @@ def copy_as(exc: BaseException, cls: type[BaseException]) -> BaseException:
     metadata = metadata_of(duplicate)
     metadata.frames, metadata.mark = metadata_of(exc).frames, mark_of(exc)
     return duplicate
+
+
+def add_missing_state(duplicate: BaseException, exc: BaseException, other: BaseException) -> None:
+    """Give a copy of `exc` the fields and attributes of `other` that `exc` lacks."""
+    record, fields = read_state(other), layout_of(type(duplicate)).fields
+    for name, value in {**(record.fields or {}), **(record.attributes or {})}.items():
+        if name == "__notes__" or or_else(False, hasattr, exc, name):
+            continue
+        if name in fields:
+            or_else(None, fields[name].__set__, duplicate, value)
+        else:
+            vars(duplicate)[name] = value
 
 
 def construct_subclass(cls: type[BaseException], exc: BaseException) -> BaseException:

@@ -66,8 +66,12 @@ def is_received(exc: object) -> TypeGuard[BaseException]:
 
 
 def describe_origin(host: str, pid: int, labels: Labels | None = None) -> str:
+    return _NOTE + describe_process(host, pid, labels)
+
+
+def describe_process(host: str, pid: int, labels: Labels | None) -> str:
     listed = ", ".join(f"{name}={value}" for name, value in (labels or {}).items())
-    return f"{_NOTE}{host}, pid {pid}" + (f" ({listed})" if listed else "")
+    return f"{host}, pid {pid}" + (f" ({listed})" if listed else "")
 
 
 def is_origin_note(note: object) -> bool:

@@ -147,6 +147,9 @@ class ParcelRow(NamedTuple):
     # A receiver without us gets ``otherwise(exc, *extra)``, if this is not None.
     otherwise: Any = None
     extra: tuple[Any, ...] = ()
+    # The line of the ``<worker>`` frame. An earlier release's row has its description here.
+    mark: str | None = None
+    # It is for a receiver without us, which takes the row's last item.
     description: str = ""
 
 

@@ -24,6 +24,7 @@ from .._model.synthetic import real_class
 from .._policy.faults import must_withhold
 from .._policy.gate import Gate, Outgoing, outgoing
 from .._policy.last_resort import class_name, withheld_fields, withheld_text
+from .._policy.policy import Policy
 from .._policy.rules import PICKLE
 from .._policy.shrink import fit
 from .._traceback.packing import Packer
@@ -284,7 +285,9 @@ def reduce_traceback(gate: Gate, tb: TracebackType, style: Style = portable) -> 
     return reduce_stack(gate.stack(tb), tb, gate.restricts(tb), style)
 
 
-def reduce_lone_traceback(holder: BaseException, handled: BaseException | None = None) -> Reduction:
+def reduce_lone_traceback(
+    holder: BaseException, handled: BaseException | None = None, policy: Policy | None = None
+) -> Reduction:
     """For a traceback that is in no failure of ours. `holder` is from `holder_of`."""
     tb: Any = traceback_of(holder)
 
@@ -294,24 +297,30 @@ def reduce_lone_traceback(holder: BaseException, handled: BaseException | None =
         return reduction, size_of(reduction)
 
     try:
-        gate = Gate(PICKLE, holder, None, handled)
+        gate = Gate(PICKLE, holder, policy, handled)
         if (limit := gate.rules.max_bytes) is None:
             return reduce_traceback(gate, tb)
         return fit(outgoing(gate), limit, encode)
     except Exception as fault:
-        if not must_withhold(fault, holder, None, handled):
+        if not must_withhold(fault, holder, policy, handled):
             raise
     return same_as(None)
 
 
 def reduce_stack(
-    stack: Stack, tb: TracebackType, is_restricted: bool, style: Style = portable, last: Any = None
+    stack: Stack,
+    tb: TracebackType,
+    is_restricted: bool,
+    style: Style = portable,
+    last: Any = None,
+    mark: str | None = None,
 ) -> Reduction:
     """`stack` is what the gate has left of `tb`. With `last`, only so many frames are sent."""
     if last is not None:
         stack, tb = Stack(stack.sites[-last:]), list(walk(tb))[-last:][0]
     bare = None if style is direct else bare_traceback(stack, tb, is_restricted)
-    return style((fmt.TRACEBACK, Packer().pack(stack), bare), fallback.GIVE_LAST_ITEM)
+    row = fmt.TRACEBACK, Packer().pack(stack), *([mark] if mark else ()), bare
+    return style(row, fallback.GIVE_LAST_ITEM)
 
 
 def bare_traceback(stack: Stack, tb: TracebackType, is_restricted: bool) -> Call | None:

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from .._traceback.mark import PRINTED_MARK
 from .._util.attempt import or_else
 from .._util.lazy import lazy_pattern
 from .._util.nested import with_leaves_replaced
@@ -33,13 +34,16 @@ def outgoing_beside(gate: Gate, data: Any) -> Any:
         if type(text) is not str:
             return text
         text = reworded(text, wordings)
+        if not rules.origin:  # The failure may have come from another worker.
+            text = PRINTED_MARK.sub("", text)
         if hides_source:
             text = _FRAME.sub(r"\g<head>" if rules.frames else "", text)
         return redacted(rules.redact, None, text)
 
     if rules.redact is not None:
         return Redactor(outgoing).value(data)
-    return with_leaves_replaced(data, outgoing) if wordings or hides_source else data
+    may_change = wordings or hides_source or not rules.origin
+    return with_leaves_replaced(data, outgoing) if may_change else data
 
 
 def _repr_without_attributes(exc: BaseException) -> list[Wording]:

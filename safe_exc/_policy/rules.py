@@ -85,5 +85,6 @@ def hides(policy: Policy) -> bool:
 # The defaults of each route.
 PICKLE = Rules()
 JSON = Rules(locals=False, source="line", masks=True)
+HOP_JSON = JSON._replace(locals=None)
 STORED_PICKLE = Rules(source="line", suppressed=False)
 STORED_JSON = STORED_PICKLE._replace(masks=True)

@@ -9,12 +9,13 @@ import importlib
 import operator
 import os
 import pickle
+import pkgutil
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from .._crashes import recorder
-from .._installed import INSTALLED
+from .._installed import INSTALLED, complete_policy
 from .._pickle.steps import Call, first_loadable
 from .._policy.policy import Policy, merged_in_order, without_redact
 from .._policy.redaction import WITHHELD
@@ -28,26 +29,48 @@ Dumps = Callable[[object], bytes]
 _CRASHES = b"crashes"
 
 
-def with_switch(work: object, by_value: Dumps, *, is_task: bool = False) -> object:
-    """Pickles as `work`, and also installs us in the process that loads it, if we are there.
+def with_switch(
+    work: object, by_value: Dumps = pickle.dumps, *, only_with: str | None = None
+) -> object:
+    """Return an object that loads as `work`, and installs safe_exc with this process's policy.
 
-    `by_value` pickles a ``redact`` function that the child may be unable to import.
+    It only loads as `work` in a process that lacks safe_exc, or the environment variable that
+    `only_with` names. `by_value` pickles a ``redact`` function that a worker cannot import.
     """
-    # A child inherits the environment anyway, and an entrypoint is about its own task.
+    complete_policy()
+    if (message := _message(by_value, leave_out=(FOR_LIFE,))) is None:
+        return work
+    step = Call((follow_parent, (message, False)))
+    if only_with is None:
+        return _then(work, step)
+    # Not ``os.environ`` itself, which would pickle as its values here.
+    environ = Call((pkgutil.resolve_name, ("os:environ",)))
+    return _then(work, (Call((operator.getitem, (environ, only_with))), step))
+
+
+def for_child(work: object, by_value: Dumps, *, is_task: bool = False) -> object:
+    """`with_switch` for a process that this one starts, and that so inherits its environment."""
+    message = _message(by_value, leave_out=(FROM_ENVIRONMENT, FOR_LIFE))
+    return work if message is None else _then(work, Call((follow_parent, (message, is_task))))
+
+
+def _then(work: object, step: object) -> object:
+    """The work loads first, so the exception classes of its module exist by the time we install."""
+    return Call((operator.getitem, ((work, first_loadable(step, None)), 0)))
+
+
+def _message(by_value: Dumps, leave_out: tuple[object, ...]) -> bytes | None:
+    """What `follow_parent` needs. An entrypoint's installation is only about its own task."""
     with LOCK:
-        installations = INSTALLED.installations.items()
-        ours = [policy for key, policy in installations if key not in (FROM_ENVIRONMENT, FOR_LIFE)]
+        ours = [policy for key, policy in INSTALLED.installations.items() if key not in leave_out]
         earlier = INSTALLED.parents_policies
     if not ours:
-        return work
+        return None
     policy = merged_in_order(ours)
     parts = [*earlier, *(without_redact(each) for each in ours if each is not None)]
     redacts = None if policy is None or policy.redact is None else _pickles_of(policy, by_value)
     message = pickle.dumps((policy and without_redact(policy), redacts, parts), 4)
-    message += _CRASHES if INSTALLED.crashes else b""
-    switch = first_loadable(Call((follow_parent, (message, is_task))), None)
-    # The work loads first, so the exception classes of its module exist by the time we install.
-    return Call((operator.getitem, ((work, switch), 0)))
+    return message + _CRASHES if INSTALLED.crashes else message
 
 
 def _pickles_of(policy: Policy, by_value: Dumps) -> list[bytes]:
@@ -68,7 +91,7 @@ def _pickles_of(policy: Policy, by_value: Dumps) -> list[bytes]:
 
 
 def follow_parent(message: bytes, is_task: bool) -> None:
-    """Run by the pickle that `with_switch` made."""
+    """Run by the pickle that `with_switch` or `for_child` made."""
     INSTALLED.task_has_switch = is_task
     if message == INSTALLED.parents_message:
         return

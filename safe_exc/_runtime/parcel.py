@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
-from .._model.copying import copy_as
+from .._model.copying import add_missing_state, copy_as
 from .._model.metadata import metadata_of
 from .._model.native import set_traceback, traceback_of
 from .._model.record import Labels
@@ -41,6 +41,7 @@ class Parcel:
         self._reduction = reduction
         # Not the graph, since an engine may keep the parcel long after the failure.
         self._frames: tuple[Stack, TracebackType, bool] | None = None
+        self._mark = None if graph is None else graph.mark()
         if graph is not None:
             stack, tb = graph.records[0].frames, traceback_of(graph.gate.root)
             if isinstance(stack, Stack) and tb is not None:
@@ -54,7 +55,7 @@ class Parcel:
 
     def traceback(self, last: int | None = None) -> object:
         """For an engine that sends the traceback apart: it loads as the `last` frames, or all."""
-        return self._frames and Call(reduce_stack(*self._frames, last=last))
+        return self._frames and Call(reduce_stack(*self._frames, last=last, mark=self._mark))
 
 
 def _handled() -> BaseException | None:
@@ -80,6 +81,7 @@ def wrap(
     that has safe_exc calls ``on_arrival(exc, *extra)``, which must be a module-level function.
 
     `labels` go into its origin. With `stored`, the defaults are those of a result store.
+    Otherwise the frames arrive after a ``<worker>`` frame that names this process.
     """
     require_exception(exc, "wrap")
     require_policy(policy)
@@ -88,6 +90,7 @@ def wrap(
     handled = _handled()
     try:
         gate = Gate(route, exc, policy, handled)
+        gate.is_hop = not stored
         traits = PLAIN if pickler is None else traits_of_class(pickler).for_sealing(exc)
         graph = outgoing(gate, None if pickler is None else traits)
         if otherwise is not None:
@@ -107,22 +110,24 @@ def _within(gate: Gate, text: str) -> str:
     return text if len(text) <= room else f"{mark('start cut')} ...{text[-room:]}"
 
 
-def redact(exc: BaseException, data: Any) -> Any:
+def redact(exc: BaseException, data: Any, *, policy: Policy | None = None) -> Any:
     """What to send for text, plain data or a traceback that an engine sends beside `exc`.
 
-    It is `data` itself unless the policy for `exc`, or a reducer, changes it.
+    It is `data` itself unless the policy for `exc`, or a reducer, changes it. `policy` is the one
+    that was given to `wrap`, if any.
     """
     require_exception(exc, "redact")
+    require_policy(policy)
     handled = _handled()
     try:
-        gate = Gate(PICKLE, exc, None, handled)
+        gate = Gate(PICKLE, exc, policy, handled)
         if type(data) is not TracebackType:
             return outgoing_beside(gate, data)
         if gate.rules is PICKLE:
             return data
-        return Call(reduce_lone_traceback(holder_of(data), exc))
+        return Call(reduce_lone_traceback(holder_of(data), exc, policy))
     except Exception as fault:
-        if not must_withhold(fault, exc, None, handled):
+        if not must_withhold(fault, exc, policy, handled):
             return data
     if type(data) is TracebackType:
         return None
@@ -138,18 +143,24 @@ def last_resort(exc: BaseException) -> BaseException:
     return bare_substitute(exc) if is_restricted(exc, None, _handled()) else exc
 
 
-def also_caught_as(exc: BaseException, cls: type[BaseException]) -> BaseException:
+def also_caught_as(exc: BaseException, cls: type[BaseException] | BaseException) -> BaseException:
     """A copy of `exc` that ``except cls`` catches too, or `exc` where no such class can be made.
 
     It is for a library that would have raised `cls`. The copy's class has the same name, and is a
-    subclass of both.
+    subclass of both. Given the library's error in place of its class, the copy also gets each field
+    and attribute of that error which `exc` lacks.
     """
     require_exception(exc, "also_caught_as")
+    theirs, cls = (cls, type(cls)) if isinstance(cls, BaseException) else (None, cls)
     if isinstance(exc, cls):
         return exc
     both = or_else(None, widened_class, type(exc), cls)
     copy = both and or_else(None, copy_as, exc, both)
-    return copy if isinstance(copy, type(exc)) and isinstance(copy, cls) else exc
+    if not (isinstance(copy, type(exc)) and isinstance(copy, cls)):
+        return exc
+    if theirs is not None:
+        or_else(None, add_missing_state, copy, exc, theirs)
+    return copy
 
 
 def restore_frames(exc: object) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Callable, MutableMapping
 from types import ClassMethodDescriptorType, FrameType, MethodType
 from typing import Any
 
+from .._installed import INSTALLED
 from .._pickle.picklers import UNHOOKED
 from .._util.attempt import or_else
 from .._util.cpython import current_frame
@@ -124,11 +125,19 @@ def _kind_of_method(member: object) -> Any:
 
 
 def _prints_a_chain(frame: FrameType | None) -> bool:
-    """Whether this is the frame of Python's own printer. The one in C has none."""
+    """Whether this frame is in a printer of tracebacks. Python's own printer in C has no frame."""
     if frame is None or "excepthook" in frame.f_code.co_name:
         return True
     names = []
     while frame is not None and frame.f_globals.get("__name__") in _PRINTERS:
         names.append(frame.f_code.co_name)
         frame = frame.f_back
-    return bool(names) and names[-1] != "format_exception_only"
+    if names and names[-1] != "format_exception_only":
+        return True
+    # The same packages also read a message in order to match it, so the function counts.
+    while frame is not None:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in INSTALLED.printers or frame.f_code.co_name == INSTALLED.printers[package]:
+            return package in INSTALLED.printers
+        frame = frame.f_back
+    return False

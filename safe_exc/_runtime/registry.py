@@ -20,8 +20,9 @@ HookFunction = Callable[[Any, Patch], None]
 class Hook(NamedTuple):
     # Its name in the report, in which "{module}" stands for the module that it patched.
     name: str
-    # A hook for "crashes" is in place only while some installation asks for those.
-    side: Side | Literal["crashes"]
+    # A hook for "crashes" is in place only while some installation asks for those. One for
+    # "marks" is like one for the caller, and also stays once a ``<worker>`` frame has been made.
+    side: Side | Literal["crashes", "marks"]
     run: HookFunction
 
     def name_for(self, module: str) -> str:
@@ -40,13 +41,17 @@ def add_hook(module: str, hook: Hook) -> None:
 
 def _hooks_for(module: str) -> list[Hook]:
     keys = [module, *(each for each in INSTALLED.patterns if fnmatch.fnmatchcase(module, each))]
+    if module == "__main__":  # Under ``python -m``, that is a module with a name of its own.
+        keys.append(getattr(getattr(sys.modules.get(module), "__spec__", None), "name", ""))
     return [hook for key in keys for hook in INSTALLED.hooks.get(key, ())]
 
 
 def _is_wanted(hook: Hook) -> bool:
     if hook.side == "crashes":
         return bool(INSTALLED.crashes)
-    return bool(INSTALLED.installations) or (INSTALLED.is_listening and hook.side == "caller")
+    if hook.side == "marks" and INSTALLED.has_marks:
+        return True
+    return bool(INSTALLED.installations) or (INSTALLED.is_listening and hook.side != "worker")
 
 
 def listen() -> None:
@@ -78,6 +83,7 @@ def bring_up_to_date() -> None:
             if is_importing(module):
                 attempt(after_import, module, functools.partial(_reapply, name))
             _apply(name, is_final=not is_importing(module))
+    _apply("__main__", is_final=False)  # Nothing says how much of it has run.
     if not INSTALLED.installations:
         INSTALLED.warned.clear()
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from .._model.layout import layout_of
 from .._model.native import cause_of, traceback_of
-from .._traceback.sites import walk
+from .._traceback.sites import WORKER, walk
 from .._util.attempt import or_else
 from .._util.errors import require_exception
 from .._util.text import message_of
@@ -65,15 +65,16 @@ def _holds_a_workers_text(exc: BaseException) -> bool:
     if type(cause_of(exc)).__name__.endswith("RemoteTraceback"):
         return True
     is_wrapper = not layout_of(type(exc)).builtin_str
-    first = (message_of(exc) or "").partition("\n")[0] if is_wrapper else ""
-    return patterns.WORKER_HEADER.fullmatch(patterns.COLOUR.sub("", first)) is not None
+    message = (message_of(exc) or "") if is_wrapper else ""
+    lines = (patterns.COLOUR.sub("", line) for line in message.split("\n") if "(pid=" in line)
+    return any(map(patterns.WORKER_HEADER.fullmatch, lines))  # A cause may come before it.
 
 
 def _digest(name: str, frames: Iterable[tuple[str, str]]) -> str:
     places = (
         f"{_base_name(file)}:{function}"
         for file, function in dict.fromkeys(frames)
-        if function not in _INLINED and file != "<safe_exc>"
+        if function not in _INLINED and file not in ("<safe_exc>", WORKER)
     )
     text = "\n".join([name, *dict.fromkeys(places)])
     return hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:16]

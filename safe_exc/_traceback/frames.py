@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from .._util.cache import Cache
 from .._util.cpython import make_code
 from .display import ShownFile, file_that_shows
-from .sites import MAX_SITES, REBUILT, CallSite
+from .mark import MARK_FILE, MarkFile
+from .sites import MAX_SITES, REBUILT, WORKER, CallSite, with_own_source
 from .variables import Shown
 
 
@@ -18,7 +19,7 @@ class Rebuilt(NamedTuple):
     frame_globals: dict[str, Any]
     frame_locals: dict[str, Any]
     lineno: int
-    file: ShownFile | None
+    file: ShownFile | MarkFile | None
 
 
 _frames: Cache[CallSite, Rebuilt] = Cache(MAX_SITES)
@@ -29,19 +30,28 @@ def frame_for(site: CallSite, load: object, unread: Container[str]) -> Rebuilt:
     known = None if site.variables or site.values else _frames.get(site)
     if known is not None and (known.file is None or known.file.refresh(load)):
         return known
-    rebuilt = _build(site, may_read=site.filename not in unread)
+    rebuilt = _build(with_own_source(site), may_read=site.filename not in unread)
     return _frames.put(site, rebuilt) if site.is_shareable() else rebuilt
 
 
-def _build(site: CallSite, *, may_read: bool) -> Rebuilt:
+def _file_of(site: CallSite, *, may_read: bool) -> tuple[str, ShownFile | MarkFile | None]:
+    """The name under which the frame prints, and what keeps its lines in ``linecache``."""
+    if site.filename == WORKER:
+        return MARK_FILE.name_for(site.text), MARK_FILE
     # A tracer, such as a coverage tool's, looks for the file, and no path may hold a NUL.
     filename = site.filename.replace("\0", "\\x00")
     line = site.line or 0
     file = file_that_shows(filename, site.version, line, site.text, site.around, may_read=may_read)
-    filename = filename if file is None else file.name
+    return filename if file is None else file.name, file
+
+
+def _build(site: CallSite, *, may_read: bool) -> Rebuilt:
+    filename, file = _file_of(site, may_read=may_read)
     # Holding the file keeps its lines in ``linecache`` for as long as the frame lives.
     frame_globals: dict[str, Any] = {"__file__": filename, REBUILT: (site, file)}
     frame_globals["__builtins__"] = __builtins__
+    if file is MARK_FILE:
+        frame_globals["__loader__"] = filename
     if site.module is not None:
         frame_globals["__name__"] = site.module
     frame_locals: dict[str, Any] = {name: Shown(value) for name, value in site.variables}

@@ -10,7 +10,8 @@ from .._util.attempt import or_else
 from .._util.cache import Cache
 from .._util.cpython import is_made_frame
 from .context import Lines, is_installed, lines_around
-from .source import excerpt, file_of
+from .sent import code_digest, sent_code
+from .source import SourceFile, excerpt, file_of
 from .variables import Variables
 
 MAX_SITES = 8192
@@ -18,6 +19,8 @@ MAX_SHARED_TEXT = 5000
 MAX_SPAN_LINES = 1000
 # A rebuilt frame's globals hold its site under this name, so that it can be sent onward.
 REBUILT = "__safe_exc__"
+# The file and the name of the frame that marks where a worker begins. See `mark`.
+WORKER = "<worker>"
 
 
 class CallSite(NamedTuple):
@@ -25,6 +28,7 @@ class CallSite(NamedTuple):
 
     filename: str
     module: str | None
+    # A digest of the file. If there is no `text`, it may be one of the code: see `sent`.
     version: str
     name: str
     # None where it equals `name`.
@@ -90,20 +94,16 @@ def _read_site(entry: TracebackType) -> CallSite:
         line, end_line, column, end_column = next(positions, (None,) * 4)
     if line is None:
         line = entry.tb_lineno
-    text, version = None, ""
-    around: Lines = ()
+    source: dict[str, Any] = {"text": None, "version": ""}
     if line is not None and line > 0:
         end_line = min(max(end_line or line, line), line + MAX_SPAN_LINES)
-        file = file_of(frame)
-        text, version = excerpt(file.lines, line, end_line) or None, file.version
-        if text and not is_installed(code.co_filename):
-            around = or_else((), lines_around, file.lines, code, line, end_line)
+        source = _source_of(code, file_of(code, frame.f_globals), line, end_line)
     module = frame.f_globals.get("__name__")
     qualname = getattr(code, "co_qualname", code.co_name)
     return CallSite(
         str.__str__(code.co_filename),
         module if type(module) is str else None,
-        version,
+        source["version"],
         str.__str__(code.co_name),
         None if qualname == code.co_name else qualname,
         code.co_firstlineno,
@@ -112,6 +112,24 @@ def _read_site(entry: TracebackType) -> CallSite:
         end_line,
         column,
         end_column,
-        text,
-        around=around,
+        source["text"],
+        around=source.get("around", ()),
     )
+
+
+def _source_of(code: CodeType, file: SourceFile, line: int, end_line: int) -> dict[str, Any]:
+    if not file.lines:
+        return {"text": None, "version": or_else("", code_digest, code)}
+    source: dict[str, Any] = {"text": excerpt(file.lines, line, end_line) or None}
+    if source["text"] and not is_installed(code.co_filename):
+        source["around"] = or_else((), lines_around, file.lines, code, line, end_line)
+    return {**source, "version": file.version}
+
+
+def with_own_source(site: CallSite) -> CallSite:
+    """`site` with its file's name and its lines, if it ran code that this process has sent."""
+    code = None if site.text or not site.line else sent_code(site.version, site.name)
+    if code is None or site.line is None:
+        return site
+    source = _source_of(code, file_of(code), site.line, site.end_line or site.line)
+    return site._replace(filename=str.__str__(code.co_filename), **source)

@@ -3,7 +3,7 @@
 import binascii
 import linecache
 from collections.abc import Sequence
-from types import FrameType
+from types import CodeType
 from typing import Any, NamedTuple
 
 from .._util.attempt import or_else
@@ -43,9 +43,9 @@ def read_file(filename: str, module_globals: dict[str, Any] | None = None) -> So
     return known
 
 
-def file_of(frame: FrameType) -> SourceFile:
-    file = read_file(frame.f_code.co_filename, frame.f_globals)
-    if not file.lines and (lines := interactive_lines(frame.f_code)):
+def file_of(code: CodeType, module_globals: dict[str, Any] | None = None) -> SourceFile:
+    file = read_file(code.co_filename, module_globals)
+    if not file.lines and (lines := interactive_lines(code)):
         return SourceFile(lines, digest("".join(lines)))
     return file
 

@@ -9,22 +9,24 @@ from .._util.cpython import make_frame
 from .context import is_installed, numbered
 from .display import RemoteFile, ShownFile
 from .frames import frame_for
-from .sites import MAX_SITES, CallSite, site_of, walk
+from .mark import MarkFile
+from .sites import MAX_SITES, WORKER, CallSite, site_of, walk
 from .source import known_files, read_file
 
 
 class Stack:
     """Call sites, outermost first."""
 
-    __slots__ = ("_files", "_frames", "_variants", "packed", "sites")
+    __slots__ = ("_files", "_frames", "_variants", "has_marks", "packed", "sites")
 
     def __init__(self, sites: Iterable[CallSite]) -> None:
         self.sites = tuple(sites)
+        self.has_marks = any(site.filename == WORKER for site in self.sites)
         # Kept here by `packing`.
         self.packed: Any = None
         # Innermost first. They are plain tuples, which unpack faster than named ones.
         self._frames: list[tuple[Any, ...]] | None = None
-        self._files: Iterable[ShownFile] = ()
+        self._files: Iterable[ShownFile | MarkFile] = ()
         self._variants: dict[str, Stack] = {}
 
     def is_shareable(self) -> bool:
@@ -37,13 +39,17 @@ class Stack:
         new = {key: change(site) for key, site in distinct.items()}
         return Stack([new[id(site)] for site in self.sites])
 
+    def without_marks(self) -> "Stack":
+        if "no marks" not in self._variants:
+            self._variants["no marks"] = Stack(s for s in self.sites if s.filename != WORKER)
+        return self._variants["no marks"]
+
     def with_source(self, amount: str) -> "Stack":
         """With "none" of the source, the failing "line", or each whole "file"."""
         if amount == "file":
             return self._with_files()  # Too large to keep.
         if amount not in self._variants:
-            less: dict[str, Any] = {"text": ""} if amount == "none" else {}
-            self._variants[amount] = self.changed(lambda site: site._replace(around=(), **less))
+            self._variants[amount] = self.changed(_no_source if amount == "none" else _one_line)
         return self._variants[amount]
 
     def _with_files(self) -> "Stack":
@@ -76,6 +82,17 @@ class Stack:
         for code, frame_globals, frame_locals, lineno, _ in frames:
             tb = TracebackType(tb, make_frame(code, frame_globals, frame_locals), 0, lineno)
         return tb
+
+
+def _one_line(site: CallSite) -> CallSite:
+    return site._replace(around=())
+
+
+def _no_source(site: CallSite) -> CallSite:
+    if site.filename == WORKER:
+        return site
+    # With a digest of the code, a caller that has sent it would show its own source.
+    return site._replace(around=(), text="", version=site.version if site.text else "")
 
 
 # Each entry keeps its code objects alive, because its key holds their id().

@@ -5,7 +5,7 @@ import time
 
 import pytest
 from celery_worker import running_worker
-from helpers import caught, isolated, python, succeeds
+from helpers import caught, isolated, python, succeeds, text_of
 from modes import MODES, load_work
 
 pytestmark = pytest.mark.full
@@ -39,6 +39,7 @@ def test_prefork_worker(mode, serializer, tmp_path):
         names = [name for name in work.NAMES if name != "context_hidden"]  # A store drops that.
         for name, result in [(name, tasks.fail.delay(name)) for name in names]:
             work.assert_whole(name, caught(get, result))
+        assert text_of(caught(get, result)).count("(task=celery_app.fail, ") == 1
         work.assert_whole("awkward_constructor", caught(get, tasks.retries.delay()))
         assert (tmp_path / "retries").read_text() == "xx"
         assert get(tasks.retries_itself.delay()) is True

@@ -22,7 +22,7 @@ FILES = sorted((Path(safe_exc.__file__).parent / "_integrations").glob("[a-z]*.p
 def test_our_own_hooks_use_only_public_names(path):
     imports = [n for n in ast.walk(ast.parse(path.read_text())) if isinstance(n, ast.ImportFrom)]
     private = {n.module for n in imports if n.level and (n.module or "").startswith("_")}
-    assert private == ({"_ray_private"} if path.stem == "ray" else set())
+    assert private == ({"_ray_private", "_ray_frames"} if path.stem == "ray" else set())
 
 
 @isolated

@@ -1,4 +1,5 @@
 import asyncio
+import io
 import logging
 import os
 import pickle
@@ -463,3 +464,53 @@ def test_compiled_graph(mode):
             assert error.__cause__ is error.cause.__cause__
         assert (error.errno, error.filename) == (2, "missing/a")
         graph.teardown()
+
+
+def every_printers_text(error):
+    from IPython.core.ultratb import VerboseTB
+    from rich.console import Console
+    from rich.traceback import Traceback
+    from sentry_sdk.utils import event_from_exception
+
+    info = type(error), error, error.__traceback__
+    console = Console(file=io.StringIO(), width=300)
+    console.print(Traceback.from_exception(*info, width=300, extra_lines=0))
+    return [
+        printed(error),
+        VerboseTB(theme_name="nocolor", include_vars=False).text(*info),
+        console.file.getvalue(),
+        str(pytest.ExceptionInfo.from_exception(error).getrepr(style="short")),
+        str(event_from_exception(error)[0]["exception"]["values"][-1]["value"]),
+    ]
+
+
+@isolated(engine=True)
+def test_error_has_the_tasks_frames_and_prints_them_once():
+    with local_ray("driver") as (ray, _):
+
+        @ray.remote
+        def parse_row(pid=None):
+            error = ValueError("bad " + "row")
+            vars(error).update({"pid": pid} if pid else {})
+            raise error from KeyError("the " + "cause")
+
+        @ray.remote
+        def load():
+            return ray.get(parse_row.remote())
+
+        error, nested = caught(ray.get, parse_row.remote()), caught(ray.get, load.remote())
+        assert frame_names(error)[-3:] == ["get_objects", "<worker>", "parse_row"]
+        assert frame_names(nested)[-4:] == ["<worker>", "load", "<worker>", "parse_row"]
+        for each in error, nested:
+            for text in every_printers_text(each):
+                assert text.count("bad row") == 1, text
+                assert max(map(text.count, ["the cause", "raise error from"])) <= 1, text
+            assert safe_exc.fingerprint(each) == safe_exc.fingerprint(
+                safe_exc.from_text(printed(each))
+            )
+        assert pytest.ExceptionInfo.from_exception(error).match("in parse_row")
+        assert "in parse_row" in printed(error.with_traceback(None))
+
+        assert (error.pid, error.function_name[-9:]) == (safe_exc.origin(error).pid, "parse_row")
+        assert caught(ray.get, parse_row.remote("the task's own")).pid == "the task's own"
+        assert "traceback_str" not in vars(through_dumps(error).cause)

@@ -1,0 +1,73 @@
+"""Start the frames of a failure that an engine has delivered with the mark of its worker."""
+
+from collections.abc import Sequence
+from types import TracebackType
+
+from .._installed import INSTALLED
+from .._traceback.context import is_installed
+from .._traceback.mark import mark_site
+from .._traceback.sites import WORKER, CallSite, site_of, walk
+from .._traceback.stack import Stack
+from .._traceback.uncaught import show_marks_if_uncaught
+from .._util.cache import Cache
+from .metadata import metadata_of
+from .native import set_traceback, traceback_of
+from .origin import describe_process
+from .record import Labels
+
+# With one of these labels, the engine has said which task it was.
+_NAME_A_TASK = frozenset(["task", "key", "test"])
+
+# By its line. A pool's worker has the same one for every failure of a task.
+_marks: Cache[str, Stack] = Cache(256)
+
+
+def mark_line(sites: Sequence[CallSite], host: str, pid: int, labels: Labels | None = None) -> str:
+    labels = labels or {}
+    if _NAME_A_TASK.isdisjoint(labels) and (task := _task_among(sites)):
+        labels = {"task": task, **labels}
+    return f"Ran on {describe_process(host, pid, labels)}"
+
+
+def _task_among(sites: Sequence[CallSite]) -> str | None:
+    """The first frames are the engine's. The task is the user's first, or else any other's."""
+    engine, other = (sites[0].module or "").partition(".")[0], None
+    for site in sites:
+        if site.filename == WORKER:
+            break
+        package = (site.module or "").partition(".")[0]
+        if package not in (engine, "safe_exc") and site.filename != "<safe_exc>":
+            if not is_installed(site.filename):
+                return site.qualname or site.name
+            other = other or site
+    return other and (other.qualname or other.name)
+
+
+def marked(tb: TracebackType | None, line: str | None) -> TracebackType | None:
+    if tb is None or not line or tb.tb_frame.f_code.co_filename == WORKER:
+        return tb
+    INSTALLED.has_marks = True
+    show_marks_if_uncaught()
+    mark = (_marks.get(line) or _marks.put(line, Stack([mark_site(line)]))).to_traceback()
+    return mark and TracebackType(tb, mark.tb_frame, mark.tb_lasti, mark.tb_lineno)
+
+
+def add_mark(exc: BaseException, line: str | None) -> None:
+    """Only while it has just the frames that it arrived with, and not yet the caller's."""
+    metadata = metadata_of(exc)
+    if metadata.frames is not None and metadata.frames is traceback_of(exc):
+        metadata.frames = marked(metadata.frames, line)
+        set_traceback(exc, metadata.frames)
+
+
+def mark_worker(exc: object) -> None:
+    """Start the frames of a failure that has just arrived with a ``<worker>`` frame of its origin.
+
+    It is for one that came as JSON, from a store or by plain pickle. `wrap` and `unpack_text` add
+    the mark themselves. Anything else than a received failure with an origin is left alone.
+    """
+    if isinstance(exc, BaseException):
+        metadata = metadata_of(exc)
+        if metadata.origin is not None and metadata.frames is not None:
+            sites = [site_of(entry) for entry in walk(metadata.frames)]
+            add_mark(exc, mark_line(sites, *metadata.origin))

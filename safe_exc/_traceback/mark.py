@@ -1,0 +1,87 @@
+"""The frame that marks where a worker begins. Its source line says which worker.
+
+    File "<worker>", line 1, in <worker>
+      Ran on node-7, pid 4121 (task=parse_row)
+
+Every mark has the same file, line and name, so that tools still group alike failures. But tools
+read source from ``linecache``, which holds one text for each file name. So a mark's file name is a
+``str`` that equals "<worker>" and also carries its line. A dict compares its own key with the one
+that is asked for, which is how our one key in ``linecache`` learns whose line is wanted.
+"""
+
+import linecache
+import re
+import threading
+from typing import Any
+
+from .._util.lazy import lazy_pattern
+from .sites import WORKER, CallSite
+
+# Sentry groups failures by their source lines too, except for those longer than 120 characters.
+TOO_LONG_TO_GROUP_BY = 121
+# A mark as Python prints it, with or without its line. Inside a group, each line starts with a bar.
+PRINTED_MARK = lazy_pattern(
+    r'^(?P<margin>(?: +\|)? +)File "<worker>", line 1, in <worker>\n(?:(?P=margin)  .*\n?)?',
+    re.MULTILINE,
+)
+
+_asked = threading.local()
+
+
+def mark_site(text: str) -> CallSite:
+    line = " ".join(text.split()) + "\n"
+    return CallSite(WORKER, WORKER, "", WORKER, None, 1, 1, 1, 1, None, None, line)
+
+
+class MarkName(str):
+    """The file name of one mark. It is also that frame's ``__loader__``."""
+
+    line = ""
+
+    def __str__(self) -> str:
+        return self  # Otherwise ``str()`` would make a plain copy, which has no line.
+
+    def __reduce_ex__(self, _protocol: object) -> tuple[Any, ...]:
+        return str, (WORKER,)
+
+    def get_source(self, _module: str) -> str:
+        """Sentry asks a frame's loader before it asks ``linecache``."""
+        return self.line.rstrip().ljust(TOO_LONG_TO_GROUP_BY)
+
+
+class _Key(str):
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, MarkName):
+            _asked.line = other.line
+        return other is self or isinstance(other, MarkName)
+
+
+class _Entry(tuple[Any, ...]):
+    """A file's size, time, lines and path."""
+
+    def __getitem__(self, index: Any) -> Any:
+        return [getattr(_asked, "line", "\n")] if index == 2 else super().__getitem__(index)
+
+
+class MarkFile:
+    """Keeps the marks' entry in ``linecache``, as `RemoteFile` does for a file."""
+
+    name = WORKER
+    _key, _entry = _Key(WORKER), _Entry((0, None, [], WORKER))
+
+    def refresh(self, _load: object = None) -> bool:
+        cache: dict[str, Any] = linecache.cache
+        cache.pop(WORKER, None)  # A library that parses printed tracebacks can leave one here.
+        cache[self._key] = self._entry
+        return True
+
+    def name_for(self, line: str | None) -> MarkName:
+        self.refresh()
+        name = MarkName(WORKER)
+        name.line = line or "\n"
+        return name
+
+
+MARK_FILE = MarkFile()
