@@ -16,6 +16,9 @@ import safe_exc.testing
 
 PAGES = [ROOT / "README.rst", *sorted((ROOT / "docs").glob("*.rst"))]
 EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+# By the title of their section, the examples that need more than the core.
+MARKS = dict.fromkeys(["joblib", "Ray", "Dask", "submitit", "anyio"], pytest.mark.full)
+MARKS["Spark"] = pytest.mark.heavy
 
 
 def assert_prints(result, expected):
@@ -27,7 +30,7 @@ def script_cases():
     for page in PAGES:
         for title, source, output in scripts(page):
             if title != "Celery":  # It needs a worker, and has a test of its own.
-                marks = [pytest.mark.full] if title in ("joblib", "Ray", "Dask") else []
+                marks = [MARKS[title]] if title in MARKS else []
                 yield pytest.param(page, source, output, id=f"{page.stem}: {title}", marks=marks)
 
 

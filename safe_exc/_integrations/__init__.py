@@ -10,7 +10,7 @@ import importlib
 LIBRARIES = (
     *("_facts", "_picklers", "_loguru", "_tblib", "streams", "sqlalchemy", "pools", "pebble"),
     *("_children", "celery", "celery_store", "celery_results", "dask", "django", "joblib"),
-    *("ray", "_ray_exports", "ray_libraries", "torch"),
+    *("ray", "_ray_exports", "ray_libraries", "torch", "spark", "submitit", "anyio"),
     *("_printers", "_deaths"),
 )
 

@@ -1,0 +1,75 @@
+"""``anyio.to_process`` sends a failure by plain pickle, from a loop that no hook can reach.
+
+Its worker runs as ``python -m``, and then replaces its own ``__main__``. So we send each task
+inside a function of ours. The worker has the caller's ``sys.path``, and so can always import that.
+"""
+
+import operator
+import types
+from typing import Any
+
+from ..integrations import (
+    Patch,
+    hook,
+    last_resort,
+    log_ignored,
+    mark_worker,
+    own_exceptions,
+    with_switch,
+    wrap,
+)
+from .pools import by_value, traceback_of
+
+own_exceptions(__name__)
+
+
+class _EnvelopeError(Exception):
+    """Loads as the task's failure."""
+
+    def __reduce__(self) -> Any:
+        return operator.getitem, (self.args, 0)
+
+
+def run(func: Any, args: tuple[Any, ...]) -> Any:
+    try:
+        return func(*args)
+    except SystemExit:  # It ends the worker too.
+        raise
+    except BaseException as exc:
+        try:
+            BaseException.with_traceback(exc, traceback_of(exc).tb_next)
+            name = getattr(func, "__qualname__", type(func).__qualname__)
+            sent: BaseException = _EnvelopeError(wrap(exc, labels={"task": name}))
+        except Exception as fault:
+            log_ignored(fault)
+            sent = last_resort(exc)
+    raise sent
+
+
+def _own_pickle(module: Any, patch: Patch) -> Any:
+    """A copy of ``pickle`` for this module alone, which looks its functions up at each call."""
+    own = types.SimpleNamespace(**vars(module.pickle))
+    patch.attribute(module, "pickle", own)
+    return own
+
+
+@hook("anyio", "anyio.to_process", side="caller")
+def receive(module: Any, patch: Patch) -> None:
+    """For the failure of an entrypoint, which has come by plain pickle."""
+
+    def loads(original: Any, data: bytes) -> Any:
+        mark_worker(outcome := original(data))
+        return outcome
+
+    patch.around(_own_pickle(module, patch), "loads", loads)
+
+
+@hook("anyio", "anyio.to_process")
+def send(module: Any, patch: Patch) -> None:
+    def dumps(original: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
+        if type(request) is tuple and request[:1] == ("run",):
+            request = with_switch(("run", run, request[1:]), by_value)
+        return original(request, *args, **kwargs)
+
+    if module.__name__ != "__main__":  # In the worker, the same call pickles a task's result.
+        patch.around(_own_pickle(module, patch), "dumps", dumps)

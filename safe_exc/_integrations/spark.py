@@ -1,0 +1,192 @@
+"""Spark's worker sends a failure as text, which the JVM puts into the message of its own error."""
+
+import contextlib
+import io
+import os
+import struct
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from .. import Policy, integrations
+from ..integrations import (
+    Patch,
+    hook,
+    ignore_errors,
+    is_received,
+    keep_chain,
+    restore_chain,
+    with_switch,
+)
+from .pools import refuses_traceback, traceback_of
+
+# What a worker writes before the text: a code that says "an exception", and the text's size.
+_HEADER = struct.Struct("!ii")
+_EXCEPTION_THROWN = -2
+# On Spark's error: its message without our line.
+_TEXT = "_safe_exc_text"
+
+
+def _with_switch(work: object) -> object:
+    return with_switch(work, sys.modules["pyspark.cloudpickle"].dumps)
+
+
+@hook("spark", "pyspark.core.rdd")
+@hook("spark", "pyspark.rdd")  # Before Spark 4.
+@hook("spark", "pyspark.sql.udf")
+@hook("spark", "pyspark.sql.udtf")
+def cover_executors(module: Any, patch: Patch) -> None:
+    def prepare(original: Any, sc: Any, command: Any) -> Any:
+        return original(sc, _with_switch(command))
+
+    if "_prepare_for_python_RDD" in vars(module):  # Which modules have it depends on the version.
+        patch.around(module, "_prepare_for_python_RDD", prepare, "sc", "command")
+
+
+@hook("spark", "pyspark.sql.connect.expressions")
+@hook("spark", "pyspark.sql.connect.plan")
+def cover_executors_of_a_server(module: Any, patch: Patch) -> None:
+    """These modules use the serializer only for the user's functions."""
+
+    def dumps(original: Any, self: Any, obj: Any) -> Any:
+        return original(self, _with_switch(obj))
+
+    serializer = type("CloudPickleSerializer", (module.CloudPickleSerializer,), {})
+    patch.around(serializer, "dumps", dumps, "self", "obj")
+    patch.attribute(module, "CloudPickleSerializer", serializer)
+
+
+class _Held(io.BytesIO):
+    """Takes what Spark writes about a failure, so that we can add to it."""
+
+
+def _labels() -> dict[str, Any]:
+    task = sys.modules["pyspark"].TaskContext.get()
+    if task is None:
+        return {}
+    return {"stage": task.stageId(), "partition": task.partitionId(), "try": task.attemptNumber()}
+
+
+def _after_sparks_frames(exc: BaseException) -> Any:
+    tb = traceback_of(exc)
+    while tb and str(tb.tb_frame.f_globals.get("__package__")).partition(".")[0] == "pyspark":
+        tb = tb.tb_next
+    return tb
+
+
+def _pack(exc: BaseException, text: str, *, hides_frames: bool) -> str:
+    """The frames follow Spark's own settings for its text."""
+    users = _after_sparks_frames(exc)
+    # A context manager of Spark's sets the traceback of what passes, which a frozen error refuses.
+    is_refusal = users and users.tb_frame.f_globals.get("__name__") == "contextlib"
+    if is_refusal and exc.__context__ is not None and refuses_traceback(exc.__context__):
+        exc = exc.__context__
+        users = _after_sparks_frames(exc)
+    labels, frames = _labels(), traceback_of(exc)
+    if users is not None and not hides_frames:
+        labels = {"task": users.tb_frame.f_code.co_name, **labels}
+        if os.environ.get("SPARK_SIMPLIFIED_TRACEBACK"):
+            BaseException.with_traceback(exc, users)
+    policy = Policy(frames=False) if hides_frames else None
+    try:
+        return integrations.pack_text(exc, text, labels=labels, policy=policy)
+    finally:
+        BaseException.with_traceback(exc, frames)
+
+
+@hook("spark", "pyspark.util")
+@hook("spark", "pyspark.worker")
+@hook("spark", "pyspark.sql.worker.utils")
+def send(module: Any, patch: Patch) -> None:
+    """Each worker's module holds the function under its own name, ours or the bare one."""
+    from ..integrations import pack_text  # noqa: F401  # A failing worker may be unable to import.
+
+    def handle(original: Any, e: BaseException, outfile: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(outfile, _Held):
+            return original(e, outfile, *args, **kwargs)
+        hides_frames = any([*args, *kwargs.values(), os.environ.get("SPARK_HIDE_TRACEBACK")])
+        keep_chain(e)  # For a UDF, Spark drops the cause.
+        original(e, held := _Held(), *args, **kwargs)
+        restore_chain(e)
+        # Spark writes nothing if UTF-8 cannot hold the message, and the JVM then reports a crash.
+        text = held.getvalue()[_HEADER.size :].decode() or f"{type(e).__name__}\n"
+        data = _pack(e, text, hides_frames=hides_frames).encode("utf-8", "backslashreplace")
+        with contextlib.suppress(OSError):  # The JVM has closed the socket.
+            outfile.write(_HEADER.pack(_EXCEPTION_THROWN, len(data)) + data)
+        return None
+
+    if "handle_worker_exception" in vars(module):
+        patch.around(module, "handle_worker_exception", handle, "e", "outfile")
+
+
+def _add_the_cause(error: BaseException) -> None:
+    """Call it outside Spark's ``raise ... from None``. Reading the message asks the JVM."""
+    with ignore_errors():
+        failure, text = integrations.unpack_text(str(error))
+        if failure is not None:
+            error.__cause__, vars(error)[_TEXT] = failure, text
+
+
+def _call(original: Any, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return original(*args, **kwargs)
+    except Exception as error:
+        if _is_from_the_jvm(error):
+            _add_the_cause(error)
+        raise
+
+
+def _is_from_the_jvm(error: Exception) -> bool:
+    names = {cls.__name__ for cls in type(error).__mro__}
+    return "pyspark" in sys.modules and not names.isdisjoint(
+        ["Py4JJavaError", "CapturedException", "SparkConnectException"]
+    )
+
+
+@hook("spark", "py4j.java_gateway", side="caller")
+def receive(module: Any, patch: Patch) -> None:
+    patch.around(module.JavaMember, "__call__", _call, "self")
+
+
+@hook("spark", "pyspark.sql.connect.client.core", side="caller")
+def receive_from_a_server(module: Any, patch: Patch) -> None:
+    patch.around(module.SparkConnectClient, "_handle_error", _call, "self", "error")
+
+
+@hook("spark", "pyspark.sql.pandas.conversion", side="caller")
+def receive_through_arrow(module: Any, patch: Patch) -> None:
+    """``toPandas`` swaps the error for the one beneath it."""
+    bare = module.unwrap_spark_exception
+
+    @contextlib.contextmanager
+    def unwrap_spark_exception() -> Iterator[None]:
+        try:
+            with bare():
+                yield
+        except Exception as error:
+            if _is_from_the_jvm(error):
+                _add_the_cause(error)
+            raise
+
+    patch.attribute(module, "unwrap_spark_exception", unwrap_spark_exception)
+
+
+@hook("spark", "py4j.protocol", side="caller")
+@hook("spark", "pyspark.errors.exceptions.captured", side="caller")
+@hook("spark", "pyspark.errors.exceptions.connect", side="caller")
+def read_as_before(module: Any, patch: Patch) -> None:
+    def text(original: Any, self: Any) -> Any:
+        return vars(self).get(_TEXT) or original(self)
+
+    def without_the_frames(error: Any) -> str | None:
+        start, words, rest = vars(error).get(_TEXT, "").partition("from the Python worker")
+        if not words or not is_received(cause := error.__cause__):
+            return None
+        jvm = "".join(rest.partition("\n\nJVM stacktrace:")[1:])
+        return f"{start.lstrip()}{words}: {type(cause).__name__}: {cause}{jvm}"
+
+    for name in ("Py4JJavaError", "CapturedException", "SparkConnectException", "PythonException"):
+        if (cls := vars(module).get(name)) is not None and cls.__module__ == module.__name__:
+            patch.around(cls, "__str__", text, "self")
+            if name == "PythonException":  # The others also say what the JVM was doing.
+                patch.printed_text(cls, without_the_frames)
