@@ -57,6 +57,7 @@ ON_PURPOSE = {
     r"test_traceback .*RemoteTraceback": "a pool's cause",
     r"test_prepare_exception.*safe_exc": "Celery's JSON has one more key",
     r"test_pickle_errors_detection": "Django's runner sends what it would refuse",
+    r"_shorten_traceback.*'<worker>'": "the frame that marks where the worker begins",
 }
 
 # Each run starts with this as its ``sitecustomize``, so that its workers have it too.

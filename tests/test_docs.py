@@ -38,7 +38,7 @@ def script_cases():
 def test_script_prints_what_follows_it(page, source, output, tmp_path):
     write_files(page, tmp_path)
     (tmp_path / "example.py").write_text(source)
-    assert_prints(python(tmp_path / "example.py", engine=True), output)
+    assert_prints(python("example.py", cwd=tmp_path, engine=True), output)
 
 
 @pytest.mark.parametrize(

@@ -4,30 +4,30 @@ Its worker runs as ``python -m``, and then replaces its own ``__main__``. So we 
 inside a function of ours. The worker has the caller's ``sys.path``, and so can always import that.
 """
 
-import operator
 import types
 from typing import Any
 
 from ..integrations import (
+    Parcel,
     Patch,
     hook,
     last_resort,
     log_ignored,
     mark_worker,
-    own_exceptions,
     with_switch,
     wrap,
 )
 from .pools import by_value, traceback_of
 
-own_exceptions(__name__)
 
+def _loads_as(parcel: Parcel) -> Exception:
+    """Its class is new, and so has no entry in ``copyreg`` by which we would pickle it whole."""
 
-class _EnvelopeError(Exception):
-    """Loads as the task's failure."""
+    class EnvelopeError(Exception):
+        def __reduce__(self) -> Any:
+            return parcel.__reduce__()
 
-    def __reduce__(self) -> Any:
-        return operator.getitem, (self.args, 0)
+    return EnvelopeError()
 
 
 def run(func: Any, args: tuple[Any, ...]) -> Any:
@@ -39,7 +39,7 @@ def run(func: Any, args: tuple[Any, ...]) -> Any:
         try:
             BaseException.with_traceback(exc, traceback_of(exc).tb_next)
             name = getattr(func, "__qualname__", type(func).__qualname__)
-            sent: BaseException = _EnvelopeError(wrap(exc, labels={"task": name}))
+            sent: BaseException = _loads_as(wrap(exc, labels={"task": name}))
         except Exception as fault:
             log_ignored(fault)
             sent = last_resort(exc)

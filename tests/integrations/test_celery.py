@@ -39,7 +39,7 @@ def test_prefork_worker(mode, serializer, tmp_path):
         names = [name for name in work.NAMES if name != "context_hidden"]  # A store drops that.
         for name, result in [(name, tasks.fail.delay(name)) for name in names]:
             work.assert_whole(name, caught(get, result))
-        assert text_of(caught(get, result)).count("(task=celery_app.fail, ") == 1
+        assert text_of(caught(get, result)).count("(task=fail") == 1
         work.assert_whole("awkward_constructor", caught(get, tasks.retries.delay()))
         assert (tmp_path / "retries").read_text() == "xx"
         assert get(tasks.retries_itself.delay()) is True

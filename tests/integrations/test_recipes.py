@@ -14,7 +14,7 @@ import time
 
 import pytest
 from failures import QuotaError, awkward_constructor
-from helpers import ROOT, caught, frame_names, isolated, raised
+from helpers import ROOT, caught, frame_names, isolated, raised, text_of
 from pages import write_files
 
 from safe_exc._model import capture
@@ -209,3 +209,46 @@ def test_queue_handler(works, tmp_path):
     assert (record.process != os.getpid(), record.getMessage()[:12]) == (True, "row 7 failed")
     assert logging.Formatter().format(record).count("QuotaError: team-a is over 5") == 1
     assert is_whole(record.exc_info[1]) if works else record.exc_info is None
+
+
+SERVICE = """
+import sys, fastapi, uvicorn, fastapi_recipe
+from failures import awkward_constructor
+
+app = fastapi.FastAPI()
+fastapi_recipe.add_to(app)
+
+@app.get("/charge")
+def charge():
+    try:
+        awkward_constructor()
+    except Exception as error:
+        error.api_key, error.body = "k" + "1", "x" * 10**6
+        raise
+
+uvicorn.run(app, fd=int(sys.argv[1]), log_level="critical")
+"""
+
+
+@pytest.mark.full
+@isolated(engine=True)
+def test_fastapi_and_httpx(tmp_path):
+    import httpx
+
+    hooks = {"response": [recipe("httpx", tmp_path, True).raise_the_failure]}
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = [sys.executable, "-c", SERVICE, str(listener.fileno())]
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        with (
+            subprocess.Popen(command, cwd=tmp_path, pass_fds=[listener.fileno()]) as server,
+            httpx.Client(base_url=url, event_hooks=hooks, timeout=60, trust_env=False) as client,
+        ):
+            try:
+                got, absent = caught(client.get, "/charge"), httpx.get(f"{url}/x", trust_env=False)
+                size = len(httpx.get(f"{url}/charge", trust_env=False).content)
+                hooks["response"][0](absent)
+            finally:
+                server.terminate()
+    assert (is_whole(got), got.api_key, size < 50_000) == (True, "<masked>", True)
+    assert f"pid {server.pid} (task=charge)" in text_of(got)
+    assert absent.status_code == 404
