@@ -4,6 +4,7 @@ Its worker runs as ``python -m``, and then replaces its own ``__main__``. So we 
 inside a function of ours. The worker has the caller's ``sys.path``, and so can always import that.
 """
 
+import functools
 import types
 from typing import Any
 
@@ -38,7 +39,8 @@ def run(func: Any, args: tuple[Any, ...]) -> Any:
     except BaseException as exc:
         try:
             BaseException.with_traceback(exc, traceback_of(exc).tb_next)
-            name = getattr(func, "__qualname__", type(func).__qualname__)
+            task = func.func if isinstance(func, functools.partial) else func
+            name = str(getattr(task, "__qualname__", type(task).__qualname__))
             sent: BaseException = _loads_as(wrap(exc, labels={"task": name}))
         except Exception as fault:
             log_ignored(fault)

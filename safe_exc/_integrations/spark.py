@@ -5,6 +5,7 @@ import io
 import os
 import struct
 import sys
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,8 @@ from ..integrations import (
     ignore_errors,
     is_received,
     keep_chain,
+    log_ignored,
+    redact,
     restore_chain,
     with_switch,
 )
@@ -76,6 +79,8 @@ def _after_sparks_frames(exc: BaseException) -> Any:
 
 def _pack(exc: BaseException, text: str, *, hides_frames: bool) -> str:
     """The frames follow Spark's own settings for its text."""
+    # Spark writes nothing if UTF-8 cannot hold the message, and the JVM then reports a crash.
+    text = text or "".join(traceback.format_exception_only(exc))
     users = _after_sparks_frames(exc)
     # A context manager of Spark's sets the traceback of what passes, which a frozen error refuses.
     is_refusal = users and users.tb_frame.f_globals.get("__name__") == "contextlib"
@@ -108,9 +113,13 @@ def send(module: Any, patch: Patch) -> None:
         keep_chain(e)  # For a UDF, Spark drops the cause.
         original(e, held := _Held(), *args, **kwargs)
         restore_chain(e)
-        # Spark writes nothing if UTF-8 cannot hold the message, and the JVM then reports a crash.
-        text = held.getvalue()[_HEADER.size :].decode() or f"{type(e).__name__}\n"
-        data = _pack(e, text, hides_frames=hides_frames).encode("utf-8", "backslashreplace")
+        text = held.getvalue()[_HEADER.size :].decode()
+        try:
+            text = _pack(e, text, hides_frames=hides_frames)
+        except Exception as fault:  # Spark has had its turn, so we must still send its text.
+            log_ignored(fault)
+            text = redact(e, text)
+        data = text.encode("utf-8", "backslashreplace")
         with contextlib.suppress(OSError):  # The JVM has closed the socket.
             outfile.write(_HEADER.pack(_EXCEPTION_THROWN, len(data)) + data)
         return None

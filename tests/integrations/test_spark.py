@@ -63,6 +63,11 @@ def leak():
     raise PermissionError("ann gave pw" + "1")
 
 
+def break_our_hook():
+    sys.modules["safe_exc._integrations.spark"]._labels = None
+    classic()
+
+
 def undecodable():
     raise FileNotFoundError("no caf\udce9.csv")
 
@@ -84,6 +89,8 @@ def test_beside_bare_spark():
         assert "pyspark" not in text_of(errors[0].__cause__), "a UDF's traceback hides Spark's own"
         assert type(by_rdd(spark, frozen).__cause__) is type(caught(frozen))
         assert str(by_rdd(spark, undecodable).__cause__) == "no caf\udce9.csv"
+        error = by_rdd(spark, break_our_hook)
+        assert (error.__cause__, "LookupError: no such shard" in str(error)) == (None, True)
         assert spark.sparkContext.parallelize([1, 2], 1).map(str).collect() == ["1", "2"]
         assert caught(spark.sql, "SELECT absent").__cause__ is None
 
