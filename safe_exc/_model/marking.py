@@ -5,11 +5,13 @@ from types import TracebackType
 
 from .._installed import INSTALLED
 from .._traceback.context import is_installed
-from .._traceback.mark import mark_site
-from .._traceback.sites import WORKER, CallSite, site_of, walk
-from .._traceback.stack import Stack
+from .._traceback.frames import Rebuilt, frame_for
+from .._traceback.mark import MARK_FILE, mark_site
+from .._traceback.sites import WORKER, CallSite
+from .._traceback.stack import Stack, stack_of
 from .._traceback.uncaught import show_marks_if_uncaught
 from .._util.cache import Cache
+from .._util.cpython import make_frame
 from .metadata import metadata_of
 from .native import set_traceback, traceback_of
 from .origin import describe_process
@@ -19,13 +21,16 @@ from .record import Labels
 _NAME_A_TASK = frozenset(["task", "key", "test"])
 
 # By its line. A pool's worker has the same one for every failure of a task.
-_marks: Cache[str, Stack] = Cache(256)
+_marks: Cache[str, Rebuilt] = Cache(256)
 
 
-def mark_line(sites: Sequence[CallSite], host: str, pid: int, labels: Labels | None = None) -> str:
-    labels = labels or {}
-    if _NAME_A_TASK.isdisjoint(labels) and (task := _task_among(sites)):
-        labels = {"task": task, **labels}
+def mark_line(stack: Stack, host: str, pid: int, labels: Labels | None = None) -> str:
+    if stack.task is None:
+        stack.task = _task_among(stack.sites) or ""
+    if not labels and stack.task:  # Every failure in a pool, so it is spelt out.
+        return f"Ran on {host}, pid {pid} (task={stack.task})"
+    if labels and stack.task and _NAME_A_TASK.isdisjoint(labels):
+        labels = {"task": stack.task, **labels}
     return f"Ran on {describe_process(host, pid, labels)}"
 
 
@@ -48,8 +53,9 @@ def marked(tb: TracebackType | None, line: str | None) -> TracebackType | None:
         return tb
     INSTALLED.has_marks = True
     show_marks_if_uncaught()
-    mark = (_marks.get(line) or _marks.put(line, Stack([mark_site(line)]))).to_traceback()
-    return mark and TracebackType(tb, mark.tb_frame, mark.tb_lasti, mark.tb_lineno)
+    mark = _marks.get(line) or _marks.put(line, frame_for(mark_site(line), None, ()))
+    MARK_FILE.refresh()
+    return TracebackType(tb, make_frame(mark.code, mark.frame_globals, {}), 0, mark.lineno)
 
 
 def add_mark(exc: BaseException, line: str | None) -> None:
@@ -69,5 +75,4 @@ def mark_worker(exc: object) -> None:
     if isinstance(exc, BaseException):
         metadata = metadata_of(exc)
         if metadata.origin is not None and metadata.frames is not None:
-            sites = [site_of(entry) for entry in walk(metadata.frames)]
-            add_mark(exc, mark_line(sites, *metadata.origin))
+            add_mark(exc, mark_line(stack_of(metadata.frames), *metadata.origin))

@@ -17,13 +17,15 @@ from .source import known_files, read_file
 class Stack:
     """Call sites, outermost first."""
 
-    __slots__ = ("_files", "_frames", "_variants", "has_marks", "packed", "sites")
+    __slots__ = ("_files", "_frames", "_variants", "has_marks", "packed", "sites", "task")
 
     def __init__(self, sites: Iterable[CallSite]) -> None:
         self.sites = tuple(sites)
         self.has_marks = any(site.filename == WORKER for site in self.sites)
         # Kept here by `packing`.
         self.packed: Any = None
+        # Kept here by `marking`: the name of the task that these frames seem to be of, or "".
+        self.task: str | None = None
         # Innermost first. They are plain tuples, which unpack faster than named ones.
         self._frames: list[tuple[Any, ...]] | None = None
         self._files: Iterable[ShownFile | MarkFile] = ()
