@@ -38,7 +38,7 @@ def _task_among(sites: Sequence[CallSite]) -> str | None:
     """The first frames are the engine's. The task is the user's first, or else any other's."""
     engine, other = (sites[0].module or "").partition(".")[0], None
     for site in sites:
-        if site.filename == WORKER:
+        if site.is_mark():
             break
         package = (site.module or "").partition(".")[0]
         if package not in (engine, "safe_exc") and site.filename != "<safe_exc>":
@@ -49,7 +49,7 @@ def _task_among(sites: Sequence[CallSite]) -> str | None:
 
 
 def marked(tb: TracebackType | None, line: str | None) -> TracebackType | None:
-    if tb is None or not line or tb.tb_frame.f_code.co_filename == WORKER:
+    if tb is None or not line or tb.tb_frame.f_code.co_name == WORKER:
         return tb
     INSTALLED.has_marks = True
     show_marks_if_uncaught()

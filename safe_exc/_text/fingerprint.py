@@ -74,7 +74,7 @@ def _digest(name: str, frames: Iterable[tuple[str, str]]) -> str:
     places = (
         f"{_base_name(file)}:{function}"
         for file, function in dict.fromkeys(frames)
-        if function not in _INLINED and file not in ("<safe_exc>", WORKER)
+        if function not in (*_INLINED, WORKER) and file != "<safe_exc>"
     )
     text = "\n".join([name, *dict.fromkeys(places)])
     return hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:16]

@@ -8,7 +8,7 @@ from .._util.cache import Cache
 from .._util.cpython import make_code
 from .display import ShownFile, file_that_shows
 from .mark import MARK_FILE, MarkFile
-from .sites import MAX_SITES, REBUILT, WORKER, CallSite, with_own_source
+from .sites import MAX_SITES, REBUILT, CallSite, with_own_source
 from .variables import Shown
 
 
@@ -36,7 +36,7 @@ def frame_for(site: CallSite, load: object, unread: Container[str]) -> Rebuilt:
 
 def _file_of(site: CallSite, *, may_read: bool) -> tuple[str, ShownFile | MarkFile | None]:
     """The name under which the frame prints, and what keeps its lines in ``linecache``."""
-    if site.filename == WORKER:
+    if site.is_mark():
         return MARK_FILE.name_for(site.text), MARK_FILE
     # A tracer, such as a coverage tool's, looks for the file, and no path may hold a NUL.
     filename = site.filename.replace("\0", "\\x00")

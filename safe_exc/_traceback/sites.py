@@ -50,6 +50,9 @@ class CallSite(NamedTuple):
     # Locals that travel as values, where `variables` has reprs.
     values: tuple[tuple[str, Any], ...] = ()
 
+    def is_mark(self) -> bool:
+        return self.filename == WORKER and self.name == WORKER
+
     def is_shareable(self) -> bool:
         """Whether a cache may hold it: it is small, and says nothing about one failure."""
         texts = self.filename, self.module, self.name, self.qualname, self.text, self.suggestion

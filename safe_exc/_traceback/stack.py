@@ -10,7 +10,7 @@ from .context import is_installed, numbered
 from .display import RemoteFile, ShownFile
 from .frames import frame_for
 from .mark import MarkFile
-from .sites import MAX_SITES, WORKER, CallSite, site_of, walk
+from .sites import MAX_SITES, CallSite, site_of, walk
 from .source import known_files, read_file
 
 
@@ -21,7 +21,7 @@ class Stack:
 
     def __init__(self, sites: Iterable[CallSite]) -> None:
         self.sites = tuple(sites)
-        self.has_marks = any(site.filename == WORKER for site in self.sites)
+        self.has_marks = any(site.is_mark() for site in self.sites)
         # Kept here by `packing`.
         self.packed: Any = None
         # Kept here by `marking`: the name of the task that these frames seem to be of, or "".
@@ -43,7 +43,7 @@ class Stack:
 
     def without_marks(self) -> "Stack":
         if "no marks" not in self._variants:
-            self._variants["no marks"] = Stack(s for s in self.sites if s.filename != WORKER)
+            self._variants["no marks"] = Stack(s for s in self.sites if not s.is_mark())
         return self._variants["no marks"]
 
     def with_source(self, amount: str) -> "Stack":
@@ -91,7 +91,7 @@ def _one_line(site: CallSite) -> CallSite:
 
 
 def _no_source(site: CallSite) -> CallSite:
-    if site.filename == WORKER:
+    if site.is_mark():
         return site
     # With a digest of the code, a caller that has sent it would show its own source.
     return site._replace(around=(), text="", version=site.version if site.text else "")

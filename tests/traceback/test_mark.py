@@ -114,6 +114,11 @@ def test_it_is_not_stored(two, send):
     assert frame_names(send(two[0])) == [n for n in frame_names(two[0]) if n != "<worker>"]
 
 
+def test_a_users_own_code_of_that_file_name_is_no_mark():
+    exc = caught(exec, compile("1 / 0", "<worker>", "exec"))
+    assert frame_names(through_dumps(exc)) == ["caught", "<module>"]
+
+
 def test_each_hop_has_its_own():
     got = from_a_worker(relay)
     outer, inner = marks(got)
