@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from types import TracebackType
 from typing import Any
 
+from .._model.engines import wrapped_cause
 from .._model.metadata import metadata_of
 from .._model.native import set_traceback, traceback_of
 from .._model.origin import is_received
@@ -42,7 +43,7 @@ def give_the_tasks_frames(error: Any) -> None:
 def add_frames_of_this_task(cause: BaseException) -> None:
     """If a task lets another's error out, Ray sends only the cause, without this one's frames."""
     handled, received = sys.exc_info()[1], metadata_of(cause).frames
-    if handled is not None and vars(handled).get("cause") is cause and received is not None:
+    if handled is not None and wrapped_cause(handled) is cause and received is not None:
         own = (entry for entry in walk(traceback_of(handled)) if not is_rebuilt(entry.tb_frame))
         set_traceback(cause, _linked(own, received))
 

@@ -5,7 +5,6 @@ inside a function of ours. The worker has the caller's ``sys.path``, and so can 
 """
 
 import functools
-import types
 from typing import Any
 
 from ..integrations import (
@@ -18,7 +17,7 @@ from ..integrations import (
     with_switch,
     wrap,
 )
-from .pools import by_value, traceback_of
+from .pools import by_value, own_copy, traceback_of
 
 
 def _loads_as(parcel: Parcel) -> Exception:
@@ -48,13 +47,6 @@ def run(func: Any, args: tuple[Any, ...]) -> Any:
     raise sent
 
 
-def _own_pickle(module: Any, patch: Patch) -> Any:
-    """A copy of ``pickle`` for this module alone, which looks its functions up at each call."""
-    own = types.SimpleNamespace(**vars(module.pickle))
-    patch.attribute(module, "pickle", own)
-    return own
-
-
 @hook("anyio", "anyio.to_process", side="caller")
 def receive(module: Any, patch: Patch) -> None:
     """For the failure of an entrypoint, which has come by plain pickle."""
@@ -63,7 +55,7 @@ def receive(module: Any, patch: Patch) -> None:
         mark_worker(outcome := original(data))
         return outcome
 
-    patch.around(_own_pickle(module, patch), "loads", loads)
+    patch.around(own_copy(module, "pickle", patch), "loads", loads)
 
 
 @hook("anyio", "anyio.to_process")
@@ -74,4 +66,4 @@ def send(module: Any, patch: Patch) -> None:
         return original(request, *args, **kwargs)
 
     if module.__name__ != "__main__":  # In the worker, the same call pickles a task's result.
-        patch.around(_own_pickle(module, patch), "dumps", dumps)
+        patch.around(own_copy(module, "pickle", patch), "dumps", dumps)

@@ -4,6 +4,7 @@ import functools
 import importlib
 import sys
 import traceback
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -46,6 +47,13 @@ def refuses_traceback(exc: BaseException) -> bool:
         exc.__traceback__ = traceback_of(exc)
         return False
     return True
+
+
+def own_copy(module: Any, name: str, patch: Patch) -> Any:
+    """Give `module` a copy of one that it imports, which can then be patched for it alone."""
+    copy = types.SimpleNamespace(**vars(getattr(module, name)))
+    patch.attribute(module, name, copy)
+    return copy
 
 
 def by_value(obj: object) -> bytes:

@@ -6,7 +6,6 @@ import functools
 import operator
 import sys
 import traceback
-import types
 from typing import Any
 
 from .. import sanitize
@@ -24,7 +23,7 @@ from ..integrations import (
 )
 from ._ray_frames import add_frames_of_this_task, give_the_tasks_frames, printed_once
 from ._ray_private import CAUSE, lend_fields, mirror, subclass_of_both
-from .pools import traceback_of
+from .pools import own_copy, traceback_of
 
 own_exceptions("ray")
 
@@ -147,9 +146,7 @@ def send_to_the_timeline(module: Any, patch: Patch) -> None:
             data = {**data, **{key: redact(exc, data[key]) for key in ("value", "traceback")}}
         return original(data, **options)
 
-    json = types.SimpleNamespace(**vars(module.json))
-    patch.around(json, "dumps", dumps)
-    patch.attribute(module, "json", json)
+    patch.around(own_copy(module, "json", patch), "dumps", dumps)
 
 
 def _pickle_as_delivered(error: Any, delivered: Any) -> None:

@@ -128,8 +128,10 @@ def send(module: Any, patch: Patch) -> None:
         patch.around(module, "handle_worker_exception", handle, "e", "outfile")
 
 
-def _add_the_cause(error: BaseException) -> None:
+def _add_the_cause(error: Exception) -> None:
     """Call it outside Spark's ``raise ... from None``. Reading the message asks the JVM."""
+    if not _is_from_the_jvm(error):
+        return
     with ignore_errors():
         failure, text = integrations.unpack_text(str(error))
         if failure is not None:
@@ -140,8 +142,7 @@ def _call(original: Any, *args: Any, **kwargs: Any) -> Any:
     try:
         return original(*args, **kwargs)
     except Exception as error:
-        if _is_from_the_jvm(error):
-            _add_the_cause(error)
+        _add_the_cause(error)
         raise
 
 
@@ -173,8 +174,7 @@ def receive_through_arrow(module: Any, patch: Patch) -> None:
             with bare():
                 yield
         except Exception as error:
-            if _is_from_the_jvm(error):
-                _add_the_cause(error)
+            _add_the_cause(error)
             raise
 
     patch.attribute(module, "unwrap_spark_exception", unwrap_spark_exception)

@@ -4,11 +4,10 @@ import os
 import pickle
 import re
 import sys
-import types
 from typing import Any
 
 from ..integrations import Patch, also_caught_as, hook, ignore_errors, is_received, redact, wrap
-from .pools import traceback_of
+from .pools import own_copy, traceback_of
 
 _KEY = "safe_exc"
 _IN_WORKER = r"in DataLoader worker process (\d+)"
@@ -69,9 +68,7 @@ def send_from_spawn(module: Any, patch: Patch) -> None:
         file.write(data)
 
     # The function that writes it is already running when an entrypoint fails.
-    own_pickle = types.SimpleNamespace(**vars(module.pickle))
-    patch.around(own_pickle, "dump", dump)
-    patch.attribute(module, "pickle", own_pickle)
+    patch.around(own_copy(module, "pickle", patch), "dump", dump)
 
 
 @hook("torch", "torch.multiprocessing.spawn", side="caller")

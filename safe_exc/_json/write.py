@@ -62,14 +62,11 @@ def to_stored_dict(
 
 
 def to_dict_for_hop(
-    exc: BaseException,
-    labels: Labels | None,
-    policy: Policy | None,
-    max_bytes: int,
-    handled: BaseException | None,
+    exc: BaseException, labels: Labels | None, policy: Policy | None, max_bytes: int
 ) -> dict[str, Any]:
     """With the marks of earlier workers among its frames, and this one's under the key "mark"."""
-    return _describe_failure(exc, HOP_JSON.with_labels(labels), policy, handled, max_bytes)
+    route = HOP_JSON.with_labels(labels)
+    return _describe_failure(exc, route, policy, sys.exc_info()[1], max_bytes)
 
 
 def _describe_failure(
@@ -140,8 +137,8 @@ def _document(graph: Outgoing, max_size: int | None) -> dict[str, Any]:
     _limit_repeats(graph, entries)
     _mark_frozen(graph, entries, refers=bool(referred))
     document = {"format": limits.FORMAT, "version": limits.VERSION, "exceptions": entries}
-    if (line := graph.mark()) is not None:
-        document["mark"] = line
+    if graph.mark is not None:
+        document["mark"] = graph.mark
     return {**document, "sources": sources} if (sources := frames.sources()) else document
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from types import TracebackType
+from typing import TypeGuard
 
 from .._installed import INSTALLED
 from .._traceback.context import is_installed
@@ -20,16 +21,16 @@ from .record import Labels
 # With one of these labels, the engine has said which task it was.
 _NAME_A_TASK = frozenset(["task", "key", "test"])
 
-# By its line. A pool's worker has the same one for every failure of a task.
+# By its line. A pool's worker has the same one for every failure of a task. `frame_for` has a cache
+# too, but making and hashing a site for it slows a small failure's round trip.
 _marks: Cache[str, Rebuilt] = Cache(256)
 
 
 def mark_line(stack: Stack, host: str, pid: int, labels: Labels | None = None) -> str:
     if stack.task is None:
         stack.task = _task_among(stack.sites) or ""
-    if not labels and stack.task:  # Every failure in a pool, so it is spelt out.
-        return f"Ran on {host}, pid {pid} (task={stack.task})"
-    if labels and stack.task and _NAME_A_TASK.isdisjoint(labels):
+    labels = labels or {}
+    if stack.task and _NAME_A_TASK.isdisjoint(labels):
         labels = {"task": stack.task, **labels}
     return f"Ran on {describe_process(host, pid, labels)}"
 
@@ -48,8 +49,12 @@ def _task_among(sites: Sequence[CallSite]) -> str | None:
     return other and (other.qualname or other.name)
 
 
+def _lacks_a_mark(tb: TracebackType | None) -> TypeGuard[TracebackType]:
+    return tb is not None and tb.tb_frame.f_code.co_name != WORKER
+
+
 def marked(tb: TracebackType | None, line: str | None) -> TracebackType | None:
-    if tb is None or not line or tb.tb_frame.f_code.co_name == WORKER:
+    if not line or not _lacks_a_mark(tb):
         return tb
     INSTALLED.has_marks = True
     show_marks_if_uncaught()
@@ -74,5 +79,5 @@ def mark_worker(exc: object) -> None:
     """
     if isinstance(exc, BaseException):
         metadata = metadata_of(exc)
-        if metadata.origin is not None and metadata.frames is not None:
+        if metadata.origin is not None and _lacks_a_mark(metadata.frames):
             add_mark(exc, mark_line(stack_of(metadata.frames), *metadata.origin))

@@ -318,7 +318,7 @@ def _parcel(message: _Message, wrapping: Wrapping) -> Reduction:
         message.rows, message.is_portable, message.bare_chain = {}, True, wrapping.bare_chain
     notes = message.seal(file := io.BytesIO())
     func, *extra = wrapping.otherwise or (None,)
-    texts = message.graph.mark(), steps.describe(root)
+    texts = message.graph.mark, steps.describe(root)
     row = ParcelRow(file.getvalue(), notes, wrapping.on_arrival, func, tuple(extra), *texts)
     programs = fallback.for_parcel(name, state is not None, func is not None)
     return steps.portable((fmt.PARCEL, *row), programs)

@@ -128,6 +128,7 @@ class _Cutter:
         self.no_members = Exception(mark("members cut")), BaseException(mark("members cut"))
         self.graph = Outgoing(full.gate, self._read, self._links)
         self.graph.add(full.records[0].source)
+        self.graph.work_out_mark()
 
     def _next_in_chain(self, index: int) -> tuple[int | None, int]:
         if index not in self.next:

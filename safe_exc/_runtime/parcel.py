@@ -41,7 +41,7 @@ class Parcel:
         self._reduction = reduction
         # Not the graph, since an engine may keep the parcel long after the failure.
         self._frames: tuple[Stack, TracebackType, bool] | None = None
-        self._mark = None if graph is None else graph.mark()
+        self._mark = None if graph is None else graph.mark
         if graph is not None:
             stack, tb = graph.records[0].frames, traceback_of(graph.gate.root)
             if isinstance(stack, Stack) and tb is not None:

@@ -137,7 +137,9 @@ def _prints_a_chain(frame: FrameType | None) -> bool:
     # The same packages also read a message in order to match it, so the function counts.
     while frame is not None:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package not in INSTALLED.printers or frame.f_code.co_name == INSTALLED.printers[package]:
-            return package in INSTALLED.printers
+        if package not in INSTALLED.printers:
+            return False
+        if frame.f_code.co_name == INSTALLED.printers[package]:
+            return True
         frame = frame.f_back
     return False

@@ -6,7 +6,6 @@ line of JSON follows it. Other people's data can end up in such text, so it is n
 
 import binascii
 import json
-import sys
 import zlib
 
 from .._json.read import from_dict
@@ -40,21 +39,19 @@ def pack_text(
     _require_text(text, "pack_text")
     labels = labels and checked_labels(labels)
     text = redact(exc, text, policy=policy)
-    data = or_else(None, _write, exc, labels, policy, sys.exc_info()[1])
+    data = or_else(None, _write, exc, labels, policy)
     body = text.removesuffix("\n")
     return text if data is None else f"{body}{_START}{data}{text[len(body) :]}"
 
 
-def _write(
-    exc: BaseException, labels: Labels | None, policy: Policy | None, handled: BaseException | None
-) -> str:
-    data = json.dumps(to_dict_for_hop(exc, labels, policy, MAX_DOCUMENT, handled))
+def _write(exc: BaseException, labels: Labels | None, policy: Policy | None) -> str:
+    data = json.dumps(to_dict_for_hop(exc, labels, policy, MAX_DOCUMENT))
     if len(data) > MAX_PLAIN:
         compressed = binascii.b2a_base64(zlib.compress(data.encode()), newline=False)
         data = min(data, json.dumps(compressed.decode()), key=len)
     room = MAX_LINE - len(_START)
     if len(data) > room:
-        data = json.dumps(to_dict_for_hop(exc, labels, policy, room, handled))
+        data = json.dumps(to_dict_for_hop(exc, labels, policy, room))
     return data
 
 

@@ -97,16 +97,17 @@ def _read_site(entry: TracebackType) -> CallSite:
         line, end_line, column, end_column = next(positions, (None,) * 4)
     if line is None:
         line = entry.tb_lineno
-    source: dict[str, Any] = {"text": None, "version": ""}
+    text, version = None, ""
+    around: Lines = ()
     if line is not None and line > 0:
         end_line = min(max(end_line or line, line), line + MAX_SPAN_LINES)
-        source = _source_of(code, file_of(code, frame.f_globals), line, end_line)
+        text, version, around = _source_of(code, file_of(code, frame.f_globals), line, end_line)
     module = frame.f_globals.get("__name__")
     qualname = getattr(code, "co_qualname", code.co_name)
     return CallSite(
         str.__str__(code.co_filename),
         module if type(module) is str else None,
-        source["version"],
+        version,
         str.__str__(code.co_name),
         None if qualname == code.co_name else qualname,
         code.co_firstlineno,
@@ -115,24 +116,27 @@ def _read_site(entry: TracebackType) -> CallSite:
         end_line,
         column,
         end_column,
-        source["text"],
-        around=source.get("around", ()),
+        text,
+        around=around,
     )
 
 
-def _source_of(code: CodeType, file: SourceFile, line: int, end_line: int) -> dict[str, Any]:
+def _source_of(
+    code: CodeType, file: SourceFile, line: int, end_line: int
+) -> tuple[str | None, str, Lines]:
+    """A site's `text`, `version` and `around`."""
     if not file.lines:
-        return {"text": None, "version": or_else("", code_digest, code)}
-    source: dict[str, Any] = {"text": excerpt(file.lines, line, end_line) or None}
-    if source["text"] and not is_installed(code.co_filename):
-        source["around"] = or_else((), lines_around, file.lines, code, line, end_line)
-    return {**source, "version": file.version}
+        return None, or_else("", code_digest, code), ()
+    text = excerpt(file.lines, line, end_line) or None
+    if not text or is_installed(code.co_filename):
+        return text, file.version, ()
+    return text, file.version, or_else((), lines_around, file.lines, code, line, end_line)
 
 
 def with_own_source(site: CallSite) -> CallSite:
     """`site` with its file's name and its lines, if it ran code that this process has sent."""
-    code = None if site.text or not site.line else sent_code(site.version, site.name)
-    if code is None or site.line is None:
+    if site.text or not site.line or (code := sent_code(site.version, site.name)) is None:
         return site
-    source = _source_of(code, file_of(code), site.line, site.end_line or site.line)
-    return site._replace(filename=str.__str__(code.co_filename), **source)
+    text, version, around = _source_of(code, file_of(code), site.line, site.end_line or site.line)
+    filename = str.__str__(code.co_filename)
+    return site._replace(filename=filename, text=text, version=version, around=around)

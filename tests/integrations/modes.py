@@ -14,6 +14,14 @@ def names_for(mode):
     return ["classic", *([] if mode in ("bare", "broken") else HARD)]
 
 
+def leak():
+    raise PermissionError("ann gave pw" + "1")
+
+
+def hide(text):
+    return text.replace("pw1", "***")
+
+
 def load_work(mode):
     os.environ["SAFE_EXC_MODE"] = mode
     return importlib.import_module("work")

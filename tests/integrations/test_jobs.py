@@ -6,7 +6,7 @@ import traceback
 
 import pytest
 from helpers import caught, frame_names, isolated, python, succeeds, text_of
-from modes import HARD, SIDE_BY_SIDE, load_work, names_for
+from modes import HARD, SIDE_BY_SIDE, hide, leak, load_work, names_for
 
 import safe_exc
 from safe_exc import Policy
@@ -26,14 +26,6 @@ def in_a_process(func, *args):
     import anyio.to_process
 
     return anyio.run(anyio.to_process.run_sync, func, *args)
-
-
-def leak():
-    raise PermissionError("ann gave pw" + "1")
-
-
-def hide(text):
-    return text.replace("pw1", "***")
 
 
 @SIDE_BY_SIDE

@@ -8,6 +8,7 @@ import traceback
 import pytest
 from failures import QuotaError, awkward_constructor, classic, frozen
 from helpers import caught, frame_names, isolated, python, succeeds, text_of
+from modes import hide, leak
 
 import safe_exc
 from safe_exc import Policy
@@ -23,11 +24,11 @@ SETTINGS = {
 }
 
 
-def local_spark(connect=False, **settings):
+def local_spark(connect=False):
     os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
     builder = importlib.import_module("pyspark.sql").SparkSession.builder
     builder = builder.remote("local[1]") if connect else builder.master("local[1]")
-    return builder.config(map={**SETTINGS, **settings}).getOrCreate()
+    return builder.config(map=SETTINGS).getOrCreate()
 
 
 def by_udf(spark, fail):
@@ -57,10 +58,6 @@ def assert_whole(error):
     assert (frame_names(got)[0], frame_names(got)[-1]) == ("<worker>", "classic")
     assert safe_exc.origin(got).labels["partition"] == 0
     assert "safe_exc:" not in str(error) + text_of(error)
-
-
-def leak():
-    raise PermissionError("ann gave pw" + "1")
 
 
 def break_our_hook():
@@ -94,7 +91,7 @@ def test_beside_bare_spark():
         assert spark.sparkContext.parallelize([1, 2], 1).map(str).collect() == ["1", "2"]
         assert caught(spark.sql, "SELECT absent").__cause__ is None
 
-        with safe_exc.install(policy=Policy(redact=lambda text: text.replace("pw1", "***"))):
+        with safe_exc.install(policy=Policy(redact=hide)):
             error = by_udf(spark, leak)
         assert str(error.__cause__) == "ann gave ***"
         assert "pw1" not in error.getMessage() + error._stackTrace

@@ -37,9 +37,9 @@ def parse_row():
     raise ValueError("bad row")
 
 
-def from_a_worker(task=parse_row, policy=None):
+def from_a_worker(task=parse_row):
     context = multiprocessing.get_context("spawn")
-    with safe_exc.install(policy=policy), ProcessPoolExecutor(1, context) as pool:
+    with safe_exc.install(), ProcessPoolExecutor(1, context) as pool:
         return caught(pool.submit(task).result, 60)
 
 
@@ -145,6 +145,11 @@ def test_other_policies(two):
     first, second = marks(hop(two[0], policy=policy, labels={"task": "t1"}))
     assert first.endswith(f"process {os.getpid()} (task=t1, run=a b)")
     assert second == line_of(two[0]).replace("pid", "process")
+
+
+def test_a_failure_that_is_cut_to_size_keeps_it():
+    got = hop(raised(KeyError(), rows="x" * 10**5), policy=Policy(max_bytes=10_000))
+    assert (len(str(got.rows)) < 10_000, len(marks(got))) == (True, 1)
 
 
 def test_mark_worker_adds_one_to_what_came_another_way():

@@ -12,12 +12,12 @@ from helpers import caught, elsewhere, isolated, python, succeeds
 import safe_exc
 from safe_exc import Policy
 
-CELL = "def score(row):\n    # {comment}\n    return [{top} / weight for weight in row]\n"
+CELL = "def score(row):\n    # above\n    return [{top} / weight for weight in row]\n"
 
 
-def cell(name, top=100, comment="above"):
+def cell(name, top):
     """Define a function as a notebook does."""
-    source, names = CELL.format(top=top, comment=comment), {"__name__": "__main__"}
+    source, names = CELL.format(top=top), {"__name__": "__main__"}
     linecache.cache[name] = len(source), None, source.splitlines(True), name
     exec(compile(source, name, "exec"), names)
     return names["score"]
@@ -93,7 +93,7 @@ def test_ipython_cell_on_dask():
 
     safe_exc.install()
     shell = InteractiveShell.instance()
-    shell.run_cell(CELL.format(top=100, comment="above"), store_history=True)
+    shell.run_cell(CELL.format(top=100), store_history=True)
     score = shell.user_ns["score"]
     with Client(
         n_workers=1, memory_limit="1GB", host="127.0.0.1", dashboard_address=None
