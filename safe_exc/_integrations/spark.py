@@ -28,6 +28,8 @@ _HEADER = struct.Struct("!ii")
 _EXCEPTION_THROWN = -2
 # On Spark's error: its message without our line.
 _TEXT = "_safe_exc_text"
+# Each error that holds the JVM's message is of a class with one of these names.
+_FROM_THE_JVM = "Py4JJavaError", "CapturedException", "SparkConnectException"
 
 
 def _with_switch(work: object) -> object:
@@ -148,9 +150,7 @@ def _call(original: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _is_from_the_jvm(error: Exception) -> bool:
     names = {cls.__name__ for cls in type(error).__mro__}
-    return "pyspark" in sys.modules and not names.isdisjoint(
-        ["Py4JJavaError", "CapturedException", "SparkConnectException"]
-    )
+    return "pyspark" in sys.modules and not names.isdisjoint(_FROM_THE_JVM)
 
 
 @hook("spark", "py4j.java_gateway", side="caller")
@@ -194,7 +194,7 @@ def read_as_before(module: Any, patch: Patch) -> None:
         jvm = "".join(rest.partition("\n\nJVM stacktrace:")[1:])
         return f"{start.lstrip()}{words}: {type(cause).__name__}: {cause}{jvm}"
 
-    for name in ("Py4JJavaError", "CapturedException", "SparkConnectException", "PythonException"):
+    for name in (*_FROM_THE_JVM, "PythonException"):
         if (cls := vars(module).get(name)) is not None and cls.__module__ == module.__name__:
             patch.around(cls, "__str__", text, "self")
             if name == "PythonException":  # The others also say what the JVM was doing.

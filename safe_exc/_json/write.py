@@ -77,8 +77,7 @@ def _describe_failure(
     room_in_hop: int | None = None,
 ) -> dict[str, Any]:
     try:
-        gate = Gate(route, exc, policy, handled)
-        gate.is_hop = room_in_hop is not None
+        gate = Gate(route, exc, policy, handled, is_hop=room_in_hop is not None)
         limit = min(filter(None, (gate.rules.max_bytes, room_in_hop)), default=None)
         return _fitting_document(outgoing(gate), limit)
     except Exception as fault:

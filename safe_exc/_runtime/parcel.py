@@ -89,8 +89,7 @@ def wrap(
     name = on_arrival and (on_arrival.__module__, on_arrival.__qualname__)
     handled = _handled()
     try:
-        gate = Gate(route, exc, policy, handled)
-        gate.is_hop = not stored
+        gate = Gate(route, exc, policy, handled, is_hop=not stored)
         traits = PLAIN if pickler is None else traits_of_class(pickler).for_sealing(exc)
         graph = outgoing(gate, None if pickler is None else traits)
         if otherwise is not None:

@@ -19,10 +19,10 @@ from .sites import WORKER, CallSite
 
 # Sentry groups failures by their source lines too, except for those longer than 120 characters.
 TOO_LONG_TO_GROUP_BY = 121
+PRINTED_PLACE = f'File "{WORKER}", line 1, in {WORKER}'
 # A mark as Python prints it, with or without its line. Inside a group, each line starts with a bar.
 PRINTED_MARK = lazy_pattern(
-    r'^(?P<margin>(?: +\|)? +)File "<worker>", line 1, in <worker>\n(?:(?P=margin)  .*\n?)?',
-    re.MULTILINE,
+    rf"^(?P<margin>(?: +\|)? +){PRINTED_PLACE}\n(?:(?P=margin)  .*\n?)?", re.MULTILINE
 )
 
 _asked = threading.local()

@@ -11,11 +11,11 @@ from collections.abc import Callable
 from typing import Any
 
 from .._util.attempt import or_else
-from .mark import PRINTED_MARK
+from .mark import PRINTED_MARK, PRINTED_PLACE
 
 # That printer shows only the last frames of a longer traceback.
 DEFAULT_LIMIT = 1000
-_FRAME = '  File "<worker>", line 1, in <worker>\n'
+_FRAME = f"  {PRINTED_PLACE}\n"
 
 
 def show_marks_if_uncaught() -> None:
