@@ -7,8 +7,9 @@ from itertools import islice
 
 from .._pickle.message import is_dumps_data, loads
 from .._util.errors import DecodeError
+from .failures import Failures, one_line
 from .files import open_bytes
-from .show import Failures, format_failure, one_line
+from .show import format_failure
 
 
 def _load_trusted(name: str) -> BaseException | None:
@@ -33,7 +34,7 @@ def debug(name: str, number: int | None, *, trusted: bool) -> int:
         found = deque(enumerate(islice(failures.exceptions(), number), 1), maxlen=1)
         if not found:
             return 1
-        count, exc = found[0]
+        count, (exc, _) = found[0]
         if number not in (None, count):
             return _refuse(name, f"there is no failure {number}: the last is number {count}")
     sys.stdout.write(format_failure(exc))

@@ -1,5 +1,6 @@
-"""Open a log or a JSON file as lines of text, however it was saved."""
+"""Open a log or a JSON file as text, however it was saved."""
 
+import codecs
 import contextlib
 import gzip
 import io
@@ -13,6 +14,7 @@ from typing import Any
 from .._pickle.message import is_dumps_data
 from .._util.errors import DecodeError
 
+_CHUNK = 1 << 16
 _GZIP = b"\x1f\x8b"
 _SECONDS_BETWEEN_UPDATES = 0.2
 
@@ -62,15 +64,17 @@ def open_bytes(name: str, *, progress: bool = False) -> Iterator[Any]:
         yield file
 
 
-@contextlib.contextmanager
-def open_text(name: str, *, progress: bool = False) -> Iterator[io.TextIOWrapper]:
-    """A byte that is not UTF-8 becomes a lone surrogate, since logs hold all sorts of things."""
-    with open_bytes(name, progress=progress) as file, contextlib.ExitStack() as stack:
-        start = file.peek(32)
-        if is_dumps_data(start):
-            raise DecodeError(_PICKLED)
-        encoding = json.detect_encoding(start[:4])
-        errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
-        text = io.TextIOWrapper(file, encoding, errors)
-        stack.callback(text.detach)
-        yield text
+def text_in(file: Any) -> Iterator[str]:
+    """Each piece comes as soon as it is there, since a pipe may stay open.
+
+    A byte that is not UTF-8 becomes a lone surrogate, since logs hold all sorts of things.
+    """
+    start = file.peek(32)
+    if is_dumps_data(start):
+        raise DecodeError(_PICKLED)
+    encoding = json.detect_encoding(start[:4])
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), True)
+    while data := file.read1(_CHUNK):
+        yield decoder.decode(data)
+    yield decoder.decode(b"", final=True)

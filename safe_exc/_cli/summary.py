@@ -6,13 +6,14 @@ import sys
 from collections import deque
 
 from .._model.origin import first_sender
+from .._text.ending import message_length
 from .._text.fingerprint import class_name, fingerprint, fingerprint_of_printed, printed_class_name
-from .._text.grammar import Printed
+from .._text.printed import Printed
 from .._text.read import origin_of
 from .._traceback.sites import site_of, walk
 from .._util.attempt import shorten
 from .._util.text import message_of
-from .show import Failures, one_line
+from .failures import Failures, one_line
 
 MAX_HOSTS = 1000
 HOSTS_IN_A_ROW = 3
@@ -31,7 +32,8 @@ class _Row:
 
 def _row_for(found: BaseException | Printed) -> _Row:
     if isinstance(found, Printed):
-        name, message = printed_class_name(found), "\n".join(filter(None, found.text[:20]))
+        lines = found.text[: message_length(found)]
+        name, message = printed_class_name(found), "\n".join(line or "" for line in lines)
         places = [(frame.file, frame.line, frame.function) for frame in found.frames[-1:]]
     else:
         name, message = class_name(found), message_of(found) or ""

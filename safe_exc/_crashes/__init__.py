@@ -7,7 +7,6 @@ that the two share, and reads that after the death.
     recorder    the worker's side: it notes each task as it begins
     fatal       the worker's side: ``faulthandler`` writes to the file, and to the user's too
     watch       the parent's side: it holds each worker's file, and reads its `Story`
-    dump        ``faulthandler``'s text, as frames
     death       a story, as a ``WorkerDied``
     limits      the worker's policies, in a form that outlives it
     memory      the kernel's count of processes killed for memory

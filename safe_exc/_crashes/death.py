@@ -10,12 +10,12 @@ from .._model.metadata import attach_metadata
 from .._model.origin import this_process
 from .._pickle.message import dumps, loads
 from .._traceback.display import locate
+from .._traceback.dump import FATAL_SIGNALS, Frame
 from .._traceback.sites import CallSite
 from .._traceback.source import SourceFile, excerpt, read_file
 from .._traceback.stack import Stack
 from .._util.errors import WorkerDied
 from . import limits
-from .dump import FATAL_SIGNALS, Frame
 from .journal import LOADING, STARTING
 from .names import last_part
 from .watch import Story

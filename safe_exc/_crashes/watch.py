@@ -11,8 +11,9 @@ import weakref
 from collections.abc import Iterator
 from typing import IO, Any
 
+from .._traceback import dump
 from .._util.attempt import or_else
-from . import dump, fatal, journal, limits, memory, recorder
+from . import fatal, journal, limits, memory, recorder
 
 # How many seconds we wait for a worker to write its stack, and for its exit status to be there.
 WAIT_FOR_STACK, WAIT_FOR_STATUS = 0.5, 2.0

@@ -1,1 +1,13 @@
-"""Read printed tracebacks: `scanner` finds them, `grammar` parses them, `read` rebuilds them."""
+"""Read tracebacks as people have them. `log` takes text through these steps, in this order:
+
+skim        passes over the stretches in which no failure can be
+unwrap      undoes what a container or syslog did to each line
+in_json     finds what is inside JSON, and sends its strings round again
+translator  has `printers` rewrite other tools' tracebacks as Python would print them
+scanner     finds each traceback among the other lines, under any of the `prefixes`
+grammar     parses one into a `printed.Printed`, with the text that `engines` quote
+ending      decides where its message ends
+repeats     counts a failure once, however often its engine logs it
+
+`read` then makes the exception. `unread` keeps count of what none of this could read.
+"""

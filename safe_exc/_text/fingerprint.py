@@ -14,9 +14,10 @@ from .._traceback.sites import WORKER, walk
 from .._util.attempt import or_else
 from .._util.errors import require_exception
 from .._util.text import message_of
-from . import patterns
-from .grammar import Printed
-from .read import UNKNOWN, last_printed
+from . import engines, patterns
+from .log import last_printed
+from .printed import Printed
+from .read import UNKNOWN
 
 _UNPRINTED_MODULES = ("builtins", "__main__", "__mp_main__")
 # From 3.12 these have no frame.
@@ -64,8 +65,11 @@ def _holds_a_workers_text(exc: BaseException) -> bool:
     """Whether an engine has kept the frames that matter as text, in a cause or in the message."""
     if type(cause_of(exc)).__name__.endswith("RemoteTraceback"):
         return True
-    is_wrapper = not layout_of(type(exc)).builtin_str
-    message = (message_of(exc) or "") if is_wrapper else ""
+    message = message_of(exc) or ""
+    if engines.is_wrapper(f"{type(exc).__name__}: {message}"):
+        return True
+    if layout_of(type(exc)).builtin_str:
+        return False
     lines = (patterns.COLOUR.sub("", line) for line in message.split("\n") if "(pid=" in line)
     return any(map(patterns.WORKER_HEADER.fullmatch, lines))  # A cause may come before it.
 

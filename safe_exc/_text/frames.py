@@ -11,7 +11,7 @@ from .._json.frames import MAX_COMPARED_BYTES
 from .._traceback.display import locate, received_text
 from .._traceback.sites import MAX_SPAN_LINES
 from .._traceback.source import excerpt, read_file
-from .grammar import Frame
+from .printed import Frame
 
 _CARETS = re.compile(r"([ \t]*)([~^]+) *")
 _LEFT_OUT = re.compile(r" *\.\.\.<(\d{1,9}) lines>\.\.\.")

@@ -1,10 +1,10 @@
 """Parse the lines of one traceback, with its chain and its groups."""
 
-import dataclasses
 import re
 
-from . import patterns
+from . import engines, patterns
 from .patterns import CAUSE, FIRST_MEMBER, GROUP_HEADER, HEADER, SEPARATORS
+from .printed import Frame, Printed
 
 CUT_SHORT = "the traceback was cut short"
 NO_START = "the start of the traceback is missing"
@@ -13,48 +13,7 @@ _MARGIN = re.compile(r"((?:  )+)(?:[|+](?: |$)(.*)|(\+-.*))", re.DOTALL)
 _MEMBER = re.compile(r"\+-{16} (\d+|\.\.\.) -{16}")
 _REPEATED = re.compile(r"  \[Previous line repeated (\d{1,18}) more times?\]")
 _MORE = re.compile(r"and (\d{1,9}) more exceptions?")
-_COUNT = re.compile(r" \((\d{1,9}) sub-exceptions?\)\Z")
 _TOO_DEEP = "... (max_group_depth is "
-
-
-@dataclasses.dataclass(slots=True)
-class Frame:
-    file: str
-    line: int | None
-    # None where this is not a frame, but the place of a SyntaxError.
-    function: str | None
-    # The lines beneath it, source and carets, without the first four spaces.
-    shown: list[str] = dataclasses.field(default_factory=list)
-    times: int = 1
-
-
-@dataclasses.dataclass(slots=True, eq=False)
-class Printed:
-    """What the text says about one exception."""
-
-    frames: list[Frame] = dataclasses.field(default_factory=list)
-    place: Frame | None = None
-    # None until its own line has come.
-    name: str | None = None
-    # The lines of its message and of its notes. The first is None where it printed no colon.
-    text: list[str | None] = dataclasses.field(default_factory=list)
-    before: "Printed | None" = None
-    before_is_cause: bool = False
-    members: "list[Printed]" = dataclasses.field(default_factory=list)
-    # How many members Python left out.
-    unprinted: int = 0
-    origin: tuple[str, int] | None = None
-    # What is missing from the text.
-    gaps: list[str] = dataclasses.field(default_factory=list)
-    has_header: bool = False
-
-    def is_empty(self) -> bool:
-        return self.name is None and not self.frames and self.place is None
-
-    def count_line(self) -> tuple[int, re.Match[str]] | None:
-        """Which line of `text` ends a group's message."""
-        found = ((n, _COUNT.search((line or "")[-40:])) for n, line in enumerate(self.text))
-        return next(((n, match) for n, match in found if match), None)
 
 
 class _Chain:
@@ -64,7 +23,7 @@ class _Chain:
         self.current = Printed()
         # The caller's frames, which Python printed above a worker's text.
         self._callers: list[Frame] = []
-        self._in_pool_text = False
+        self._in_pool_text = self._in_quote = False
 
     def feed(self, line: str) -> None:
         current = self.current
@@ -73,12 +32,16 @@ class _Chain:
             before = current.before if current.is_empty() else current
             self.current = Printed(before=before, before_is_cause=line == CAUSE)
         elif current.name is not None:
-            current.text.append(line)
+            if engines.starts_quote(current.own_line(), line, len(current.text)):
+                self._begin_quote()
+            elif not line.startswith(patterns.AS_DATA):
+                current.text.append(line)
         elif line[:1] == " ":
             self._feed_frames(line)
         elif line in (HEADER, GROUP_HEADER):
             current.has_header = True
-            self._join_callers(current.before)  # The worker's text ended there.
+            if not self._in_quote:
+                self._join_callers(current.before)  # The worker's text ended there.
         elif worker := patterns.WORKER_HEADER.fullmatch(line):
             current.has_header, current.origin = True, (worker[2], int(worker[1]))
         elif pool := patterns.POOL_TEXT.fullmatch(line):
@@ -96,8 +59,17 @@ class _Chain:
             self.feed(message or "")
             return
         current.name, current.text = name, [message]
-        if current.frames and current.frames[-1].function is None:
+        if engines.starts_quote(line := current.own_line(), line, 0):
+            self._begin_quote()
+        elif current.frames and current.frames[-1].function is None:
             current.place = current.frames.pop()
+
+    def _begin_quote(self) -> None:
+        """The exception so far was an engine's wrapper. The task's own takes its place."""
+        current = self.current
+        self._callers += current.frames
+        current.name, current.text, current.frames = None, [], []
+        current.has_header = self._in_quote = True
 
     def _feed_frames(self, line: str) -> None:
         frames = self.current.frames
@@ -111,19 +83,26 @@ class _Chain:
     def _join_callers(self, raised: Printed | None) -> None:
         if raised is not None:
             raised.frames[:0], self._callers = self._callers, []
+            self._in_quote = False
 
     def _end_message(self) -> None:
         current, text = self.current, self.current.text
         if len(text) > 1 and text[-1] == "":
             text.pop()  # The blank line before a separator.
-        while self._in_pool_text and len(text) > 1 and text[-1] in ("", *patterns.QUOTES):
+        # A worker's text ends with a newline, so one more blank line shows where it does.
+        length = len(text)
+        is_quoted = self._in_pool_text or self._in_quote
+        while is_quoted and len(text) > 1 and text[-1] in ("", *patterns.QUOTES):
             text.pop()
+        if self._in_quote and len(text) < length:
+            self._join_callers(current)
+        engines.unwrap(current)
         worker = current.before
-        if self._in_pool_text and worker and (worker.name, worker.text) == (current.name, text):
+        if self._in_pool_text and worker and _starts_alike(worker, current):
             # A pool prints one exception twice: with the worker's frames, and with the caller's.
-            current.frames += worker.frames
-            current.before, current.before_is_cause = worker.before, worker.before_is_cause
-            self._in_pool_text = False
+            current.text = [*worker.text, *text[len(worker.text) :]]
+            current.workers_lines, self._in_pool_text = len(worker.text), False
+            engines.join_frames(current, worker)
         if current.name is None and current.frames:
             current.gaps.append(CUT_SHORT)
         elif current.frames and not current.has_header:
@@ -138,6 +117,12 @@ class _Chain:
         if raised is not None and raised is not self.current:
             raised.gaps.append(CUT_SHORT)
         return raised
+
+
+def _starts_alike(one: Printed, other: Printed) -> bool:
+    """Only the last to be printed can have run on into other output, or been cut short."""
+    names = {(each.name or "").rpartition(".")[2] for each in (one, other)}
+    return len(names) == 1 and all(a == b for a, b in zip(one.text, other.text, strict=False))
 
 
 def parse(lines: list[str]) -> Printed | None:

@@ -9,6 +9,8 @@ CONTEXT = "During handling of the above exception, another exception occurred:"
 SEPARATORS = CAUSE, CONTEXT
 FIRST_MEMBER = "+-+---------------- 1 ----------------"
 FRAME_START = '  File "'
+# The line that ``pack_text`` puts after a traceback.
+AS_DATA = "[safe_exc: the same failure as data] "
 
 COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 FRAME = re.compile(r'  File "(.*)", line (\d{1,9}|None|\?|-1)(?:, in (.*))?')
@@ -28,7 +30,7 @@ _LOG_RECORD = re.compile(
     r"|[IWEF]\d{4} \d\d:| *\d+\.\d+\]"
     r"|(?:TRACE|DEBUG|INFO|NOTICE|WARN|WARNING|ERROR|CRITICAL|FATAL)\b)"
     # What shells, schedulers and Python itself print around a traceback.
-    r"|\$ |>>>|\{\"|(?:Killed|Terminated|Aborted)$|Process finished with "
+    r"|\$ |>>>|In ?\[[\d ]{0,9}\]:|\{\"|(?:Killed|Terminated|Aborted)$|Process finished with "
     r"|(?:make|srun|slurmstepd): |Exception (?:in thread|ignored) |Process [\w:-]+:$"
     r"|\S{1,300}:\d+: \w*Warning: |\tat [\w.$]+\("
 )

@@ -1,6 +1,5 @@
 """``from_text``: a printed traceback becomes a JSON document, and is read under the same rules."""
 
-import ast
 import builtins
 import re
 from collections.abc import Iterable
@@ -12,24 +11,23 @@ from .._json.read import read_document
 from .._json.trust import Trust, already_imported
 from .._model.freezing import prints_by_own_code
 from .._model.layout import GROUP_NAMES, ClassName, layout_of
-from .._model.origin import is_origin_note
 from .._policy.shrink import mark
-from .._util.attempt import or_else
-from .._util.errors import DecodeError
-from . import patterns
+from .._util.errors import DecodeError, WorkerDied
+from .ending import message_length
 from .frames import FrameDecoder, carets_of
-from .grammar import CUT_SHORT, Frame, Printed, parse
-from .scanner import blocks_in
+from .grammar import CUT_SHORT
+from .literals import KEY, OS_ERROR, value_of
+from .log import last_printed
+from .printed import Frame, Printed
+from .printers.faulthandler import signal_in
 
 # The class of an exception whose own line is not in the text.
 UNKNOWN = "safe_exc.RemoteError"
 # Python says how many members it left out. We add that many, so that the group prints as it did.
 MAX_UNPRINTED = 50_000
 MAX_MODULE_PARTS = 20
+UNSETTLED = "the lines below may be more of the message, or other output"
 
-_LITERAL = r"""(?:b?'(?:[^'\\]|\\[\\'nrtxuU]){0,999}'|b?"[^"\\]{0,999}"|-?\d{1,15})"""
-_OS_ERROR = re.compile(rf"\[Errno (\d{{1,9}})\] ([^:]*)(?:: ({_LITERAL})(?: -> ({_LITERAL}))?)?")
-_KEY = re.compile(_LITERAL)
 _ORIGIN = re.compile(r"Raised on (\S*), pid (\d{1,9})(?: \((.*)\))?")
 
 
@@ -47,22 +45,6 @@ def from_text(text: str, *, allow: Iterable[type[BaseException]] | None = None) 
     if printed is None:
         raise DecodeError("there is no traceback in this text")
     return rebuild(printed, trust)
-
-
-def lines_of(text: str) -> list[str]:
-    text = text.removeprefix("\ufeff")
-    lines = text.removesuffix("\n").split("\n") if "\n" in text else text.split("\r")
-    return [line.rstrip("\r") for line in lines] if "\r" in text else lines
-
-
-def last_printed(text: str) -> Printed | None:
-    lines = lines_of(text)
-    for block in sorted(blocks_in(lines), reverse=True):
-        if (printed := parse(block.lines)) is not None:
-            return printed
-    # An exception that was never raised prints only its own line.
-    lines = [patterns.COLOUR.sub("", line) for line in lines]
-    return parse(lines) if patterns.names_an_exception(lines[0]) else None
 
 
 def rebuild(printed: Printed, trust: Trust) -> BaseException:
@@ -127,9 +109,10 @@ class _Document:
         counted = printed.count_line() if members or qualname in GROUP_NAMES else None
         if counted is not None and int(counted[1][1]) > len(printed.members) + printed.unprinted:
             gaps.append(CUT_SHORT)
-        length = counted[0] + 1 if counted else _message_length(printed, cls)
+        length = counted[0] + 1 if counted else message_length(printed)
         message = "\n".join(line or "" for line in printed.text[:length])
-        if notes := [*printed.text[length:], *map(mark, dict.fromkeys(gaps))]:
+        notes = [*printed.text[length:], *map(mark, dict.fromkeys(gaps))]
+        if notes := [*notes, mark(UNSETTLED), *printed.unsettled] if printed.unsettled else notes:
             entry["notes"] = notes
         entry.update(message=message, args=[message] if message else [])
         # A class's own code would need attributes that the text does not have.
@@ -158,38 +141,19 @@ class _Document:
         return members
 
 
-def _message_length(printed: Printed, cls: type[BaseException]) -> int:
-    """How many lines are the message. The rest are notes, where something shows that they are."""
-    first = printed.text[0] if printed.text else None
-    is_one_line = (cls is KeyError and _KEY.fullmatch(first or "")) or (
-        issubclass(cls, OSError) and (match := _OS_ERROR.fullmatch(first or "")) and match[3]
-    )
-    if first is None or is_one_line or printed.place is not None:
-        return 1
-    ours = (n for n, line in enumerate(printed.text) if n and _is_our_note(line or ""))
-    return next(ours, len(printed.text))
-
-
-def _is_our_note(line: str) -> bool:
-    return is_origin_note(line) or line.startswith("[safe_exc: ")
-
-
-def _literal(text: str) -> object:
-    value = or_else(text, ast.literal_eval, text)
-    return text if isinstance(value, bytes) else value
-
-
 def _values(cls: type[BaseException], message: str, place: Frame | None) -> dict[str, Any]:
     """The args and fields of the builtin classes whose messages spell them out."""
     if issubclass(cls, SyntaxError):  # Python prints its fields, and never its ``str()``.
         fields = {"msg": message, **(_place_fields(place) if place else {})}
         return {"fields": fields, **({"message": None} if layout_of(cls).builtin_str else {})}
-    if issubclass(cls, KeyError) and _KEY.fullmatch(message):
-        return {"args": [_literal(message)]}
-    if issubclass(cls, OSError) and (match := _OS_ERROR.fullmatch(message)):
+    if issubclass(cls, KeyError) and KEY.fullmatch(message):
+        return {"args": [value_of(message)]}
+    if issubclass(cls, OSError) and (match := OS_ERROR.fullmatch(message)):
         fields = {"errno": int(match[1]), "strerror": match[2]}
         files = zip(("filename", "filename2"), filter(None, match.groups()[2:]), strict=False)
-        return {"args": [*fields.values()], "fields": fields | {k: _literal(v) for k, v in files}}
+        return {"args": [*fields.values()], "fields": fields | {k: value_of(v) for k, v in files}}
+    if cls is WorkerDied and (number := signal_in(message)):
+        return {"attributes": {"signal": number}}
     return {}
 
 

@@ -1,45 +1,32 @@
 """Find the tracebacks in a log, one line at a time, and take each line's prefix off."""
 
-import dataclasses
-import re
+import itertools
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from . import patterns
+from . import engines, patterns
+from .ending import Setting, Surroundings
+from .lines import Line, with_plain_spaces
 from .patterns import FIRST_MEMBER, FRAME_START, GROUP_HEADER, HEADER, SEPARATORS
-from .prefixes import MAX_PREFIX, Prefix, prefix_like
+from .prefixes import MAX_GAP, MAX_OPEN, MAX_PREFIX, Prefix, prefix_like
 
 # How far back we look for a header, or for a cause that was never raised and so has none.
 LOOK_BACK = 200
 # How many lines we read on, after a traceback seems to have ended, in case it has not.
 LOOK_AHEAD = 30
-# How many lines of other processes may come between two of one traceback.
-MAX_GAP = 1000
-MAX_OPEN = 128
-
-_FIRST_WORD = re.compile(r"\W{0,3}\w+")
-_DIGITS = re.compile(r"\d+")
 
 
 class Block(NamedTuple):
-    """One traceback with its whole chain, and the number of its first line."""
+    """One traceback with its whole chain."""
 
-    line: int
+    # Its first line, as it is in the log.
+    first: Line
     lines: list[str]
-
-
-@dataclasses.dataclass(slots=True)
-class _Line:
-    number: int
-    text: str
-    is_used: bool = False
-
-
-def _shape(line: str) -> str | None:
-    word = _FIRST_WORD.match(line)
-    return word and _DIGITS.sub("0", word[0])
+    # The line above it.
+    above: str
+    setting: Setting
 
 
 def _anchor(text: str) -> int:
@@ -55,38 +42,59 @@ def _anchor(text: str) -> int:
 class _Open:
     """A traceback that may have more lines to come."""
 
-    def __init__(self, prefix: Prefix, start: int, before: list[str], max_lines: int) -> None:
-        self.prefix, self.start, self.last = prefix, start, start
+    def __init__(
+        self, prefix: Prefix, first: Line, above: str, around: Surroundings, max_lines: int
+    ) -> None:
+        self.prefix, self.first, self.last = prefix, first, first.number
         self.lines: list[str] = []
-        self._max_lines = max_lines
-        # A later line that starts as an earlier one did is more of the log, and no message.
-        self._shapes = {_shape(line) for line in before} - {None}
-        self._in_a_log = any(before)
+        self._above, self._around, self._max_lines = above, around, max_lines
+        self._own_line = ""
         # What has come since the exception's own line. None while its frames go on.
-        self._tail: list[tuple[_Line, str]] | None = None
+        self._tail: list[tuple[Line, str]] | None = None
         # Where the message ends in `_tail`, unless a separator comes after all.
         self._end: int | None = None
+        self._java: engines.JavaTrace | None = None
         self._in_group = self._is_fresh = False
         self._noise = 0
 
-    def feed(self, line: _Line, text: str) -> bool:
+    def feed(self, line: Line, text: str) -> bool:
         """False if the traceback ended before this line."""
         self.last = line.number
+        if self._around.is_fenced and text[-1:] == "`" != text[0] and text.count("`") % 2:
+            # The code block was closed on its last line.
+            return self.feed(line, text.rstrip("`")) and self.feed(line, "```")
+        if self._tail is not None and self._starts_quote(text, len(self._tail) + 1):
+            self._start_again(line, text)
+            self._in_group = text.endswith(GROUP_HEADER)
+            return True
+        if self._java is not None and self._java.holds(text):
+            line.is_used = True
+            return True
         if text in SEPARATORS:
-            self._keep(self._tail or [])
-            self._keep([(line, text)])
-            self._tail, self._end, self._in_group, self._is_fresh = None, None, False, True
+            # Two blank lines are how the grammar knows the end of a worker's text.
+            self._start_again(line, *(["", "", text] if self._java else [text]))
+            self._is_fresh = True
             return True
         if self._tail is None:
             return self._feed_frames(line, text)
-        return self._feed_message(line, text, self._tail)
+        return self._java is None and self._feed_message(line, text, self._tail)
 
-    def _keep(self, lines: Iterable[tuple[_Line, str]]) -> None:
+    def _starts_quote(self, text: str, distance: int) -> bool:
+        has_ended = self._end is not None and self._java is None
+        return not has_ended and engines.starts_quote(self._own_line, text, distance)
+
+    def _start_again(self, line: Line, *texts: str) -> None:
+        """Another exception of the same failure follows, so all that came was a message."""
+        self._keep([*(self._tail or []), *((line, text) for text in texts)])
+        self._tail, self._end, self._java, self._in_group = None, None, None, False
+        self._own_line = ""
+
+    def _keep(self, lines: Iterable[tuple[Line, str]]) -> None:
         for line, text in lines:
             line.is_used = True
             self.lines.append(text)
 
-    def _feed_frames(self, line: _Line, text: str) -> bool:
+    def _feed_frames(self, line: Line, text: str) -> bool:
         is_fresh = self._is_fresh or not self.lines
         is_header = text == f"  + {GROUP_HEADER}" or (text[:1] != " " and patterns.is_header(text))
         is_indented = text[:1] in ("", " ")
@@ -105,16 +113,23 @@ class _Open:
         self._in_group |= is_fresh and text.startswith(("  + ", "  | "))
         self._is_fresh, self._noise = is_fresh and (not text or text in patterns.QUOTES), 0
         if is_exception:
-            message = text.partition(": ")[2]
+            self._own_line, message = text, text.partition(": ")[2]
             if patterns.POOL_TEXT.fullmatch(text):
                 self._is_fresh, self._in_group = not message, message.endswith(GROUP_HEADER)
+            elif self._starts_quote(text, 0):
+                self._in_group = text.endswith(GROUP_HEADER)
             elif not patterns.WORKER_HEADER.fullmatch(message):
                 self._tail = []
         return True
 
-    def _feed_message(self, line: _Line, text: str, tail: list[tuple[_Line, str]]) -> bool:
-        is_log = patterns.is_log_record(text) or _shape(text) in self._shapes
-        if self._end is None and (is_log or len(tail) >= self._max_lines):
+    def _feed_message(self, line: Line, text: str, tail: list[tuple[Line, str]]) -> bool:
+        if self._end is None and engines.is_java_frame(text):
+            self._java, self._end = engines.JavaTrace(), len(tail)
+            return True
+        previous = tail[-1][1] if tail else self._own_line.partition(": ")[2]
+        if self._end is None and (
+            self._around.ends_message(previous, text) or len(tail) >= self._max_lines
+        ):
             self._end = len(tail)
         is_own_line = text in (HEADER, f"  + {GROUP_HEADER}") or patterns.WORKER_HEADER.fullmatch(
             text
@@ -132,24 +147,10 @@ class _Open:
 
     def finish(self) -> Block:
         tail = (self._tail or [])[: self._end]
-        if self._in_a_log:
-            del tail[_message_length([text for _, text in tail]) :]
         while tail and not tail[-1][1]:  # ``print(format_exc())`` adds one.
             tail.pop()
         self._keep(tail)
-        return Block(self.start, self.lines)
-
-
-def _message_length(lines: list[str]) -> int:
-    """In a log, a blank line ends a message, unless what follows has indented lines."""
-    length = lines.index("") if "" in lines else len(lines)
-    start = length
-    for stop in [n for n in range(length + 1, len(lines) + 1) if n == len(lines) or not lines[n]]:
-        paragraph = lines[start + 1 : stop]
-        if paragraph and not any(line[:1] in (" ", "\t") for line in paragraph):
-            break
-        length = start = stop
-    return length
+        return Block(self.first, self.lines, self._above, self._around.setting)
 
 
 class Scanner:
@@ -160,20 +161,18 @@ class Scanner:
 
     def __init__(self, max_lines: int = sys.maxsize) -> None:
         self._max_lines = max_lines
-        self._recent: deque[_Line] = deque(maxlen=LOOK_BACK)
+        self._recent: deque[Line] = deque(maxlen=LOOK_BACK)
         # With the longest prefix first, since a short one matches the lines of a longer one too.
         self._open: list[_Open] = []
         self._is_padded = False
 
     def first_open_line(self) -> int | None:
-        return min((each.start for each in self._open), default=None)
+        return min((each.first.number for each in self._open), default=None)
 
-    def feed(self, number: int, text: str) -> list[Block]:
-        if "\x1b" in text:
-            text = patterns.COLOUR.sub("", text)
-        if text[-1:] in " \t" or "\xa0" in text:
-            text = self._unpadded(text)
-        line = _Line(number, text)
+    def feed(self, line: Line) -> list[Block]:
+        if line.text[-1:] in " \t" or "\xa0" in line.text:
+            line.text = self._unpadded(line.text)
+        text = line.text
         done: list[Block] = []
         is_taken = bool(self._open) and self._offer(line, done)
         might_start = FRAME_START in text or text.endswith(("exception:", "occurred:", "-"))
@@ -183,19 +182,26 @@ class Scanner:
         return done
 
     def _unpadded(self, text: str) -> str:
-        """Terminals pad lines, and web pages change spaces. We undo that once we have seen it."""
-        plain = _with_plain_spaces(text)
+        """Spaces may be a message's own, until a header or a frame shows that they are not."""
+        plain = with_plain_spaces(text)
         if not self._is_padded and (plain.endswith(HEADER) or _anchor(plain) >= 0):
             self._is_padded = True
             for line in self._recent:
-                line.text = _with_plain_spaces(line.text)
+                line.text = with_plain_spaces(line.text)
         return plain if self._is_padded else text
+
+    def end(self, prefix: str) -> list[Block]:
+        """Something else has begun under this prefix."""
+        ended = [each for each in self._open if each.prefix.strip(prefix) is not None]
+        self._open = [each for each in self._open if each not in ended]
+        return [each.finish() for each in ended]
 
     def finish(self) -> list[Block]:
         done, self._open = [each.finish() for each in self._open], []
+        self._recent.clear()
         return done
 
-    def _offer(self, line: _Line, done: list[Block]) -> bool:
+    def _offer(self, line: Line, done: list[Block]) -> bool:
         for each in self._open.copy():
             text = each.prefix.strip(line.text)
             if text is not None and each.feed(line, text):
@@ -206,7 +212,7 @@ class Scanner:
                 done.append(each.finish())
         return False
 
-    def _begin(self, line: _Line, start: int, done: list[Block]) -> None:
+    def _begin(self, line: Line, start: int, done: list[Block]) -> None:
         earlier = [each for each in self._recent if not each.is_used]
         prefix, header = _prefix_and_header(line.text[:start], earlier)
         own = [(each, prefix.strip(each.text)) for each in earlier]
@@ -218,8 +224,7 @@ class Scanner:
         lines = [(each, text) for each, text in own if text is not None]
         lines.append((line, prefix.strip(line.text) or ""))
         first = _first_line([text for _, text in lines])
-        before = [text for _, text in lines[max(first - 8, 0) : first]]
-        opened = _Open(prefix, lines[first][0].number, before, self._max_lines)
+        opened = self._opened(prefix, lines[first][0])
         for each, text in lines[first:]:
             opened.feed(each, text)
         self._open.append(opened)
@@ -229,12 +234,19 @@ class Scanner:
             self._open.remove(oldest)
             done.append(oldest.finish())
 
+    def _opened(self, prefix: Prefix, first: Line) -> _Open:
+        earlier = list(itertools.takewhile(lambda each: each is not first, self._recent))
+        own = [(each, text) for each in earlier if (text := prefix.strip(each.text)) is not None]
+        above = ["" if each.is_used else text for each, text in own]
+        around = Surroundings(
+            above,
+            is_first=not any(text for _, text in own),
+            is_fenced=sum(each.text.count("`") for each in (*earlier, first)) % 2 == 1,
+        )
+        return _Open(prefix, first, "".join(above[-1:]), around, self._max_lines)
 
-def _with_plain_spaces(text: str) -> str:
-    return text.replace("\xa0", " ").rstrip(" \t")
 
-
-def _prefix_and_header(model: str, earlier: list[_Line]) -> tuple[Prefix, _Line | None]:
+def _prefix_and_header(model: str, earlier: list[Line]) -> tuple[Prefix, Line | None]:
     """`model` is what comes before a traceback's first frame."""
     candidates = []
     for line in reversed(earlier):
@@ -264,7 +276,8 @@ def _first_line(lines: list[str]) -> int:
         above = range(first - 1, -1, -1)
         named = (n for n in above if patterns.names_an_exception(lines[n]))
         plausible = (n for n in above[:3] if patterns.is_exception_line(lines[n]))
-        return next(named, next(plausible, first))
+        first = next(named, next(plausible, first))
+        return first - 1 if lines[:first][-1:] == [HEADER] else first
     if lines[first].endswith(FIRST_MEMBER):
         while first and lines[first - 1].startswith("  |"):
             first -= 1
@@ -272,15 +285,10 @@ def _first_line(lines: list[str]) -> int:
     headers = (n for n in range(first - 1, max(first - LOOK_AHEAD, -1), -1) if _starts(lines[n]))
     first = next(headers, first)
     is_quoted = first >= 2 and lines[first - 1] in patterns.QUOTES
-    return first - 2 if is_quoted and patterns.POOL_TEXT.fullmatch(lines[first - 2]) else first
+    if is_quoted and patterns.POOL_TEXT.fullmatch(lines[first - 2]):
+        return first - 3 if lines[: first - 2][-1:] == [HEADER] else first - 2
+    return first
 
 
 def _starts(line: str) -> bool:
     return patterns.is_header(line) or patterns.is_header(line.partition(": ")[2])
-
-
-def blocks_in(lines: Iterable[str]) -> Iterator[Block]:
-    scanner = Scanner()
-    for number, line in enumerate(lines, 1):
-        yield from scanner.feed(number, line)
-    yield from scanner.finish()

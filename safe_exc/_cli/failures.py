@@ -1,0 +1,151 @@
+"""Give each failure in some files, and say what could not be read."""
+
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from .._json.read import from_dict
+from .._json.trust import Trust
+from .._text.in_json import Damaged
+from .._text.log import Log, json_search
+from .._text.printed import Printed
+from .._text.read import rebuild
+from .._text.unread import Places
+from .._util.attempt import attempt
+from .._util.errors import DecodeError
+from .files import open_bytes, text_in
+
+MAX_MESSAGE_LINES = 10_000
+_ONE_LINE_FIELDS = ("class", "name", "module", "file", "function")
+# All but newline and tab, and the marks that reorder text or break lines.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+
+
+def escape(text: str) -> str:
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return escape(text).replace("\n", "\\n")
+
+
+class Failures:
+    """Iterating gives each failure in the files. What is wrong goes to standard error."""
+
+    def __init__(self, command: str, names: list[str], *, progress: bool = False) -> None:
+        self._command, self._names, self._progress = command, names, progress
+        self._name, self._line = "", 0
+        self._count = self.status = 0
+        # About the file that is being read: whether it has any text, and its first bad line.
+        self._is_blank, self._undecodable = True, 0
+
+    def complain(self, problem: str, place: str | None = None) -> None:
+        """By default about the failure that was given last."""
+        self.status = 1
+        self._say(f"line {self._line}: {problem}" if place is None else place + problem)
+
+    def _say(self, text: str) -> None:
+        sys.stdout.flush()
+        name = "standard input" if self._name == "-" else self._name
+        print(one_line(f"safe_exc {self._command}: {name}: {text}"), file=sys.stderr)
+
+    def __iter__(self) -> Iterator[BaseException | Printed]:
+        without_any = []
+        for name in self._names:
+            self._name, self._is_blank, self._undecodable = name, True, 0
+            try:
+                with open_bytes(name, progress=self._progress) as file:
+                    log = Log(self._checked(file), json_search(_read), MAX_MESSAGE_LINES)
+                    self._log = log
+                    yield from self._in_log(log)
+                    without_any += [] if log.unread.lines else [(name, self._why_none(log))]
+            except BrokenPipeError:
+                raise
+            except (OSError, EOFError, zlib.error, DecodeError) as error:
+                self.complain(getattr(error, "strerror", None) or str(error), "")
+        # Among many logs, most have no failure.
+        for name, reason in without_any if not self._count else ():
+            self._name = name
+            self.complain(reason, "")
+
+    def _in_log(self, log: Log) -> Iterator[BaseException | Printed]:
+        in_doubt = Places()
+        for self._line, found in log:
+            self._count += 1
+            if isinstance(found, Damaged):
+                column = f", column {found.column}" if found.column else ""
+                self.complain(found.reason, f"line {self._line}{column}: ")
+                continue
+            if isinstance(found, Printed) and found.is_in_doubt:
+                in_doubt.add(self._line)
+            yield found
+        if in_doubt.count:
+            self._say(
+                f"{_named(in_doubt)}: the text does not say whether the lines after this failure's "
+                "message are its own, so they are kept apart, as notes"
+            )
+        if count := log.unread.lines:
+            lines = "1 line looks" if count == 1 else f"{count:,} lines look"
+            problem = f"{lines} like a traceback, but could not be read"
+            self.complain(problem, f"{_named(log.unread.places)}: ")
+
+    def _checked(self, file: Any) -> Iterator[str]:
+        try:
+            for text in text_in(file):
+                self._is_blank = self._is_blank and not text.strip()
+                if not (self._count or self._undecodable or text.isascii()):
+                    self._find_undecodable(text)
+                yield text
+        except (OSError, EOFError, zlib.error) as error:
+            # A gzip file that is still being written has no end, but what it has so far counts.
+            self.complain(f"the rest cannot be read ({error})", "")
+
+    def _find_undecodable(self, text: str) -> None:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            self._undecodable = self._log.length + text.count("\n", 0, error.start) + 1
+
+    def _why_none(self, log: Log) -> str:
+        if self._is_blank:
+            return "it is empty"
+        if self._undecodable:
+            return (
+                f"no failure was found, and line {self._undecodable}: the file is not valid UTF-8"
+            )
+        return f"no failure was found from line 1 to line {log.length:,}"
+
+    def exceptions(self) -> Iterator[tuple[BaseException, bool]]:
+        """Each with whether it was read from printed text."""
+        for found in self:
+            try:
+                if isinstance(found, Printed):
+                    yield rebuild(found, Trust(None)), True
+                else:
+                    yield found, False
+            except DecodeError as error:
+                self.complain(str(error))
+
+
+def _named(places: Places) -> str:
+    more = places.count - len(places.named)
+    return ", ".join(f"line {n}" for n in places.named) + (f" and {more:,} more" if more else "")
+
+
+def _read(document: Any) -> BaseException | Damaged:
+    attempt(_keep_names_on_one_line, document)  # ``from_dict`` reports a wrong shape.
+    try:
+        return from_dict(document)
+    except DecodeError as error:
+        return Damaged(str(error))
+
+
+def _keep_names_on_one_line(document: Any) -> None:
+    """A newline in a name could forge a line of the traceback."""
+    for record in document["exceptions"]:
+        for entry in (record, *record["frames"]):
+            for key in _ONE_LINE_FIELDS:
+                if isinstance(entry.get(key), str):
+                    entry[key] = entry[key].replace("\n", "\\n")

@@ -1,0 +1,130 @@
+"""Find the failures inside JSON: documents at any depth, tools' records, and text in strings."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from .._json.checks import SURROGATE
+from .._json.limits import FORMAT
+from .._util.attempt import Caught, or_else
+from .._util.text import message_of
+from .patterns import AS_DATA
+from .printed import Printed
+from .printers import RECORDS
+
+# Each try that fails can cost as much as reading the text again.
+MAX_FAILED_TRIES = 100
+MAX_ENCODINGS = 5
+_START = re.compile(r'\{\s*"|(?<!\\)"')
+_OURS = re.compile(r'"format\\*"\s*:\s*\\*"safe_exc|"suppress_context\\*"\s*:')
+_CLUES = FORMAT, "suppress_context", "Traceback", "stackTrace", ", line ", "E   ", "recent call"
+_DECODER = json.JSONDecoder()
+
+
+class Damaged(NamedTuple):
+    """A document that cannot be read."""
+
+    reason: str
+    column: int | None = None
+
+
+Found = BaseException | Printed | Damaged
+
+
+def may_hold_a_failure(text: str) -> bool:
+    return any(clue in text for clue in _CLUES)
+
+
+class JsonSearch(NamedTuple):
+    # The failures that are printed in a string. True says that it is one traceback and no more.
+    in_text: Callable[[str, bool], list[Printed]]
+    # With None, our own documents are passed over.
+    read_document: Callable[[Any], BaseException | Damaged] | None
+
+    def failures_in(self, text: str, encodings: int = 0) -> Iterator[tuple[int, Found]]:
+        """Each failure in text that holds JSON somewhere, with the offset of its record."""
+        position = done = failed = 0
+        while match := _START.search(text, position):
+            start, position = match.start(), match.start() + 1
+            is_worth_it = text[start] != "{" or _OURS.match(text, match.end() - 1)
+            if failed >= MAX_FAILED_TRIES and not is_worth_it:
+                continue
+            try:
+                value, end = _DECODER.raw_decode(text, start)
+            except (RecursionError, ValueError):
+                failed += 1
+                if failed >= 10 * MAX_FAILED_TRIES:
+                    break
+                continue
+            found = [each for each, _ in or_else([], self._search, value, encodings)]
+            if found:
+                yield from _damage(text, done, start)
+                is_valid = text.isascii() or not SURROGATE.search(text, start, end)
+                for each in found:
+                    is_spoilt = isinstance(each, BaseException) and not is_valid
+                    yield start, Damaged("not valid UTF-8") if is_spoilt else each
+                done = end
+            if found or isinstance(value, dict):  # A quote in a log's prefix may open no string.
+                position = end
+        yield from _damage(text, done, len(text))
+
+    def _search(self, value: Any, encodings: int) -> list[tuple[Found, bool]]:
+        """Each failure, and whether it is an item of a list and so a record of its own."""
+        if type(value) is list and value and all(type(item) is str for item in value):
+            # What ``format_exception`` returns, or its lines.
+            value = "".join(item if item.endswith("\n") else item + "\n" for item in value)
+        if type(value) is str:
+            return [(each, False) for each in self._in_string(value, encodings + 1)]
+        if type(value) is list:
+            return [(each, True) for item in value for each, _ in self._search(item, encodings)]
+        if type(value) is not dict:
+            return []
+        if value.get("format") == FORMAT:
+            return [(self.read_document(value), False)] if self.read_document else []
+        if text := next(filter(None, (read(value) for read in RECORDS)), None):
+            return [(each, False) for each in self.in_text(text, True)]
+        return _once_each([(item, self._search(item, encodings)) for item in value.values()])
+
+    def _in_string(self, text: str, encodings: int) -> Iterator[Found]:
+        if encodings > MAX_ENCODINGS or not may_hold_a_failure(text):
+            return
+        found = [each for _, each in self.failures_in(text, encodings)] if '"' in text else []
+        if AS_DATA in text or not any(isinstance(each, BaseException) for each in found):
+            printed = self.in_text(text, False) if "\n" in text or "\r" in text else []
+            found = [*printed] if printed and AS_DATA in text else [*found, *printed]
+        yield from found
+
+
+def _damage(text: str, start: int, end: int) -> Iterator[tuple[int, Damaged]]:
+    """The remains of a document, in a stretch that gave no failure."""
+    if (ours := _OURS.search(text, start, end)) is None:
+        return
+    opening = max(text.rfind("{", start, ours.start()), start)
+    try:
+        _DECODER.raw_decode(text, opening)
+    except json.JSONDecodeError as error:
+        place = min(error.pos, len(text.rstrip()))
+        column = place - text.rfind("\n", 0, place)
+        yield place, Damaged(f"not JSON: {error.msg.removesuffix(' at')}", column)
+    except (RecursionError, ValueError) as error:
+        yield opening, Damaged(f"cannot be read: {Caught(error).reason}")
+    else:
+        yield opening, Damaged("only a part of a document is here")
+
+
+def _once_each(fields: list[tuple[object, list[tuple[Found, bool]]]]) -> list[tuple[Found, bool]]:
+    """A record that holds a document, and the same failure as text, counts once."""
+    found = [pair for _, pairs in fields for pair in pairs]
+    documents = [each for each, listed in found if isinstance(each, BaseException) and not listed]
+    if len(documents) != 1:
+        return found
+    message = (message_of(documents[0]) or "").partition("\n")[0]
+    repeats = {
+        id(each)
+        for item, pairs in fields
+        for each, listed in pairs
+        if isinstance(each, Printed) and not listed
+        if type(item) is not dict or each.text[:1] == [message or None]
+    }
+    return [(each, listed or bool(repeats)) for each, listed in found if id(each) not in repeats]

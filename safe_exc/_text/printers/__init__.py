@@ -1,0 +1,18 @@
+"""One file for each tool that prints a traceback in its own way. `printer` says what each gives."""
+
+from . import aws_lambda, dask, faulthandler, ipython, notebook, pytest, rich, unindented
+
+# The first that recognises a line gets it.
+PRINTERS = (
+    aws_lambda.LOG,
+    dask.LOG,
+    faulthandler.DUMP,
+    ipython.FULL,
+    ipython.PLAIN,
+    pytest.REPORT,
+    rich.BOX,
+    unindented.GROUP,
+    unindented.FRAMES,
+)
+# Each takes a JSON object, and gives the traceback that it stands for, or None.
+RECORDS = (aws_lambda.reply, notebook.error_output)

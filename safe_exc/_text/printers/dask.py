@@ -1,0 +1,38 @@
+"""A Dask worker's log. Older versions leave the frames out.
+
+2026-03-01 09:00:00,120 - distributed.worker - ERROR - Compute Failed
+Key:       weigh-8c1f
+Exception: "KeyError('sku')"
+Traceback: '  File "/srv/shop.py", line 4, in weigh\\n'
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from ..literals import exception_in, string_in
+from ..patterns import HEADER
+from ..printed import Copy
+from .printer import Printer, own_lines
+
+_EXCEPTION, _TRACEBACK = "Exception: ", "Traceback: "
+_MAX_FIELDS = 10
+
+
+def _start(above: Sequence[str], line: str) -> int:
+    near = itertools.islice(reversed(above), _MAX_FIELDS)
+    return line.find(_EXCEPTION) if any(each.endswith("Compute Failed") for each in near) else -1
+
+
+def _holds(lines: list[str], line: str) -> bool:
+    return len(lines) == 1 and line.startswith(_TRACEBACK)
+
+
+def _translate(_above: list[str], lines: list[str]) -> Iterator[str]:
+    text = lines[0].removeprefix(_EXCEPTION)
+    if exception := exception_in(string_in(text) or text):
+        frames = string_in(lines[1].removeprefix(_TRACEBACK)) if len(lines) > 1 else ""
+        if frames is not None:
+            yield from (HEADER, *frames.split("\n"), *own_lines(*exception))
+
+
+LOG = Printer((_EXCEPTION,), _start, _holds, _translate, is_whole=True, copy=Copy.WORKERS)

@@ -1,0 +1,91 @@
+"""IPython, in a terminal or a notebook.
+
+KeyError                                  Traceback (most recent call last)
+File /srv/shop.py:4, in Shelf.take(self, item)
+      3 counts = {"bolt": 4}
+----> 4 return counts[item]
+
+KeyError: 'nut'
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from ..patterns import HEADER, SEPARATORS, is_log_record
+from .printer import Printer, frame, starting_with
+
+_TITLE = HEADER.removesuffix(":")
+_NAME = re.compile(r"(?<![\w.])\w[\w.()]* *$")
+_CELL = r"(?P<cell>(?:Cell|Input) In ?\[\d{0,9}\])(?:, line (?P<cell_line>\d{1,9}))?"
+# In version 7, "/srv/shop.py in take(self, item)". Only the arrow gives the line.
+_PLACE = re.compile(rf"{_CELL}|File (?P<file>.+):(?P<line>\d{{1,9}})|(?P<old>.+)")
+_IN = re.compile(r",? in (?:<cell line: \d+>|([\w.<>]+))(?=\(|$)")
+_ARROW = re.compile(r"-*> *(\d{1,9})(?: (.*))?")
+_NUMBERED = re.compile(r"\d+(?: |$)")
+_REPEATED = re.compile(r" *\[\.\.\. skipping similar frames: \S+ at line \d+ \((\d{1,9}) times\)\]")
+
+
+def _place(text: str) -> tuple[str, str | None, str | None] | None:
+    """The file, line and function, if a frame starts here."""
+    within = _IN.search(text)
+    place = _PLACE.fullmatch(text[: within.start()] if within else text)
+    if place is None or (place["old"] and not within):
+        return None
+    file = place["cell"] or place["file"] or place["old"]
+    function = within and (within[1] or "<module>")
+    if function and not file.endswith((".pyx", ".pxi")):  # Python prints no class with a method.
+        function = function.rpartition(".")[2]
+    return file, place["cell_line"] or place["line"], function
+
+
+def _start(_above: Sequence[str], line: str) -> int:
+    words = line.removesuffix(_TITLE)
+    name = _NAME.search(words, max(len(words) - 200, 0)) if words != line else None
+    return name.start() if name else -1
+
+
+def _holds(lines: list[str], line: str) -> bool:
+    name = lines[0][: -len(_TITLE)].rstrip()
+    is_own_line = line.partition(":")[0].rpartition(".")[2] == name.rpartition(".")[2]
+    is_next = line.endswith((_TITLE, HEADER)) and line[0] != " " and not _ARROW.match(line)
+    return not (is_own_line or is_next or line in SEPARATORS or is_log_record(line))
+
+
+def _translate(_above: list[str], lines: list[str]) -> Iterator[str]:
+    yield HEADER
+    place = None  # Until its arrow comes.
+    for line in lines[1:]:
+        if arrow := _ARROW.fullmatch(line):
+            if place is not None:
+                yield from frame(place[0], arrow[1], place[2] or "<module>", arrow[2] or "")
+            place = None
+        elif repeated := _REPEATED.fullmatch(line):
+            yield f"  [Previous line repeated {repeated[1]} more times]"
+        elif line[:1] != " " and not _NUMBERED.match(line) and (following := _place(line)):
+            yield from frame(place[0], place[1], place[2] or "<module>") if place else ()
+            place = following
+    yield from frame(place[0], place[1], place[2] or "<module>") if place else ()
+
+
+def _holds_plain(_lines: list[str], line: str) -> bool:
+    return line[:1] in ("", " ")
+
+
+def _translate_plain(_above: list[str], lines: list[str]) -> Iterator[str]:
+    """``%xmode Plain``, and every ``SyntaxError``. Only the frames' first lines differ."""
+    for n, line in enumerate(lines):
+        place = _place(line[2:]) if line.startswith(("  File ", "  Cell ", "  Input ")) else None
+        if place is None or line.startswith('  File "'):
+            yield line
+        else:
+            has_caret = any(each.lstrip().startswith("^") for each in lines[n + 1 : n + 3])
+            yield from frame(place[0], place[1], place[2] or (None if has_caret else "<module>"))
+
+
+FULL = Printer((_TITLE,), _start, _holds, _translate)
+PLAIN = Printer(
+    ("  File ", "  Cell In", "  Input In"),
+    starting_with(rf'  (?:{_CELL}|File [^"\s]{{1,300}}:\d{{1,9}})(?: in [\w<>.]{{1,200}})?'),
+    _holds_plain,
+    _translate_plain,
+)

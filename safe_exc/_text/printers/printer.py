@@ -1,0 +1,47 @@
+"""What the reader of one tool's tracebacks is made of."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from ..prefixes import MAX_PREFIX
+from ..printed import Copy
+
+# How many of the lines above a traceback its reader can see.
+LOOK_BACK = 60
+
+
+class Printer(NamedTuple):
+    """Lines come without colour or trailing spaces. Only `start` sees the log's prefix."""
+
+    # The first line holds one of these. The traceback must also hold one of `skim`'s clues.
+    clues: tuple[str, ...]
+    # Given the lines above and a line: the column at which a traceback starts there, or -1.
+    start: Callable[[Sequence[str], str], int]
+    # Given its lines so far and the next: does that belong to it too? It looks at only a few.
+    holds: Callable[[list[str], str], bool]
+    # Given the lines above and its own: what Python would print. Nothing, if it is no traceback.
+    translate: Callable[[list[str], list[str]], Iterable[str]]
+    # Whether that is the failure from start to end. If not, the log goes on with the rest of it.
+    is_whole: bool = False
+    copy: Copy = Copy.FINAL
+
+
+def starting_with(pattern: str) -> Callable[[Sequence[str], str], int]:
+    """The `start` of a tool whose first line is enough. `pattern` runs to the end of that line."""
+
+    def start(_above: Sequence[str], line: str) -> int:
+        match = re.search(f"(?:{pattern})$", line) if len(line) < 2 * MAX_PREFIX else None
+        return match.start() if match else -1
+
+    return start
+
+
+def frame(file: str, line: str | None, function: str | None, source: str = "") -> list[str]:
+    """With no function, it is the place of a ``SyntaxError``."""
+    place = f'  File "{file}", line {line or "?"}' + (f", in {function}" if function else "")
+    return [place, f"    {source.strip()}"] if source.strip() else [place]
+
+
+def own_lines(name: str, message: str) -> list[str]:
+    return f"{name}: {message}".split("\n") if message else [name]

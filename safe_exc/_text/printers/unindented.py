@@ -1,0 +1,98 @@
+"""Python's own traceback, after a chat or a web form has removed its indentation."""
+
+import itertools
+import keyword
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from ..patterns import (
+    EXCEPTION,
+    FIRST_MEMBER,
+    FRAME,
+    GROUP_HEADER,
+    HEADER,
+    SEPARATORS,
+    is_header,
+    is_log_record,
+    names_an_exception,
+)
+from ..prefixes import MAX_PREFIX, prefix_like
+from .printer import Printer
+
+_FILE = 'File "'
+_MEMBER = re.compile(r"\+-{16} (\d{1,9}|\.\.\.) -{16}")
+# How many lines of other processes may come between a header and its first frame.
+_MAX_GAP = 10
+
+
+def _is_frame(line: str) -> bool:
+    return line.startswith(_FILE) and FRAME.fullmatch(f"  {line}") is not None
+
+
+def is_own_line(line: str) -> bool:
+    """Source such as ``return`` or ``total: int = 0`` has the shape of an exception's line too."""
+    if (own := EXCEPTION.fullmatch(line)) is None or is_log_record(line):
+        return False
+    last = own[1].rpartition(".")[2].lstrip("_")
+    is_class = last[:1].isupper() and not last.isupper() and not keyword.iskeyword(last)
+    return is_class or names_an_exception(line) or ("." in own[1] and own[2] is not None)
+
+
+def _start(above: Sequence[str], line: str) -> int:
+    start = line.find(_FILE, 0, MAX_PREFIX)
+    if start < 0 or not _is_frame(line[start:]):
+        return -1
+    lead = line[:start]
+    for header in itertools.islice(reversed(above), _MAX_GAP):
+        column = len(header) - len(HEADER)
+        is_level = header.endswith(HEADER) and column in (start, start - 1)
+        if is_level and prefix_like(lead[:column]).strip(header) == HEADER:
+            return column if not lead[column:].strip() else -1
+        if header.endswith(HEADER) or _FILE in header:
+            break
+    return 0 if lead in ("", " ") else -1
+
+
+def _holds(lines: list[str], line: str) -> bool:
+    line = line.lstrip()
+    if not line:
+        return bool(lines[-1])
+    return not (is_own_line(line) or is_header(line) or line in SEPARATORS or is_log_record(line))
+
+
+def indent(lines: Iterable[str]) -> Iterator[str]:
+    """Carets are left out, since nothing says any more what they pointed at."""
+    for line in map(str.strip, lines):
+        if _is_frame(line) or line.startswith("[Previous line repeated "):
+            yield f"  {line}"
+        elif line.strip("^~"):
+            yield f"    {line}"
+
+
+def _start_of_group(_above: Sequence[str], line: str) -> int:
+    lead = line.removesuffix(f"+ {GROUP_HEADER}")
+    return len(lead) if lead != line and not lead.endswith("  ") else -1
+
+
+def _holds_group(_lines: list[str], line: str) -> bool:
+    return line.lstrip().startswith(("|", "+-"))
+
+
+def _indent_group(_above: list[str], lines: list[str]) -> Iterator[str]:
+    """The members' numbers show how deep each line was."""
+    numbers: list[int] = []  # Of the current member, in each group that we are inside.
+    for line in map(str.lstrip, lines):
+        if (member := _MEMBER.fullmatch(line)) and numbers:
+            number = int(member[1]) if member[1].isdigit() else numbers[-1] + 1
+            while len(numbers) > 1 and numbers[-1] + 1 != number:
+                numbers.pop()
+            numbers[-1] = number
+        yield "  " * min(len(numbers) + 1, 20) + line
+        if line == FIRST_MEMBER:
+            numbers.append(1)
+        elif len(numbers) > 1 and not line.strip("+-"):
+            numbers.pop()
+
+
+FRAMES = Printer((_FILE,), _start, _holds, lambda _above, lines: indent(lines))
+GROUP = Printer((GROUP_HEADER,), _start_of_group, _holds_group, _indent_group)
