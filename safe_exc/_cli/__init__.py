@@ -1,16 +1,12 @@
 """The command line."""
 
 import argparse
+import importlib
 import os
 import sys
+from typing import Any
 
 from .. import __version__
-from .check import check
-from .debug import debug
-from .demo import demo
-from .show import show
-from .status import print_status
-from .summary import summarise
 
 
 def _positive(text: str) -> int:
@@ -82,7 +78,7 @@ def main(argv: list[str] | None = None, prog: str = "python -m safe_exc") -> int
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = _run(options)
+        status: int = _run(options)
         sys.stdout.flush()
     except BrokenPipeError:  # As with ``| head``.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
@@ -92,15 +88,18 @@ def main(argv: list[str] | None = None, prog: str = "python -m safe_exc") -> int
     return status
 
 
-def _run(options: argparse.Namespace) -> int:
+def _run(options: argparse.Namespace) -> Any:
+    is_summary = options.command == "show" and (options.summary or options.json)
+    # Only the one that runs is imported: the others bring pdb, multiprocessing and more.
+    module = importlib.import_module(".summary" if is_summary else f".{options.command}", __name__)
     if options.command == "demo":
-        return demo(on_ray=options.ray)
+        return module.demo(on_ray=options.ray)
     if options.command == "status":
-        return print_status()
+        return module.print_status()
     if options.command == "check":
-        return check(options.targets, options.pickler, as_json=options.json)
+        return module.check(options.targets, options.pickler, as_json=options.json)
     if options.command == "debug":
-        return debug(options.file, options.number, trusted=options.trusted)
-    if options.summary or options.json:
-        return summarise(options.files, as_json=options.json)
-    return show(options.files)
+        return module.debug(options.file, options.number, trusted=options.trusted)
+    if is_summary:
+        return module.summarise(options.files, as_json=options.json)
+    return module.show(options.files)

@@ -18,7 +18,6 @@ MAX_FAILED_TRIES = 100
 MAX_ENCODINGS = 5
 _START = re.compile(r'\{\s*"|(?<!\\)"')
 _OURS = re.compile(r'"format\\*"\s*:\s*\\*"safe_exc|"suppress_context\\*"\s*:')
-_CLUES = FORMAT, "suppress_context", "Traceback", "stackTrace", ", line ", "E   ", "recent call"
 _DECODER = json.JSONDecoder()
 
 
@@ -33,7 +32,8 @@ Found = BaseException | Printed | Damaged
 
 
 def may_hold_a_failure(text: str) -> bool:
-    return any(clue in text for clue in _CLUES)
+    is_printed = "Trace" in text or ", line " in text or "E   " in text or "recent call" in text
+    return is_printed or FORMAT in text or "suppress_context" in text
 
 
 class JsonSearch(NamedTuple):

@@ -35,14 +35,13 @@ class Log:
         self, chunks: Iterable[str], search: JsonSearch | None = None, max_lines: int = sys.maxsize
     ) -> None:
         self._search = search
-        self._skimmer = Skimmer(chunks, lambda: self._first_open is not None)
+        self._skimmer = Skimmer(chunks, lambda: self._first_open_line() is not None)
         self._containers, self._json = Containers(), JsonLines()
         self._translator, self._scanner = Translator(), Scanner(max_lines)
         self.unread = Unread()
         # Failures wait here until no earlier one can still end.
         self._waiting: list[tuple[int, int, Found]] = []
         self._order = itertools.count()
-        self._first_open: int | None = None
 
     @property
     def length(self) -> int:
@@ -60,19 +59,19 @@ class Log:
             last = number
             if (unwrapped := self._containers.unwrap(record)) is not None:
                 self._feed(number, *unwrapped)
-            self._first_open = self._first_open_line(number)
-            if self._waiting:
-                yield from self._before(self._first_open or number + 1)
-            self.unread.settle((self._first_open or number) - LOOK_BACK)
+            if self._waiting or self.unread.is_watching():
+                first_open = self._first_open_line() or number + 1
+                yield from self._before(first_open)
+                self.unread.settle(first_open - LOOK_BACK)
         self._finish(last)
         yield from self._before(sys.maxsize)
 
-    def _first_open_line(self, number: int) -> int | None:
+    def _first_open_line(self) -> int | None:
         starts = (
             self._scanner.first_open_line(),
             self._translator.first_open_line(),
             self._json.first_open_line(),
-            self._containers.is_busy() and number,
+            self._containers.is_busy() and self.length,
         )
         return min(filter(None, starts)) if any(starts) else None
 
@@ -98,9 +97,10 @@ class Log:
         for each in printed_lines(text):
             line = Line(number, prefix + each)
             self.unread.watch(line)
-            may_be_json = '"' in each or "{" in each or self._json.first_open_line()
+            may_be_json = "{" in each or self._json.first_open_line() or may_hold_a_failure(each)
             # After a traceback, ``pack_text`` gives the same failure again.
-            if self._search and may_be_json and not (self._first_open and patterns.AS_DATA in each):
+            is_repeat = patterns.AS_DATA in each and self._scanner.first_open_line()
+            if self._search and may_be_json and not is_repeat:
                 self._search_json(self._json.feed(line, each))
             self._scan(self._translator.feed(line))
 
@@ -119,7 +119,8 @@ class Log:
     def _scan(self, items: Iterable[Line | Whole]) -> None:
         for item in items:
             if isinstance(item, Line):
-                self._add(self._scanner.feed(item))
+                if blocks := self._scanner.feed(item):
+                    self._add(blocks)
                 continue
             self._add(self._scanner.end(item.prefix))
             if (printed := parse(item.lines)) is None:

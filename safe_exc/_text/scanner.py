@@ -167,7 +167,7 @@ class Scanner:
         self._is_padded = False
 
     def first_open_line(self) -> int | None:
-        return min((each.first.number for each in self._open), default=None)
+        return min(each.first.number for each in self._open) if self._open else None
 
     def feed(self, line: Line) -> list[Block]:
         if line.text[-1:] in " \t" or "\xa0" in line.text:

@@ -8,22 +8,24 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
-# Every failure holds one of these, and starts at most so many lines above the first that it holds.
-# Each begins with a character that is rare in logs, since the search hops from one to the next.
-_CLUES = {
-    re.compile(r"\(most recent call "): 30,  # A header.
-    re.compile(r", line "): 30,  # A frame.
-    re.compile("\xa0"): 30,  # Either of those, from a web page.
-    re.compile(r"E   (?<![A-Z]E   )"): 2000,  # pytest, after the frames.
-    re.compile(r'kTrace\\*"'): 30,  # The "stackTrace" of AWS Lambda.
-    re.compile(r'_(?:exc|context)\\*"'): 30,  # A JSON document of ours, or what is left of one.
-    re.compile(r"\+-\+-{16}"): 200,  # A group, which may have no frames.
-    # A chain, a document's list or Dask's report, each of which may have none either.
-    re.compile(r"""xception(?:(?<=following exception)| occurred:|s\\*"|: ['"]?\w+\()"""): 200,
-}
+# How many lines above a clue its failure may start, and how many we read below it in any case.
+_NEAR, _FAR, _BELOW = 30, 2000, 10
+# Every failure holds one of these clues. Each costs a pass over the whole log, which is fast if it
+# starts with plain text whose first character is rare. ``()`` marks one that can come late.
+_CLUES = [
+    re.compile(r"\(most recent call "),
+    re.compile(r", line "),
+    re.compile("\xa0line"),
+    re.compile(r"E   (?<![A-Z]E   )()"),  # pytest's message, which follows all its frames.
+    re.compile(r'kTrace\\*"'),  # AWS Lambda's "stackTrace".
+    re.compile(
+        # Whatever is left of a document of ours.
+        r'xc(?:(?<=safe_exc)\\*"|eptions\\*"|eption(?<=builtins:Exception)'
+        # What may have no frames: Dask's report, a group, and a chain.
+        r"""|eption: ['"]?\w+\(|eption()(?:s?\)|(?<=following exception)| occurred:))"""
+    ),
+]
 _INSIDE_JSON = re.compile(r'[ \t]*["\]}]|[ \t]+[{\[]')
-# How many characters of a quiet stretch we keep, in case a clue follows.
-_KEPT = 1 << 18
 
 
 def _whole_lines(chunks: Iterable[str]) -> Iterator[str]:
@@ -42,17 +44,18 @@ class _Clues:
 
     def __init__(self, chunk: str) -> None:
         self._chunk = chunk
-        self._next = [(-1, n, clue) for n, clue in enumerate(_CLUES)]
+        self._next = [(-1, index, 0) for index in range(len(_CLUES))]
 
     def first_from(self, position: int) -> tuple[int, int] | None:
         """The position of the next clue, and how many lines above it a failure may start."""
         while self._next and self._next[0][0] < position:
-            _, n, clue = heapq.heappop(self._next)
+            index = heapq.heappop(self._next)[1]
             # To look for one character is ten times as fast, and often settles it.
-            start = self._chunk.find(clue.pattern.lstrip("\\")[0], position)
-            if start >= 0 and (match := clue.search(self._chunk, start)):
-                heapq.heappush(self._next, (match.start(), n, clue))
-        return (self._next[0][0], _CLUES[self._next[0][2]]) if self._next else None
+            start = self._chunk.find(_CLUES[index].pattern.lstrip("\\")[0], position)
+            if start >= 0 and (match := _CLUES[index].search(self._chunk, start)):
+                reach = _FAR if match.lastindex else _NEAR
+                heapq.heappush(self._next, (match.start(), index, reach))
+        return self._next[0][::2] if self._next else None
 
 
 class Skimmer:
@@ -65,37 +68,45 @@ class Skimmer:
         self._chunks, self._is_busy = chunks, is_busy
         # How many lines there have been, quiet or not.
         self.length = 0
-        self._quiet: deque[str] = deque()
-        self._quiet_size = 0
+        # The end of the quiet stretch, in case a clue follows: pieces, and their numbers of lines.
+        self._quiet: deque[tuple[str, int]] = deque()
+        self._quiet_lines = 0
 
     def __iter__(self) -> Iterator[tuple[int, str]]:
+        read_until = 0
         for chunk in _whole_lines(self._chunks):
             clues, position = _Clues(chunk), 0
             while position < len(chunk):
-                if not self._is_busy():
+                if self.length >= read_until and not self._is_busy():
                     if (found := clues.first_from(position)) is None:
                         self._pass_over(chunk[position:])
                         break
                     start = chunk.rfind("\n", 0, found[0]) + 1
                     self._pass_over(chunk[position:start])
                     yield from self._look_back(found[1])
-                    position = start
+                    position, read_until = start, self.length + _BELOW
                 end = chunk.index("\n", position)
                 self.length += 1
                 yield self.length, chunk[position:end]
                 position = end + 1
 
     def _pass_over(self, text: str) -> None:
-        self.length += text.count("\n")
-        self._quiet.append(text)
-        self._quiet_size += len(text)
-        while self._quiet_size - len(self._quiet[0]) > _KEPT:
-            self._quiet_size -= len(self._quiet.popleft())
+        lines = text.count("\n")
+        self.length += lines
+        self._quiet_lines += lines
+        self._quiet.append((text, lines))
+        while self._quiet_lines - self._quiet[0][1] > _FAR:
+            self._quiet_lines -= self._quiet.popleft()[1]
 
     def _look_back(self, count: int) -> Iterator[tuple[int, str]]:
-        text, self._quiet_size = "".join(self._quiet), 0
-        self._quiet.clear()
-        lines = text.rsplit("\n", count + 1)[-count - 1 : -1]
+        lines: list[str] = []
+        for text, _ in reversed(self._quiet):
+            lines[:0] = text.rsplit("\n", count + 1)[-count - 1 : -1]
+            if len(lines) >= count:
+                break
+        lines = lines[-count:]
         if lines and _INSIDE_JSON.match(lines[0]):  # Its opening brace is further up.
-            lines = text.split("\n")[:-1]
+            lines = "".join(text for text, _ in self._quiet).split("\n")[:-1]
+        self._quiet.clear()
+        self._quiet_lines = 0
         return enumerate(lines, self.length - len(lines) + 1)

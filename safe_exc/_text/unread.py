@@ -48,6 +48,9 @@ class Unread:
         if looks_like_a_traceback(line.text):
             self._watched.append(line)
 
+    def is_watching(self) -> bool:
+        return bool(self._watched)
+
     def add(self, number: int, lines: int = 1) -> None:
         self.lines += lines
         if abs(number - self._last) > _SAME_PLACE:
