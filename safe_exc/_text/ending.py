@@ -90,10 +90,12 @@ class Surroundings:
         self._quotes_code = False
 
     def ends_message(self, previous: str, line: str) -> bool:
-        if fence := _FENCE.fullmatch(line):  # A message can have a block of code of its own.
+        # A message can have a block of code of its own.
+        if previous.count("```") % 2 and not _FENCE.fullmatch(previous):
+            self._quotes_code = not self._quotes_code
+        if fence := _FENCE.fullmatch(line):
             opens = bool(fence[1] and previous) or (previous.endswith(":") and not self.is_fenced)
-            closes = self._quotes_code or ("```" in previous[1:] and previous.count("```") % 2 == 1)
-            self._quotes_code = opens and not closes
+            closes, self._quotes_code = self._quotes_code, opens and not self._quotes_code
             return not (opens or closes)
         if _shape(line) in self._shapes:
             self.setting = Setting.IN_A_LOG

@@ -22,7 +22,7 @@ _MAX_JAVA_CAUSE = 500
 
 
 def is_wrapper(own_line: str) -> bool:
-    return _WRAPPER.match(own_line) is not None
+    return _WRAPPER.match(own_line, 0, 400) is not None
 
 
 def starts_quote(own_line: str, line: str, distance: int) -> bool:

@@ -59,7 +59,7 @@ class _Chain:
             self.feed(message or "")
             return
         current.name, current.text = name, [message]
-        if engines.starts_quote(line := current.own_line(), line, 0):
+        if engines.starts_quote(current.own_line(), message or "", 0):
             self._begin_quote()
         elif current.frames and current.frames[-1].function is None:
             current.place = current.frames.pop()

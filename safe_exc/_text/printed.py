@@ -60,7 +60,8 @@ class Printed:
         return self.name is None and not self.frames and self.place is None
 
     def own_line(self) -> str:
-        return f"{self.name}: {self.text[0] or ''}" if self.text else ""
+        """Its start, which is enough to recognise it."""
+        return f"{self.name:.300}: {self.text[0] or '':.100}" if self.name and self.text else ""
 
     def count_line(self) -> tuple[int, re.Match[str]] | None:
         """Which line of `text` ends a group's message."""

@@ -12,27 +12,28 @@ T = TypeVar("T")
 
 
 def _kind(printed: Printed) -> object:
-    """Some logs give a class's module and some do not, and a received frame's file has a suffix."""
-    places = [(frame.line, frame.function) for frame in printed.frames[-1:]]
-    return (printed.name or "").rpartition(".")[2], places, printed.text[:1]
+    """Some logs leave out a class's module, and some the frames."""
+    return (printed.name or "").rpartition(".")[2], printed.text[:1]
 
 
 def once_each(failures: Iterable[tuple[int, T]]) -> Iterator[tuple[int, T]]:
     """Of the copies, the caller's is kept, since it has the most frames."""
     held: list[tuple[int, T]] = []
+    # The kind of each, or None once no later copy can take its place.
     kinds: list[object] = []
     for line, found in failures:
-        copy, kind = (found.copy, _kind(found)) if isinstance(found, Printed) else (None, None)
-        if copy is Copy.PASSED_ON and kind in kinds:
+        copy, kind = (found.copy, _kind(found)) if isinstance(found, Printed) else (Copy.FINAL, ())
+        is_repeat, is_final = kind in kinds, copy is Copy.FINAL
+        if is_repeat and copy is Copy.PASSED_ON:
             continue
-        if copy is Copy.FINAL and kind in kinds:
-            del held[kinds.index(kind)]
+        if is_repeat and is_final:
+            index = kinds.index(kind)
+            del held[index], kinds[index]
+        elif is_final:  # The log has moved on.
+            kinds = [None] * len(held)
         held.append((line, found))
-        kinds.append(kind)
-        if copy in (None, Copy.FINAL):
-            yield from held
-            held, kinds = [], []
-        elif len(held) > MAX_HELD:
+        kinds.append(None if is_final else kind)
+        while held and (kinds[0] is None or len(held) > MAX_HELD):
             del kinds[0]
             yield held.pop(0)
     yield from held

@@ -62,7 +62,9 @@ class _Open:
         self.last = line.number
         if self._around.is_fenced and text[-1:] == "`" != text[0] and text.count("`") % 2:
             # The code block was closed on its last line.
-            return self.feed(line, text.rstrip("`")) and self.feed(line, "```")
+            return self.feed(line, text[: -3 if text.endswith("```") else -1]) and self.feed(
+                line, "```"
+            )
         if self._tail is not None and self._starts_quote(text, len(self._tail) + 1):
             self._start_again(line, text)
             self._in_group = text.endswith(GROUP_HEADER)

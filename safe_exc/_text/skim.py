@@ -10,6 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 
 # How many lines above a clue its failure may start, and how many we read below it in any case.
 _NEAR, _FAR, _BELOW = 30, 2000, 10
+# How many characters of a quiet stretch we keep, in case a clue follows.
+_KEPT = 1 << 19
+# We read this many at the start, so that a short text depends on no clue.
+_FIRST = 500
 # Every failure holds one of these clues. Each costs a pass over the whole log, which is fast if it
 # starts with plain text whose first character is rare. ``()`` marks one that can come late.
 _CLUES = [
@@ -68,12 +72,11 @@ class Skimmer:
         self._chunks, self._is_busy = chunks, is_busy
         # How many lines there have been, quiet or not.
         self.length = 0
-        # The end of the quiet stretch, in case a clue follows: pieces, and their numbers of lines.
-        self._quiet: deque[tuple[str, int]] = deque()
-        self._quiet_lines = 0
+        self._quiet: deque[str] = deque()
+        self._quiet_size = 0
 
     def __iter__(self) -> Iterator[tuple[int, str]]:
-        read_until = 0
+        read_until = _FIRST
         for chunk in _whole_lines(self._chunks):
             clues, position = _Clues(chunk), 0
             while position < len(chunk):
@@ -91,22 +94,21 @@ class Skimmer:
                 position = end + 1
 
     def _pass_over(self, text: str) -> None:
-        lines = text.count("\n")
-        self.length += lines
-        self._quiet_lines += lines
-        self._quiet.append((text, lines))
-        while self._quiet_lines - self._quiet[0][1] > _FAR:
-            self._quiet_lines -= self._quiet.popleft()[1]
+        self.length += text.count("\n")
+        self._quiet.append(text)
+        self._quiet_size += len(text)
+        while self._quiet_size - len(self._quiet[0]) > _KEPT:
+            self._quiet_size -= len(self._quiet.popleft())
 
     def _look_back(self, count: int) -> Iterator[tuple[int, str]]:
         lines: list[str] = []
-        for text, _ in reversed(self._quiet):
+        for text in reversed(self._quiet):
             lines[:0] = text.rsplit("\n", count + 1)[-count - 1 : -1]
             if len(lines) >= count:
                 break
         lines = lines[-count:]
         if lines and _INSIDE_JSON.match(lines[0]):  # Its opening brace is further up.
-            lines = "".join(text for text, _ in self._quiet).split("\n")[:-1]
+            lines = "".join(self._quiet).split("\n")[:-1]
         self._quiet.clear()
-        self._quiet_lines = 0
+        self._quiet_size = 0
         return enumerate(lines, self.length - len(lines) + 1)

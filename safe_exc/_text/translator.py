@@ -92,8 +92,7 @@ class Translator:
         for clue, printer in _CLUES:
             if clue in text and 0 <= (start := printer.start(self._recent, text)) < MAX_PREFIX:
                 prefix = prefix_like(text[:start])
-                stripped = ((each, prefix.strip(each)) for each in self._recent)
-                above = [each if rest is None else rest for each, rest in stripped]
+                above = [rest for rest in map(prefix.strip, self._recent) if rest is not None]
                 self._open.append(
                     _Gathering(printer, text[:start], prefix, above, [line], [text[start:]])
                 )

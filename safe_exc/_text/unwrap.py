@@ -12,7 +12,7 @@ _DOCKER_PIECE = 16 * 1024
 _DOCKER_KEYS = {"log", "stream", "time", "attrs"}
 _CRI = re.compile(r"\d{4}-\d\d-\d\dT[\d:.+Z-]{8,30} (stdout|stderr) ([FP])(?: |$)")
 _SYSLOG_ESCAPE = re.compile(r"#0(1[125]|33)")
-_SYSLOG_TRACEBACK = re.compile(r"#012[ |]{0,40}File |most recent call")
+_SYSLOG_TRACEBACK = re.compile(r"#012(?:[ |]{0,40}File |E   |Exception: |#033)|most recent call")
 
 
 class _Piece(NamedTuple):

@@ -4,6 +4,8 @@ import gzip
 import json
 import os
 import socket
+import subprocess
+import sys
 
 import pytest
 from failures import classic, os_error
@@ -165,3 +167,51 @@ def test_line_that_is_cut_off_inside_a_string_hides_nothing_after_it(show):
     cut = json.dumps({"body": json.dumps([{"id": n} for n in range(50_000)])})[:-20]
     status, shown, _ = show(f"{cut}\n{LINE}\n")
     assert (status, shown.count("LookupError: no such shard")) == (0, 1)
+
+
+def test_says_what_looks_like_a_traceback_and_gave_none(show):
+    squashed, quiet = " ".join(TEXT.split()), "INFO fine\n" * 5000
+    status, out, err = show(f"{quiet}{squashed}\n{quiet}{TEXT}INFO ok\n{squashed}\n{squashed}\n")
+    last = 10_003 + TEXT.count("\n")
+    assert (status, out, err.count("\n")) == (1, TEXT, 1)
+    assert f"line 5001, line {last}: 3 lines look like a traceback, but could not" in err
+    status, _, err = show(f"{squashed}\n{quiet}" * 8)
+    assert (status, err.count("\n"), "line 20005 and 3 more: 8 lines" in err) == (1, 1, True)
+
+
+def test_stack_that_was_logged_is_no_failure_and_no_fault(show):
+    stack = 'INFO slow\nStack (most recent call last):\n  File "a.py", line 1, in f\n    go()\n'
+    assert show(f"{stack}INFO next\n{TEXT}") == (0, TEXT, "")
+
+
+def test_says_when_it_kept_lines_apart(show):
+    status, out, err = show(f"INFO start\n{TEXT}\nretrying\n", flags=["--json"])
+    assert (status, json.loads(out)[0]["message"]) == (0, "no such shard")
+    assert "line 2: the text does not say" in err
+
+
+def test_text_and_its_line_of_data_count_once(show):
+    packed = safe_exc.integrations.pack_text(FAILURE, TEXT)
+    for log in packed, json.dumps({"error": packed}):
+        assert show(log) == (0, TEXT, "")
+    assert show(safe_exc.integrations.pack_text(FAILURE, "it failed")) == (0, SHOWN, "")
+
+
+@pytest.mark.parametrize("indent", [0, 2, "\t"])
+def test_document_deep_in_a_long_object(show, indent):
+    record = {"text": TEXT, "rows": [{"id": n} for n in range(100)], "failure": DOCUMENT}
+    for order in record, dict(sorted(record.items(), key=lambda item: item[0] != "rows")):
+        assert show("INFO fine\n" * 5000 + json.dumps(order, indent=indent)) == (0, SHOWN, "")
+
+
+def test_frame_keeps_the_name_of_its_file_though_ours_differs(show):
+    text = f'Traceback (most recent call last):\n  File "{__file__}", line 1, in f\nKeyError\n'
+    assert show(text) == (0, text, "")
+
+
+def test_failure_is_shown_while_the_pipe_is_still_open():
+    command = [sys.executable, "-u", "-m", "safe_exc", "show", "-"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdin.write((TEXT + "INFO fine\n" * 40).encode())
+        process.stdin.flush()
+        assert process.stdout.read(len(TEXT)).decode() == TEXT

@@ -14,19 +14,16 @@ from ..patterns import EXCEPTION, HEADER, is_header, is_log_record
 from . import unindented
 from .printer import Printer, frame, own_lines
 
-_MARK = "[ERROR] "
-# ``logging`` can be set up to print the mark too. A class's name has a capital, and is no word.
-_CLASS = re.compile(r"(?:\w+\.)*[A-Z]\w*[a-z]\w*")
+# ``logging`` can be set up to print the mark too, but seldom before a class's name and a colon.
+_OWN_LINE = re.compile(r"\[ERROR\] ((?:\w{1,99}\.){0,9}[A-Z]\w{1,99}(?::(?: .*)?)?)$")
 
 
 def _own_lines(above: Iterable[str]) -> list[str]:
     """`above` is nearest first."""
     lines: list[str] = []
     for line in above:
-        _, mark, rest = line.partition(_MARK)
-        if mark:
-            own = EXCEPTION.fullmatch(rest)
-            return [rest, *reversed(lines)] if own and _CLASS.fullmatch(own[1]) else []
+        if own := _OWN_LINE.search(line):
+            return [own[1], *reversed(lines)]
         if is_header(line) or is_log_record(line):
             break
         lines.append(line)
@@ -34,7 +31,7 @@ def _own_lines(above: Iterable[str]) -> list[str]:
 
 
 def _start(above: Sequence[str], line: str) -> int:
-    is_near = line.endswith(HEADER) and any(_MARK in each for each in above)
+    is_near = line.endswith(HEADER) and any(map(_OWN_LINE.search, above))
     return len(line) - len(HEADER) if is_near else -1
 
 

@@ -14,22 +14,22 @@ from ..patterns import HEADER
 from ..printed import Copy
 from .printer import Printer, own_lines
 
-_EXCEPTION, _TRACEBACK = "Exception: ", "Traceback: "
-_MAX_FIELDS = 10
+_FAILED, _EXCEPTION, _TRACEBACK = "Compute Failed", "Exception: ", "Traceback: "
 
 
 def _start(above: Sequence[str], line: str) -> int:
-    near = itertools.islice(reversed(above), _MAX_FIELDS)
-    return line.find(_EXCEPTION) if any(each.endswith("Compute Failed") for each in near) else -1
+    return line.find(_EXCEPTION) if any(each.endswith(_FAILED) for each in above) else -1
 
 
 def _holds(lines: list[str], line: str) -> bool:
     return len(lines) == 1 and line.startswith(_TRACEBACK)
 
 
-def _translate(_above: list[str], lines: list[str]) -> Iterator[str]:
+def _translate(above: list[str], lines: list[str]) -> Iterator[str]:
     text = lines[0].removeprefix(_EXCEPTION)
-    if exception := exception_in(string_in(text) or text):
+    fields = itertools.takewhile(lambda line: not line.startswith(_EXCEPTION), reversed(above))
+    is_report = any(line.endswith(_FAILED) for line in fields)
+    if is_report and (exception := exception_in(string_in(text) or text)):
         frames = string_in(lines[1].removeprefix(_TRACEBACK)) if len(lines) > 1 else ""
         if frames is not None:
             yield from (HEADER, *frames.split("\n"), *own_lines(*exception))

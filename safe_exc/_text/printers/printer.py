@@ -16,11 +16,11 @@ class Printer(NamedTuple):
 
     # The first line holds one of these. The traceback must also hold one of `skim`'s clues.
     clues: tuple[str, ...]
-    # Given the lines above and a line: the column at which a traceback starts there, or -1.
+    # Given the log's last lines and the next: the column at which a traceback starts, or -1.
     start: Callable[[Sequence[str], str], int]
     # Given its lines so far and the next: does that belong to it too? It looks at only a few.
     holds: Callable[[list[str], str], bool]
-    # Given the lines above and its own: what Python would print. Nothing, if it is no traceback.
+    # Given its writer's lines above, and its own: what Python would print, or nothing to pass.
     translate: Callable[[list[str], list[str]], Iterable[str]]
     # Whether that is the failure from start to end. If not, the log goes on with the rest of it.
     is_whole: bool = False

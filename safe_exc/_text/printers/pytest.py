@@ -84,7 +84,7 @@ def _one_exception(lines: list[str]) -> Iterator[str]:
     from_error = itertools.dropwhile(lambda line: not _is_error(line), lines)
     own = itertools.takewhile(lambda line: _is_error(line) or line[:1] == " ", from_error)
     errors = [f" {line[1:]}" for line in own]
-    if not errors:  # pytest prints a group, or a cause with no frames, as Python does.
+    if not errors:  # pytest prints a group, a separator, or a cause with no frames, as Python does.
         yield from lines
         return
     yield HEADER
@@ -115,10 +115,9 @@ def _translate(above: list[str], lines: list[str]) -> Iterator[str]:
     if not _IS_TITLE.fullmatch(lines[0]) or _BETWEEN_ENTRIES.fullmatch(lines[0]):
         entry = itertools.takewhile(_may_be_in_an_entry, reversed(above))
         lines = [*reversed(list(entry)), *lines]
-    for is_separator, group in itertools.groupby(lines, SEPARATORS.__contains__):
-        part = list(group)
-        text = "\n".join(part if is_separator else _one_exception(part))
-        yield from (*text.strip("\n").split("\n"), "")
+    parts = [list(part) for _, part in itertools.groupby(lines, SEPARATORS.__contains__)]
+    texts = ("\n".join(_one_exception(part)).strip("\n") for part in parts)
+    yield from "\n\n".join(texts).split("\n")
 
 
 def _may_be_in_an_entry(line: str) -> bool:

@@ -22,7 +22,7 @@ _TOPS, _SIDES, _BOTTOMS = ("╭─", "┌─", "+-"), ("│", "|"), ("╰─", "
 _PLACE = re.compile(r"(.+):(\d{1,9}) ?in ?(\S+)")
 _MARKED = re.compile(r"[❱>] +\d+(?: (.*))?")
 _NO_PLACE = " ❱>╭┌+│|╰└"
-_MAX_DEPTH = 10
+_MAX_PLACE, _MAX_DEPTH = 1000, 10
 
 
 def _holds(lines: list[str], line: str) -> bool:
@@ -61,7 +61,7 @@ def _places(lines: list[str], width: int) -> Iterator[str]:
     """Frames with no source follow each other, so a full line may or may not go on."""
     text = ""
     for line, following in itertools.pairwise([*lines, ""]):
-        text = text[-1000:] + line
+        text = (text + line)[-_MAX_PLACE:]
         is_cut = len(line) == width and re.fullmatch(r"[\w>]+", following)
         if _PLACE.fullmatch(text) and not is_cut:
             yield text

@@ -43,14 +43,17 @@ def _start(above: Sequence[str], line: str) -> int:
     if start < 0 or not _is_frame(line[start:]):
         return -1
     lead = line[:start]
+    if lead in ("", " "):
+        return 0
+    if len(lead) - len(lead.rstrip(" ")) == len("  "):  # As Python prints it.
+        return -1
+    # After a prefix, only the header shows where the lines start.
     for header in itertools.islice(reversed(above), _MAX_GAP):
         column = len(header) - len(HEADER)
-        is_level = header.endswith(HEADER) and column in (start, start - 1)
-        if is_level and prefix_like(lead[:column]).strip(header) == HEADER:
-            return column if not lead[column:].strip() else -1
-        if header.endswith(HEADER) or _FILE in header:
-            break
-    return 0 if lead in ("", " ") else -1
+        is_level = header.endswith(HEADER) and column == start
+        if is_level and prefix_like(lead).strip(header) == HEADER:
+            return start
+    return -1
 
 
 def _holds(lines: list[str], line: str) -> bool:

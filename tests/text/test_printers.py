@@ -1,0 +1,250 @@
+"""Other tools' tracebacks, however a log has wrapped them."""
+
+import io
+import json
+import re
+import signal
+
+import pytest
+from failures import classic
+from helpers import caught, frame_names, python, text_of
+from reading import SAMPLES, read
+
+from safe_exc import DecodeError, WorkerDied, fingerprint, from_text
+
+ORDER = "SoldOut", "nut is sold out in Leeds", "16 in order"
+COUNTS = "two counts differ:\nbolt 4 against 5\nnut 9 against 7"
+AUDIT = "ValueError", COUNTS, "22 in audit"
+# Where a note prints like any other line, nothing tells it from the message.
+AUDIT_AND_NOTE = "ValueError", f"{COUNTS}\nin aisle 3", "22 in audit"
+WORDY = f"the supplier said that {'the next delivery is late, ' * 6}and hung up"
+SPIN = "RecursionError", "maximum recursion depth exceeded", "30 in spin"
+GROUP = "ExceptionGroup", "restock failed (2 sub-exceptions)", "40 in several"
+RULE = "SyntaxError", "invalid syntax", "44 in bad_rule"
+WEIGH = "ZeroDivisionError", "division by zero", "48 in weigh"
+DIFF = "assert [4] == [5]\n\n  At index 0 diff: 4 != 5\n  Use -v to get more diff"
+COUNT = "AssertionError", DIFF, "11 in test_count"
+EXPECTED = {
+    "aws_lambda/function.log": [AUDIT],
+    "aws_lambda/reply.json": [AUDIT],
+    "dask/worker-and-client.log": [ORDER],
+    "dask/worker.log": [ORDER],
+    "engines/aiomultiprocess.log": [("KeyError", "'nut'", "4 in take")],
+    "engines/celery.log": [ORDER, WEIGH],
+    "engines/data-loader.log": [ORDER],
+    "engines/spark-with-our-hook.log": [WEIGH],
+    "engines/spark.log": [ORDER],
+    "faulthandler/two-threads.log": [
+        ("WorkerDied", "The process died: Segmentation fault", "519 in string_at")
+    ],
+    "ipython/colour.log": [ORDER],
+    "ipython/context.log": [ORDER, AUDIT_AND_NOTE, SPIN, RULE, WEIGH],
+    "ipython/plain.log": [ORDER, RULE, ("SyntaxError", "invalid syntax", None)],
+    "ipython/verbose.log": [ORDER],
+    "ipython/version-7.log": [ORDER, SPIN],
+    "notebook/saved.ipynb": [ORDER, AUDIT_AND_NOTE],
+    "pytest/auto.log": [ORDER, COUNT, AUDIT_AND_NOTE, RULE, GROUP, WEIGH],
+    "pytest/locals-in-colour.log": [ORDER],
+    "pytest/short.log": [ORDER, COUNT],
+    "pytest/version-6.log": [ORDER],
+    "rich/console.log": [ORDER, AUDIT, ("RuntimeError", WORDY, "26 in wordy"), GROUP, RULE, SPIN],
+    "rich/handler.log": [ORDER, AUDIT],
+    "rich/narrow-with-locals.log": [ORDER],
+    "rich/version-12.log": [ORDER],
+    "unindented/chain.log": [ORDER],
+    "unindented/group.log": [GROUP],
+}
+LOGS = [name for name in SAMPLES if name.endswith(".log")]
+QUIET = "2026-03-01 09:00:00,120 INFO all is well\n" * 3000
+
+
+def lines_in(text):
+    return re.split("[\r\n]", text.removesuffix("\n"))
+
+
+def pieces_of(line):
+    return [line[n : n + 25] for n in range(0, len(line) or 1, 25)]
+
+
+def in_docker(text):
+    """Each line is cut into pieces, and the other stream comes between those."""
+    records = [{"log": "starting\n", "stream": "stdout"}]
+    for line in text.splitlines(keepends=True) if "\r" not in text else [text]:
+        for piece in pieces_of(line) if "\r" not in line else [line]:
+            records += {"log": piece, "stream": "stderr"}, {"log": "Tick\n", "stream": "stdout"}
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def in_cri(text):
+    records = []
+    for line in lines_in(text):
+        *first, last = pieces_of(line)
+        records += [f"stderr P {piece}" for piece in first]
+        records += "stdout F   Tick", f"stderr F {last}"
+    return "".join(f"2026-03-01T09:00:00.{n:09}Z {each}\n" for n, each in enumerate(records))
+
+
+def in_syslog(text):
+    joined = "#012".join(lines_in(text)).replace("\t", "#011").replace("\x1b", "#033")
+    return f"Mar  1 09:00:00 node-1 job[7]: failed#012{joined}\nMar  1 09:00:01 node-1 cron: next\n"
+
+
+def with_prefix(text):
+    return "".join(
+        f"2026-03-01T09:00:{n % 60:02}Z web-1 | {x}\n" for n, x in enumerate(lines_in(text))
+    )
+
+
+WRAPPERS = {
+    "fence": lambda text: f"I get this:\n\n```text\n{text}```\n\nAny idea?\n",
+    "quoted": lambda text: "".join(f"> {line}\n" for line in lines_in(text)) + "\nSame here.",
+    "prefix": with_prefix,
+    "docker": in_docker,
+    "cri": in_cri,
+    "syslog": in_syslog,
+    "JSON string": lambda text: json.dumps({"output": text}),
+    "long log": lambda text: QUIET + text + QUIET,
+}
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_sample(name):
+    text = SAMPLES[name]
+    assert read(text) == read(*text) == read(QUIET, text, QUIET) == EXPECTED[name]
+    assert read(text * 2) == EXPECTED[name] * 2
+    assert type(from_text(text.replace("\n", "\r\n"))).__name__ == EXPECTED[name][-1][0]
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+@pytest.mark.parametrize("name", LOGS)
+def test_sample_in_a_wrapper(name, wrapper):
+    assert read(WRAPPERS[wrapper](SAMPLES[name])) == EXPECTED[name]
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_two_workers_print_it_at_once(name):
+    mixed = "".join(f"[rank{n}]: {line}\n" for line in lines_in(SAMPLES[name]) for n in (0, 1))
+    assert sorted(read(mixed), key=str) == sorted(EXPECTED[name] * 2, key=str)
+
+
+@pytest.mark.parametrize("name", [name for name in SAMPLES if EXPECTED[name] == [ORDER]])
+def test_chain_survives(name):
+    got = from_text(SAMPLES[name])
+    cause = got.__cause__
+    is_lost = name == "dask/worker.log"  # That has no cause.
+    assert cause is None if is_lost else (cause.args, frame_names(cause)[-1]) == (("nut",), "take")
+
+
+@pytest.mark.parametrize("name", ["rich/console.log", "unindented/group.log"])
+def test_members_of_a_group_survive(name):
+    text = SAMPLES[name]
+    end = re.search(r"SoldOut: nut.*│\n.*\n", text)  # Other failures follow in Rich's.
+    inner, order = from_text(text[: end and end.end()]).exceptions
+    assert (type(inner.exceptions[0]), frame_names(order)[-1]) == (ZeroDivisionError, "order")
+
+
+def test_part_of_a_pytest_report():
+    report = SAMPLES["pytest/auto.log"]
+    entry = report[report.index("    def audit():") : report.index("stock.py:22: ValueError") + 24]
+    assert read(f"This fails:\n{entry}What now?\n{entry}") == [AUDIT_AND_NOTE] * 2
+    assert read("E   KeyError: 'nut'\n") == [("KeyError", "'nut'", None)]
+
+
+def test_logging_can_look_like_lambda():
+    text = f"[ERROR] Retry: in 5 s\n{text_of(caught(classic))}"
+    assert text_of(from_text(text)) == text_of(caught(classic))
+
+
+def test_lambdas_other_replies():
+    reply = {"errorType": "Runtime.ImportModuleError", "errorMessage": "No sku", "stackTrace": []}
+    assert read(QUIET, json.dumps(reply)) == [("ImportModuleError", "No sku", None)]
+    reply["stackTrace"] = [["/var/task/shop.py", 4, "take", "import sku"]]
+    assert read(json.dumps(reply)) == [("ImportModuleError", "No sku", "4 in take")]
+    reply["stackTrace"] = ["Error: No sku", "    at take (/var/task/shop.js:4:9)"]
+    assert read(json.dumps(reply)) == []
+
+
+def test_older_dask_has_no_frames():
+    report = "distributed.worker - WARNING - Compute Failed\nargs:      (7,)\nException: {}\n\n"
+    missing = report.format("\"FileNotFoundError(2, 'No such file')\"")
+    assert read(QUIET, missing, report.format("Late('a', 3)")) == [
+        ("FileNotFoundError", "[Errno 2] No such file", None),
+        ("Late", "('a', 3)", None),
+    ]
+
+
+OLDER_SPARK = """\
+Traceback (most recent call last):
+  File "job.py", line 7, in <module>
+py4j.protocol.Py4JJavaError: An error occurred while calling o41.save.
+: org.apache.spark.SparkException: Job aborted.
+{java}Caused by: org.apache.spark.api.python.PythonException: {task}
+{java}Caused by: org.apache.spark.api.python.PythonException: {task}
+{java}\t... 1 more
+
+""".format(
+    java="\tat org.apache.spark.scheduler.Task.run(Task.scala:141)\n" * 50,
+    task='Traceback (most recent call last):\n  File "job.py", line 4, in parse\nKeyError: 1\n',
+)
+
+
+def test_older_spark_repeats_the_task_among_javas_causes():
+    assert read(OLDER_SPARK) == [("KeyError", "1", "4 in parse")]
+    handled = "During handling of the above exception, another exception occurred:\n\n"
+    text = OLDER_SPARK + handled + text_of(caught({}.pop, 2))
+    got = from_text(text)
+    assert (len(read(text)), frame_names(got)) == (1, ["caught"])
+    assert (got.__context__.args, frame_names(got.__context__)) == ((1,), ["<module>", "parse"])
+
+
+def test_traceback_that_a_user_quotes_stays_in_the_message():
+    error = caught(exec, f"raise RuntimeError({'job 7: ' + text_of(caught({}.pop, 1)).strip()!r})")
+    assert str(from_text(text_of(error))) == str(error)
+
+
+def test_real_faulthandler():
+    script = "import os\ndef give_up():\n    os.abort()\ngive_up()"
+    got = from_text(python("-X", "faulthandler", "-c", script).stderr)
+    assert (type(got), got.signal) == (WorkerDied, signal.SIGABRT)
+    assert frame_names(got)[-2:] == ["<module>", "give_up"]
+    with pytest.raises(DecodeError):  # Nothing died.
+        from_text(python("-c", "import faulthandler; faulthandler.dump_traceback()").stderr)
+
+
+def assert_is_classic(text):
+    got = from_text(text)
+    assert (type(got), str(got), frame_names(got)[-1]) == (LookupError, "no such shard", "classic")
+    assert type(got.__cause__) is ValueError
+    return got
+
+
+@pytest.mark.parametrize("width", [40, 63, 100, 300])
+@pytest.mark.parametrize("kind", ["plain", "colour", "ascii"])
+def test_real_rich(width, kind):
+    from rich.console import Console
+    from rich.traceback import Traceback
+
+    exc = caught(classic)
+    file = io.TextIOWrapper(io.BytesIO(), "ascii" if kind == "ascii" else "utf-8", "replace")
+    console = Console(file=file, width=width, force_terminal=kind == "colour")
+    console.print(Traceback.from_exception(type(exc), exc, exc.__traceback__, show_locals=True))
+    got = assert_is_classic(file.buffer.getvalue().decode())
+    assert fingerprint(got) == fingerprint(exc)
+
+
+@pytest.mark.parametrize("mode", ["Context", "Verbose", "Plain"])
+def test_real_ipython(mode, tmp_path):
+    flags = f"--ipython-dir={tmp_path}", f"--InteractiveShell.xmode={mode}"
+    assert_is_classic(
+        python("-m", "IPython", *flags, "-c", "import failures as f; f.classic()").stdout
+    )
+
+
+@pytest.mark.parametrize("style", ["auto", "long", "short", "line", "native"])
+def test_real_pytest(style, tmp_path):
+    test = tmp_path / "test_job.py"
+    test.write_text("from failures import classic\ndef test_job():\n    classic()\n")
+    report = python("-m", "pytest", f"--tb={style}", "-p", "no:cacheprovider", test).stdout
+    assert [each[:2] for each in read(report)] == [("LookupError", "no such shard")]
+    if style != "line":  # That names no function.
+        assert_is_classic(report)
