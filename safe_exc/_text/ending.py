@@ -44,6 +44,8 @@ _FENCE = re.compile(r" {0,3}(?:`{3,9}|~~~)(\w{0,20}) *")
 _FIRST_WORD = re.compile(r"\W{0,3}\w+")
 _DIGITS = re.compile(r"\d+")
 _SOMEONE_SPEAKS = re.compile(r"(?<![\w'-])(?:I|[Mm]y|[Tt]hanks?|[Aa]ny(?:one| ideas?| help))\b|\?$")
+# Lines that hang from the one above: indented, in a list or brackets, or as "DETAIL: ...".
+_HANGS = re.compile(r"[ \t]|[-*] |[A-Z]{4,20}(?: \d{1,9})?: |\[\w{1,20}: |\([A-Z]|\W{1,9}$")
 _NOT_PLAIN_TEXT = re.compile(r"""[{}"']|\\.|%\W{0,3}\d{0,3}\w""")
 # When Python itself raises one of these, with no ``raise`` in sight, the message is one line.
 _ONE_LINE_CLASSES = {
@@ -157,19 +159,23 @@ def _own_lines(printed: Printed, text: list[str], known: int | None, setting: Se
     """Take one paragraph after another, for as long as something speaks for each."""
     end = max(known or 1, printed.workers_lines or 1)
     newlines = _source(printed).count("\\n")
-    for stop in [n for n in range(end + 1, len(text) + 1) if n == len(text) or not text[n]]:
-        paragraph = list(filter(None, text[end:stop])) if text[stop - 1] else []
-        if not paragraph:
-            continue
+    for stop in range(end + 1, len(text) + 1):
+        if not text[stop - 1] or (stop < len(text) and text[stop]):
+            continue  # No paragraph ends here.
         is_promised = end <= newlines or text[end - 1].endswith(":") or not text[end - 1]
-        has_layout = any(line[:1] in (" ", "\t") for line in paragraph)
-        if text[end]:  # No blank line comes first.
-            is_own = setting is not Setting.IN_FREE_OUTPUT or is_promised or has_layout or known
-        else:
-            is_prose = end > newlines and any(map(_SOMEONE_SPEAKS.search, paragraph))
-            is_likely = setting is Setting.ALONE or is_promised or has_layout
-            is_own = is_likely and not is_prose and end != known
-        if not is_own:
-            break
+        hanging = [n for n in range(end, stop) if _HANGS.match(text[n])]
+        if not text[end]:  # A blank line comes first.
+            is_prose = end > newlines and any(map(_SOMEONE_SPEAKS.search, text[end:stop]))
+            is_indented = any(text[n][0] in " \t" for n in hanging)
+            if (
+                is_prose
+                or end == known
+                or not (setting is Setting.ALONE or is_promised or is_indented)
+            ):
+                break
+        if setting is Setting.IN_FREE_OUTPUT and not known and (hanging or not is_promised):
+            own = hanging[-1] + 1 if hanging else end
+            if own < stop:
+                return own
         end = stop
     return end

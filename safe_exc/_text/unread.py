@@ -11,12 +11,12 @@ MAX_NAMED = 5
 _SAME_PLACE = 10
 _LOOKS_LIKE_ONE = re.compile(
     r"Traceback \(most recent call|\(most recent call first\)|File \\{0,8}(?:\"|&quot;)[^\"]{0,500}"
-    r"\"?, line \d{1,9},? in |E   (?<!\wE   ) {0,80}[\w.]{0,200}(?:Error|Exception)\b"
+    r"\"?, line \d{1,9},? in |E   (?<!\wE   ) {0,80}[\w.]{0,200}(?:Error|Exception)\b|❱ +\d"
 )
 
 
 def looks_like_a_traceback(line: str) -> bool:
-    is_near = "recent call" in line or ", line " in line or "E   " in line
+    is_near = "recent call" in line or ", line " in line or "E   " in line or "❱" in line
     # ``logging`` prints a stack so when it is asked to, and that is no failure.
     return (
         is_near

@@ -87,6 +87,12 @@ def test_unsettled_lines_are_kept_apart(above, below):
     assert fingerprint(from_text(f"{above}{text}{below}")) == fingerprint(from_text(text))
 
 
+@pytest.mark.parametrize("more", ["\nsku\n  Required", "\nDETAIL: sda\n[SQL: INSERT]", "\n- sda"])
+def test_lines_that_hang_from_it_are_its_own_among_any_output(more):
+    text = f"loading\n{traceback_of('no disk' + more)}Shutting down\n"
+    assert parts(text) == ("no disk" + more, [MARK, "Shutting down"])
+
+
 def test_only_the_start_of_a_long_unsettled_stretch_is_kept():
     _, notes = parts("loading\n" + traceback_of("no disk") + "tick\n" * 5000)
     assert notes == [MARK, *["tick"] * 30]

@@ -150,6 +150,20 @@ def test_part_of_a_pytest_report():
     assert read("E   KeyError: 'nut'\n") == [("KeyError", "'nut'", None)]
 
 
+def test_last_frames_of_ipythons():
+    text = SAMPLES["ipython/verbose.log"].rpartition("Traceback (most recent call last)\n")[2]
+    assert read(text) == read(text[text.index("File /") :]) == [ORDER]
+
+
+@pytest.mark.parametrize("source", ["", "return\n", "Model\n", "self.n: int = 1\n", "f()\n^^^\n"])
+@pytest.mark.parametrize("name", ["ValueError", "SoldOut", "error", "socket.timeout"])
+@pytest.mark.parametrize("prefix", ["", "    ", "Mar  1 09:00:00 node-1 job[7]: "])
+def test_unindented_source_is_not_taken_for_the_exception(source, name, prefix):
+    text = f'Traceback (most recent call last):\nFile "a.py", line 1, in f\n{source}{name}: no\n'
+    got = read("".join(prefix + line for line in text.splitlines(keepends=True)))
+    assert got == [(name.rpartition(".")[2], "no", "1 in f")]
+
+
 def test_logging_can_look_like_lambda():
     text = f"[ERROR] Retry: in 5 s\n{text_of(caught(classic))}"
     assert text_of(from_text(text)) == text_of(caught(classic))

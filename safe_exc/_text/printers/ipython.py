@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 
 from ..patterns import HEADER, SEPARATORS, is_log_record
 from .printer import Printer, frame, starting_with
+from .unindented import is_own_line
 
 _TITLE = HEADER.removesuffix(":")
 _NAME = re.compile(r"(?<![\w.])\w[\w.()]* *$")
@@ -38,23 +39,34 @@ def _place(text: str) -> tuple[str, str | None, str | None] | None:
     return file, place["cell_line"] or place["line"], function
 
 
-def _start(_above: Sequence[str], line: str) -> int:
-    words = line.removesuffix(_TITLE)
-    name = _NAME.search(words, max(len(words) - 200, 0)) if words != line else None
+# People often paste only the last frames.
+_first_frame = starting_with(
+    r"(?<!\S)(?<!  )(?:Cell In ?\[\d+\], line \d+|File \S{1,300}:\d+(?=, in ))(?:, in .*\))?"
+)
+
+
+def _start(above: Sequence[str], line: str) -> int:
+    if not line.endswith(_TITLE):
+        return _first_frame(above, line)
+    name = _NAME.search(line[: -len(_TITLE)], max(len(line) - 200, 0))
     return name.start() if name else -1
 
 
 def _holds(lines: list[str], line: str) -> bool:
-    name = lines[0][: -len(_TITLE)].rstrip()
-    is_own_line = line.partition(":")[0].rpartition(".")[2] == name.rpartition(".")[2]
+    """Up to the exception's own line, which has the name that the title has."""
+    if lines[0].endswith(_TITLE):
+        name = lines[0].removesuffix(_TITLE).rstrip().rpartition(".")[2]
+        is_last = line.partition(":")[0].rpartition(".")[2] == name
+    else:
+        is_last = is_own_line(line)
     is_next = line.endswith((_TITLE, HEADER)) and line[0] != " " and not _ARROW.match(line)
-    return not (is_own_line or is_next or line in SEPARATORS or is_log_record(line))
+    return not (is_last or is_next or line in SEPARATORS or is_log_record(line))
 
 
 def _translate(_above: list[str], lines: list[str]) -> Iterator[str]:
     yield HEADER
     place = None  # Until its arrow comes.
-    for line in lines[1:]:
+    for line in lines:
         if arrow := _ARROW.fullmatch(line):
             if place is not None:
                 yield from frame(place[0], arrow[1], place[2] or "<module>", arrow[2] or "")
@@ -82,7 +94,7 @@ def _translate_plain(_above: list[str], lines: list[str]) -> Iterator[str]:
             yield from frame(place[0], place[1], place[2] or (None if has_caret else "<module>"))
 
 
-FULL = Printer((_TITLE,), _start, _holds, _translate)
+FULL = Printer((_TITLE, "Cell In", ", in "), _start, _holds, _translate)
 PLAIN = Printer(
     ("  File ", "  Cell In", "  Input In"),
     starting_with(rf'  (?:{_CELL}|File [^"\s]{{1,300}}:\d{{1,9}})(?: in [\w<>.]{{1,200}})?'),

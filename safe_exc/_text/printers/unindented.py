@@ -1,7 +1,6 @@
 """Python's own traceback, after a chat or a web form has removed its indentation."""
 
 import itertools
-import keyword
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -34,8 +33,8 @@ def is_own_line(line: str) -> bool:
     if (own := EXCEPTION.fullmatch(line)) is None or is_log_record(line):
         return False
     last = own[1].rpartition(".")[2].lstrip("_")
-    is_class = last[:1].isupper() and not last.isupper() and not keyword.iskeyword(last)
-    return is_class or names_an_exception(line) or ("." in own[1] and own[2] is not None)
+    is_class = last[:1].isupper() and not last.isupper()
+    return is_class or (own[2] is not None and ("." in own[1] or last.endswith("error")))
 
 
 def _start(above: Sequence[str], line: str) -> int:
@@ -57,10 +56,22 @@ def _start(above: Sequence[str], line: str) -> int:
 
 
 def _holds(lines: list[str], line: str) -> bool:
-    line = line.lstrip()
+    """Up to the exception's own line."""
+    last, line = lines[-1].lstrip(), line.lstrip()
+    if is_own_line(last):
+        # Beneath a frame it may be source, such as ``self.Model``. What follows shows that it was.
+        may_be_source = _is_frame(lines[-2].lstrip()) and not (
+            ":" in last and names_an_exception(last)
+        )
+        return may_be_source and (_is_frame(line) or is_own_line(line) or set(line) == {"^"})
     if not line:
-        return bool(lines[-1])
-    return not (is_own_line(line) or is_header(line) or line in SEPARATORS or is_log_record(line))
+        return bool(last)
+    return not (is_header(line) or line in SEPARATORS or is_log_record(line))
+
+
+def _translate(_above: list[str], lines: list[str]) -> list[str]:
+    *frames, last = lines
+    return [*indent(frames), last.lstrip()] if is_own_line(last.lstrip()) else [*indent(lines)]
 
 
 def indent(lines: Iterable[str]) -> Iterator[str]:
@@ -97,5 +108,5 @@ def _indent_group(_above: list[str], lines: list[str]) -> Iterator[str]:
             numbers.pop()
 
 
-FRAMES = Printer((_FILE,), _start, _holds, lambda _above, lines: indent(lines))
+FRAMES = Printer((_FILE,), _start, _holds, _translate)
 GROUP = Printer((GROUP_HEADER,), _start_of_group, _holds_group, _indent_group)
