@@ -4,9 +4,9 @@ import contextlib
 
 import pytest
 from helpers import text_of
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from reading import SAMPLES
+from reading import SAMPLES, read
 
 from safe_exc import DecodeError, from_text
 from safe_exc._json.trust import Trust
@@ -67,3 +67,15 @@ def test_one_stretch_repeated_many_times(reader, data):
         data.draw(st.sampled_from([1, 2, 5, 40, 400])),
     )
     survives(text[:start] + text[start : start + size] * (200_000 // size) + text[start:])
+
+
+@settings(max_examples=settings().max_examples // 4)
+@given(st.lists(st.tuples(st.sampled_from(sorted(SAMPLES)), st.integers(1, 3000)), max_size=5))
+def test_samples_in_one_long_log_read_as_they_do_alone(parts):
+    """The search passes over most of the log, which comes in chunks that end anywhere."""
+    log = "".join("09:00:00 INFO all is well\n" * quiet + SAMPLES[name] for name, quiet in parts)
+    chunks = (log[n : n + 4099] for n in range(0, len(log), 4099))
+    expected = [each for name, _ in parts for each in read(SAMPLES[name])]
+    # A worker's report alone and a caller's traceback after it count as one failure.
+    assume(all(name != "dask/worker.log" for name, _ in parts[:-1]))
+    assert read(*chunks) == expected

@@ -38,8 +38,9 @@ class Failures:
         self._command, self._names, self._progress = command, names, progress
         self._name, self._line = "", 0
         self._count = self.status = 0
-        # About the file that is being read: whether it has any text, and its first bad line.
+        # Of the file that is being read: whether it has any text, and its first bad line.
         self._is_blank, self._undecodable = True, 0
+        self._log = Log(())
 
     def complain(self, problem: str, place: str | None = None) -> None:
         """By default about the failure that was given last."""
@@ -57,10 +58,9 @@ class Failures:
             self._name, self._is_blank, self._undecodable = name, True, 0
             try:
                 with open_bytes(name, progress=self._progress) as file:
-                    log = Log(self._checked(file), json_search(_read), MAX_MESSAGE_LINES)
-                    self._log = log
-                    yield from self._in_log(log)
-                    without_any += [] if log.unread.lines else [(name, self._why_none(log))]
+                    self._log = Log(self._checked(file), json_search(_read), MAX_MESSAGE_LINES)
+                    yield from self._in_log(self._log)
+                    without_any += [] if self._log.unread.lines else [(name, self._why_none())]
             except BrokenPipeError:
                 raise
             except (OSError, EOFError, zlib.error, DecodeError) as error:
@@ -108,14 +108,14 @@ class Failures:
         except UnicodeEncodeError as error:
             self._undecodable = self._log.length + text.count("\n", 0, error.start) + 1
 
-    def _why_none(self, log: Log) -> str:
+    def _why_none(self) -> str:
         if self._is_blank:
             return "it is empty"
         if self._undecodable:
             return (
                 f"no failure was found, and line {self._undecodable}: the file is not valid UTF-8"
             )
-        return f"no failure was found from line 1 to line {log.length:,}"
+        return f"no failure was found from line 1 to line {self._log.length:,}"
 
     def exceptions(self) -> Iterator[tuple[BaseException, bool]]:
         """Each with whether it was read from printed text."""

@@ -15,6 +15,7 @@ from .._util.attempt import or_else
 ATOMS = frozenset({str, int, float, bool, bytes, complex, type(None)})
 
 _BASE = vars(BaseException)
+args_of: Callable[[BaseException], tuple[object, ...]] = _BASE["args"].__get__
 cause_of: Callable[[BaseException], BaseException | None] = _BASE["__cause__"].__get__
 context_of: Callable[[BaseException], BaseException | None] = _BASE["__context__"].__get__
 traceback_of: Callable[[BaseException], TracebackType | None] = _BASE["__traceback__"].__get__

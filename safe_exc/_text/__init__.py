@@ -2,9 +2,9 @@
 
 skim        passes over the stretches in which no failure can be
 unwrap      undoes what a container or syslog did to each line
-in_json     finds what is inside JSON, and sends its strings round again
+in_json     finds what is inside the objects that `json_lines` gathers, strings too
 translator  has `printers` rewrite other tools' tracebacks as Python would print them
-scanner     finds each traceback among the other lines, under any of the `prefixes`
+scanner     finds where a traceback starts, under any of the `prefixes`, and `block` follows it
 grammar     parses one into a `printed.Printed`, with the text that `engines` quote
 ending      decides where its message ends
 repeats     counts a failure once, however often its engine logs it

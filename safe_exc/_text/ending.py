@@ -30,7 +30,7 @@ _OTHER_OUTPUT = re.compile(
             r"\(Pdb\)|ipdb>",
             # What runs a program says how that ended.
             r"g?make(?:\[\d+\])?: |npm (?:ERR!|error) |##\[|Error: Process completed |ninja: ",
-            r"\S{0,100} ?(?i:exit(?:ed)? (?:with )?(?:code|status) \d)|command terminated with ",
+            r"\S{1,100} exited with code \d|exit status \d{1,3}$|command terminated with ",
             r"(?:Segmentation fault|Aborted|Bus error)(?: \(core dumped\))?$|zsh: |-?bash: ",
             r"\s*\[end of output\]|error: subprocess-exited|(?:START|END|REPORT) RequestId: ",
             r"Sentry is attempting to send |\s{0,3}\d{1,3}%\|",
@@ -47,6 +47,7 @@ _SOMEONE_SPEAKS = re.compile(r"(?<![\w'-])(?:I|[Mm]y|[Tt]hanks?|[Aa]ny(?:one| id
 # Lines that hang from the one above: indented, in a list or brackets, or as "DETAIL: ...".
 _HANGS = re.compile(r"[ \t]|[-*] |[A-Z]{4,20}(?: \d{1,9})?: |\[\w{1,20}: |\([A-Z]|\W{1,9}$")
 _NOT_PLAIN_TEXT = re.compile(r"""[{}"']|\\.|%\W{0,3}\d{0,3}\w""")
+_MAY_DROP_NEWLINES = re.compile(r"""\.(?:join|split|r?strip|replace)\(| if |\br["']""")
 # When Python itself raises one of these, with no ``raise`` in sight, the message is one line.
 _ONE_LINE_CLASSES = {
     *("AttributeError", "IndexError", "KeyError", "ModuleNotFoundError", "NameError"),
@@ -129,6 +130,13 @@ def _source(printed: Printed) -> str:
     return printed.frames[-1].shown[0] if printed.frames and printed.frames[-1].shown else ""
 
 
+def newlines_in(source: str) -> int:
+    """How many a ``raise`` statement puts in its message, for certain."""
+    if "\\n" not in source or not source.lstrip().startswith("raise "):
+        return 0
+    return 0 if _MAY_DROP_NEWLINES.search(source) else source.count("\\n") - source.count("\\\\n")
+
+
 def _length_in_source(printed: Printed) -> int | None:
     """The line that raised it can show how the message ends."""
     source, text = _source(printed), [line or "" for line in printed.text]
@@ -139,26 +147,28 @@ def _length_in_source(printed: Printed) -> int | None:
         return 1 if printed.name in _ONE_LINE_CLASSES and not goes_on else None
     call = source.rpartition(") from ")[0] or source.removesuffix(")")
     last_words = _NOT_PLAIN_TEXT.split(call[:-1])[-1] if call.endswith(('"', "'")) else ""
-    least = source.count("\\n")
+    least = newlines_in(source)
     ends = (n + 1 for n, line in enumerate(text) if n >= least and line.endswith(last_words))
     return next(ends, None) if len(last_words) >= 3 else None
 
 
 def settle(printed: Printed, setting: Setting) -> None:
     """Set apart the lines at the end of a traceback that may not be its own."""
+    if printed.members:  # A margin shows which lines are a group's.
+        return
     known, text = _known_length(printed), [line or "" for line in printed.text]
     end = _own_lines(printed, text, known, setting)
     rest = "\n".join(text[end : end + MAX_UNSETTLED]).strip("\n")
     printed.unsettled = rest.split("\n") if rest else []
     del printed.text[end:]
-    notes = text[known:end] if known and known != printed.workers_lines else ()
+    notes = text[max(known, printed.workers_lines or 0) : end] if known else ()
     printed.is_in_doubt = bool(rest) or not all(map(_is_marked_note, notes))
 
 
 def _own_lines(printed: Printed, text: list[str], known: int | None, setting: Setting) -> int:
     """Take one paragraph after another, for as long as something speaks for each."""
     end = max(known or 1, printed.workers_lines or 1)
-    newlines = _source(printed).count("\\n")
+    newlines = newlines_in(_source(printed))
     for stop in range(end + 1, len(text) + 1):
         if not text[stop - 1] or (stop < len(text) and text[stop]):
             continue  # No paragraph ends here.
@@ -167,11 +177,8 @@ def _own_lines(printed: Printed, text: list[str], known: int | None, setting: Se
         if not text[end]:  # A blank line comes first.
             is_prose = end > newlines and any(map(_SOMEONE_SPEAKS.search, text[end:stop]))
             is_indented = any(text[n][0] in " \t" for n in hanging)
-            if (
-                is_prose
-                or end == known
-                or not (setting is Setting.ALONE or is_promised or is_indented)
-            ):
+            is_likely = setting is Setting.ALONE or is_promised or is_indented
+            if is_prose or end == known or not is_likely:
                 break
         if setting is Setting.IN_FREE_OUTPUT and not known and (hanging or not is_promised):
             own = hanging[-1] + 1 if hanging else end

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Iterable
 
 from .._model.layout import layout_of
-from .._model.native import cause_of, traceback_of
+from .._model.native import args_of, cause_of, traceback_of
 from .._traceback.sites import WORKER, walk
 from .._util.attempt import or_else
 from .._util.errors import require_exception
@@ -65,11 +65,12 @@ def _holds_a_workers_text(exc: BaseException) -> bool:
     """Whether an engine has kept the frames that matter as text, in a cause or in the message."""
     if type(cause_of(exc)).__name__.endswith("RemoteTraceback"):
         return True
+    if layout_of(type(exc)).builtin_str:  # Its ``str()`` could run the code of an argument.
+        texts = (str.__str__(arg) for arg in args_of(exc)[:1] if isinstance(arg, str))
+        return engines.is_wrapper(f"{type(exc).__name__}: {next(texts, ''):.100}")
     message = message_of(exc) or ""
-    if engines.is_wrapper(f"{type(exc).__name__}: {message}"):
+    if engines.is_wrapper(f"{type(exc).__name__}: {message:.100}"):
         return True
-    if layout_of(type(exc)).builtin_str:
-        return False
     lines = (patterns.COLOUR.sub("", line) for line in message.split("\n") if "(pid=" in line)
     return any(map(patterns.WORKER_HEADER.fullmatch, lines))  # A cause may come before it.
 

@@ -4,13 +4,13 @@ import re
 import sys
 import textwrap
 import traceback
-import unicodedata
 from typing import Any
 
 from .._json.frames import MAX_COMPARED_BYTES
 from .._traceback.display import locate, received_text
 from .._traceback.sites import MAX_SPAN_LINES
 from .._traceback.source import excerpt, read_file
+from .lines import width_of
 from .printed import Frame
 
 _CARETS = re.compile(r"([ \t]*)([~^]+) *")
@@ -31,7 +31,7 @@ def _byte_offset(line: str, column: int) -> int:
     for character in line:
         if column <= 0:
             break
-        column -= 2 if unicodedata.east_asian_width(character) in "WF" else 1
+        column -= width_of(character)
         size += len(character.encode("utf-8", "surrogatepass"))
     return size
 

@@ -37,8 +37,8 @@ def may_hold_a_failure(text: str) -> bool:
 
 
 class JsonSearch(NamedTuple):
-    # The failures that are printed in a string. True says that it is one traceback and no more.
-    in_text: Callable[[str, bool], list[Printed]]
+    # The failures that are printed in a string.
+    in_text: Callable[[str], list[Printed]]
     # With None, our own documents are passed over.
     read_document: Callable[[Any], BaseException | Damaged] | None
 
@@ -82,8 +82,9 @@ class JsonSearch(NamedTuple):
             return []
         if value.get("format") == FORMAT:
             return [(self.read_document(value), False)] if self.read_document else []
-        if text := next(filter(None, (read(value) for read in RECORDS)), None):
-            return [(each, False) for each in self.in_text(text, True)]
+        if record := next(filter(None, (read(value) for read in RECORDS)), None):
+            found = self.in_text(record) if isinstance(record, str) else [record]
+            return [(each, False) for each in found]
         return _once_each([(item, self._search(item, encodings)) for item in value.values()])
 
     def _in_string(self, text: str, encodings: int) -> Iterator[Found]:
@@ -91,7 +92,7 @@ class JsonSearch(NamedTuple):
             return
         found = [each for _, each in self.failures_in(text, encodings)] if '"' in text else []
         if AS_DATA in text or not any(isinstance(each, BaseException) for each in found):
-            printed = self.in_text(text, False) if "\n" in text or "\r" in text else []
+            printed = self.in_text(text) if "\n" in text or "\r" in text else []
             found = [*printed] if printed and AS_DATA in text else [*found, *printed]
         yield from found
 

@@ -1,6 +1,7 @@
 """One line of a log, on its way through the steps."""
 
 import dataclasses
+import unicodedata
 
 
 @dataclasses.dataclass(slots=True)
@@ -20,6 +21,13 @@ def lines_of(text: str) -> list[str]:
 def with_plain_spaces(text: str) -> str:
     """Terminals pad lines, and web pages change spaces."""
     return text.replace("\xa0", " ").rstrip(" \t")
+
+
+def width_of(text: str) -> int:
+    """On a terminal, where a wide character takes two columns."""
+    if text.isascii():
+        return len(text)
+    return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in text)
 
 
 def indent_of(text: str) -> int:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from . import engines, patterns
+from .block import Block
 from .ending import settle
 from .grammar import parse
 from .in_json import Damaged, Found, JsonSearch, may_hold_a_failure
@@ -15,7 +16,7 @@ from .json_lines import JsonLines, Lines
 from .lines import Line, lines_of
 from .printed import Printed
 from .repeats import once_each
-from .scanner import LOOK_BACK, Block, Scanner
+from .scanner import LOOK_BACK, Scanner
 from .skim import Skimmer
 from .translator import Translator, Whole
 from .unread import Unread, looks_like_a_traceback
@@ -35,7 +36,7 @@ class Log:
         self, chunks: Iterable[str], search: JsonSearch | None = None, max_lines: int = sys.maxsize
     ) -> None:
         self._search = search
-        self._skimmer = Skimmer(chunks, lambda: self._first_open_line() is not None)
+        self._skimmer = Skimmer(chunks, self._is_busy)
         self._containers, self._json = Containers(), JsonLines()
         self._translator, self._scanner = Translator(), Scanner(max_lines)
         self.unread = Unread()
@@ -59,21 +60,22 @@ class Log:
             last = number
             if (unwrapped := self._containers.unwrap(record)) is not None:
                 self._feed(number, *unwrapped)
-            if self._waiting or self.unread.is_watching():
+            if self._waiting or self.unread.is_crowded():
                 first_open = self._first_open_line() or number + 1
                 yield from self._before(first_open)
                 self.unread.settle(first_open - LOOK_BACK)
         self._finish(last)
         yield from self._before(sys.maxsize)
 
-    def _first_open_line(self) -> int | None:
-        starts = (
-            self._scanner.first_open_line(),
-            self._translator.first_open_line(),
-            self._json.first_open_line(),
-            self._containers.is_busy() and self.length,
+    def _is_busy(self) -> bool:
+        return bool(
+            self._scanner.is_busy() or self._first_open_line() or self._containers.is_busy()
         )
-        return min(filter(None, starts)) if any(starts) else None
+
+    def _first_open_line(self) -> int | None:
+        steps = self._scanner, self._translator, self._json
+        starts = [start for step in steps if (start := step.first_open_line())]
+        return min(starts) if starts else None
 
     def _finish(self, number: int) -> None:
         for stream, text in self._containers.unended():
@@ -97,9 +99,11 @@ class Log:
         for each in printed_lines(text):
             line = Line(number, prefix + each)
             self.unread.watch(line)
-            may_be_json = "{" in each or self._json.first_open_line() or may_hold_a_failure(each)
+            may_be_json = (
+                "{" in each or "\\" in each or '":' in each or self._json.first_open_line()
+            )
             # After a traceback, ``pack_text`` gives the same failure again.
-            is_repeat = patterns.AS_DATA in each and self._scanner.first_open_line()
+            is_repeat = patterns.AS_DATA in each and self._scanner.is_busy()
             if self._search and may_be_json and not is_repeat:
                 self._search_json(self._json.feed(line, each))
             self._scan(self._translator.feed(line))
@@ -143,19 +147,14 @@ def json_search(read_document: Callable[[Any], BaseException | Damaged] | None) 
     return JsonSearch(_printed_in, read_document)
 
 
-def _printed_in(
-    text: str, is_whole: bool = False, search: JsonSearch | None = None
-) -> list[Printed]:
-    lines = lines_of(text)
-    if is_whole and lines[0] == patterns.HEADER and (printed := parse(lines)):
-        return [printed]
-    found = Log(["\n".join(lines) + "\n"], search)
+def _printed_in(text: str, search: JsonSearch | None = None) -> list[Printed]:
+    found = Log(["\n".join(lines_of(text)) + "\n"], search)
     return [each for _, each in found if isinstance(each, Printed)]
 
 
 def last_printed(text: str) -> Printed | None:
     """JSON is searched last, since a message may quote the reply of another program that failed."""
-    if found := _printed_in(text) or _printed_in(text, search=json_search(None)):
+    if found := _printed_in(text) or _printed_in(text, json_search(None)):
         return found[-1]
     # An exception that was never raised prints only its own line.
     lines = [patterns.COLOUR.sub("", line) for line in lines_of(text)]

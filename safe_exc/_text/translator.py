@@ -11,7 +11,7 @@ from typing import NamedTuple
 from .lines import Line, with_plain_spaces
 from .prefixes import MAX_GAP, MAX_OPEN, MAX_PREFIX, Prefix, prefix_like
 from .printers import PRINTERS
-from .printers.printer import LOOK_BACK, Printer
+from .printers.printer import LOOK_BACK, Printer, under
 
 MAX_LINES = 100_000
 _CLUES = [(clue, printer) for printer in PRINTERS for clue in printer.clues]
@@ -46,7 +46,9 @@ class _Gathering:
         if self.printer.is_whole:
             yield Whole(self.lines[0], self.model, translation, self.printer)
         else:
-            yield from (Line(self.lines[0].number, self.model + text) for text in translation)
+            # Padding stays, so that the scanner knows to take it off the lines that follow.
+            first, padding = self.lines[0], " " * self.lines[0].text.endswith((" ", "\t"))
+            yield from (Line(first.number, self.model + text + padding) for text in translation)
 
 
 class Translator:
@@ -91,10 +93,9 @@ class Translator:
     def _begin(self, line: Line, text: str) -> bool:
         for clue, printer in _CLUES:
             if clue in text and 0 <= (start := printer.start(self._recent, text)) < MAX_PREFIX:
-                prefix = prefix_like(text[:start])
-                above = [rest for rest in map(prefix.strip, self._recent) if rest is not None]
+                model, above = text[:start], under(text[:start], self._recent)
                 self._open.append(
-                    _Gathering(printer, text[:start], prefix, above, [line], [text[start:]])
+                    _Gathering(printer, model, prefix_like(model), above, [line], [text[start:]])
                 )
                 return True
         return False

@@ -9,6 +9,7 @@ from .lines import Line
 MAX_NAMED = 5
 # Lines that are further apart than this belong to different tracebacks.
 _SAME_PLACE = 10
+_MAX_WATCHED = 1000
 _LOOKS_LIKE_ONE = re.compile(
     r"Traceback \(most recent call|\(most recent call first\)|File \\{0,8}(?:\"|&quot;)[^\"]{0,500}"
     r"\"?, line \d{1,9},? in |E   (?<!\wE   ) {0,80}[\w.]{0,200}(?:Error|Exception)\b|❱ +\d"
@@ -48,8 +49,9 @@ class Unread:
         if looks_like_a_traceback(line.text):
             self._watched.append(line)
 
-    def is_watching(self) -> bool:
-        return bool(self._watched)
+    def is_crowded(self) -> bool:
+        """Whether it is time to `settle`, to free some memory."""
+        return len(self._watched) > _MAX_WATCHED
 
     def add(self, number: int, lines: int = 1) -> None:
         self.lines += lines

@@ -113,6 +113,19 @@ def test_line_that_raised_it_shows_the_end(fail, above):
     assert parts(f"{above}{text_of(exc)}Shutting down\n") == (str(exc), ["Shutting down"])
 
 
+def quotes_a_log(output):
+    raise RuntimeError(f"the backup said\n{output}")
+
+
+def joins(problems):
+    raise RuntimeError("\n".join(problems))
+
+
+def test_newline_in_the_source_promises_a_line_only_if_it_is_certain():
+    for exc in caught(quotes_a_log, "ERROR no disk"), caught(joins, ["no disk"]):
+        assert parts(text_of(exc) + RECORD) == (str(exc), [])
+
+
 def test_words_above_a_code_block_say_nothing_about_the_message():
     message = "no disk\nThe end"
     assert parts(f"The job fails.\n```\n{traceback_of(message)}```") == (message, [])

@@ -7,8 +7,10 @@ import signal
 
 import pytest
 from failures import classic
-from helpers import caught, frame_names, python, text_of
+from helpers import ExceptionGroup, caught, frame_names, python, raised, text_of
 from reading import SAMPLES, read
+from rich.console import Console
+from rich.traceback import Traceback
 
 from safe_exc import DecodeError, WorkerDied, fingerprint, from_text
 
@@ -98,6 +100,7 @@ def with_prefix(text):
 WRAPPERS = {
     "fence": lambda text: f"I get this:\n\n```text\n{text}```\n\nAny idea?\n",
     "quoted": lambda text: "".join(f"> {line}\n" for line in lines_in(text)) + "\nSame here.",
+    "padded": lambda text: "".join(f"{line}  \n" for line in lines_in(text)),
     "prefix": with_prefix,
     "docker": in_docker,
     "cri": in_cri,
@@ -164,9 +167,24 @@ def test_unindented_source_is_not_taken_for_the_exception(source, name, prefix):
     assert got == [(name.rpartition(".")[2], "no", "1 in f")]
 
 
-def test_logging_can_look_like_lambda():
-    text = f"[ERROR] Retry: in 5 s\n{text_of(caught(classic))}"
-    assert text_of(from_text(text)) == text_of(caught(classic))
+@pytest.mark.parametrize(
+    "above", ["[ERROR] Retry: in 5 s\n", "[ERROR] Retry: soon\n[ERROR] ", "ERROR Compute Failed\n"]
+)
+@pytest.mark.parametrize(
+    "exc",
+    [
+        ExceptionGroup("two", [KeyError(1)]),
+        Exception("no disk"),
+        BaseException("late(3)"),
+        RuntimeError("see test_job.py:5: in test_job"),
+        RuntimeError("it said\nat Cell In[2], line 1\nand E   KeyError: 1\nof __ job __"),
+    ],
+    ids=range(5),
+)
+def test_pythons_own_is_not_taken_for_another_tools(above, exc):
+    text = text_of(raised(exc))
+    log = (above if text[0] != " " else above.rpartition("\n")[0] + "\n") + text
+    assert (len(read(log)), text_of(from_text(log))) == (1, text)
 
 
 def test_lambdas_other_replies():
@@ -232,18 +250,32 @@ def assert_is_classic(text):
     return got
 
 
-@pytest.mark.parametrize("width", [40, 63, 100, 300])
-@pytest.mark.parametrize("kind", ["plain", "colour", "ascii"])
-def test_real_rich(width, kind):
-    from rich.console import Console
-    from rich.traceback import Traceback
-
-    exc = caught(classic)
+def by_rich(exc, width, kind="plain"):
     file = io.TextIOWrapper(io.BytesIO(), "ascii" if kind == "ascii" else "utf-8", "replace")
     console = Console(file=file, width=width, force_terminal=kind == "colour")
     console.print(Traceback.from_exception(type(exc), exc, exc.__traceback__, show_locals=True))
-    got = assert_is_classic(file.buffer.getvalue().decode())
+    return file.buffer.getvalue().decode()
+
+
+@pytest.mark.parametrize("width", [40, 63, 100, 300])
+@pytest.mark.parametrize("kind", ["plain", "colour", "ascii"])
+def test_real_rich(width, kind):
+    exc = caught(classic)
+    got = assert_is_classic(by_rich(exc, width, kind))
     assert fingerprint(got) == fingerprint(exc)
+
+
+@pytest.mark.parametrize(
+    "message", ["no disk " * 20 + "left", "x" * 150, "漢字" * 50, "漢字 " * 50 + "."]
+)
+@pytest.mark.parametrize("width", [60, 61])
+def test_message_that_rich_has_folded(message, width):
+    assert str(from_text(by_rich(raised(ValueError(message)), width))) == message
+
+
+def test_rich_does_not_name_a_file_that_is_missing():
+    exc = caught(exec, compile("def weigh():\n    1 / 0\nweigh()", "/gone/shop.py", "exec"), {})
+    assert read(by_rich(exc, 80)) == [("ZeroDivisionError", "division by zero", "2 in weigh")]
 
 
 @pytest.mark.parametrize("mode", ["Context", "Verbose", "Plain"])
@@ -255,10 +287,13 @@ def test_real_ipython(mode, tmp_path):
 
 
 @pytest.mark.parametrize("style", ["auto", "long", "short", "line", "native"])
-def test_real_pytest(style, tmp_path):
+@pytest.mark.parametrize("with_locals", ["--showlocals", "--no-showlocals"])
+def test_real_pytest(style, with_locals, tmp_path):
     test = tmp_path / "test_job.py"
     test.write_text("from failures import classic\ndef test_job():\n    classic()\n")
-    report = python("-m", "pytest", f"--tb={style}", "-p", "no:cacheprovider", test).stdout
+    report = python(
+        "-m", "pytest", f"--tb={style}", with_locals, "-p", "no:cacheprovider", test
+    ).stdout
     assert [each[:2] for each in read(report)] == [("LookupError", "no such shard")]
     if style != "line":  # That names no function.
         assert_is_classic(report)

@@ -14,5 +14,5 @@ PRINTERS = (
     unindented.GROUP,
     unindented.FRAMES,
 )
-# Each takes a JSON object, and gives the traceback that it stands for, or None.
+# Each takes a JSON object, and gives the failure that it stands for, text that holds that, or None.
 RECORDS = (aws_lambda.reply, notebook.error_output)

@@ -5,24 +5,25 @@ Traceback (most recent call last):
   File "/var/task/shop.py", line 4, in handler
 """
 
-import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..patterns import EXCEPTION, HEADER, is_header, is_log_record
+from ..grammar import parse
+from ..patterns import EXCEPTION, HEADER, is_header, is_log_record, names_an_exception
+from ..prefixes import MAX_PREFIX
+from ..printed import Printed
 from . import unindented
-from .printer import Printer, frame, own_lines
+from .printer import Printer, frame, own_lines, under
 
 # ``logging`` can be set up to print the mark too, but seldom before a class's name and a colon.
 _OWN_LINE = re.compile(r"\[ERROR\] ((?:\w{1,99}\.){0,9}[A-Z]\w{1,99}(?::(?: .*)?)?)$")
 
 
-def _own_lines(above: Iterable[str]) -> list[str]:
-    """`above` is nearest first."""
+def _own_lines(above: list[str]) -> list[str]:
     lines: list[str] = []
-    for line in above:
-        if own := _OWN_LINE.search(line):
+    for line in reversed(above):
+        if (own := _OWN_LINE.search(line)) and (":" in own[1] or names_an_exception(own[1])):
             return [own[1], *reversed(lines)]
         if is_header(line) or is_log_record(line):
             break
@@ -31,8 +32,9 @@ def _own_lines(above: Iterable[str]) -> list[str]:
 
 
 def _start(above: Sequence[str], line: str) -> int:
-    is_near = line.endswith(HEADER) and any(map(_OWN_LINE.search, above))
-    return len(line) - len(HEADER) if is_near else -1
+    prefix = line.removesuffix(HEADER)
+    is_near = prefix != line and len(prefix) < MAX_PREFIX and any("[ERROR] " in x for x in above)
+    return len(prefix) if is_near and _own_lines(under(prefix, above)) else -1
 
 
 def _holds(lines: list[str], line: str) -> bool:
@@ -44,13 +46,14 @@ def _holds(lines: list[str], line: str) -> bool:
 
 
 def _translate(above: list[str], lines: list[str]) -> Iterator[str]:
-    if not unindented.is_own_line(lines[-1]) and (own := _own_lines(reversed(above))):
-        frames = lines[1:]
-        is_flat = any(line.startswith("File") for line in frames)
-        yield from itertools.chain([HEADER], unindented.indent(frames) if is_flat else frames, own)
+    if not unindented.is_own_line(lines[-1]):
+        is_flat = any(line.startswith("File") for line in lines)
+        yield HEADER
+        yield from unindented.indent(lines[1:]) if is_flat else lines[1:]
+        yield from _own_lines(above)
 
 
-def reply(record: dict[str, Any]) -> str | None:
+def reply(record: dict[str, Any]) -> Printed | None:
     name, message, stack = map(record.get, ("errorType", "errorMessage", "stackTrace"))
     if not (type(name) is str and type(stack) is list and EXCEPTION.fullmatch(name)):
         return None
@@ -59,10 +62,10 @@ def reply(record: dict[str, Any]) -> str | None:
         if type(entry) is list and len(entry) == 4:  # Before Python 3.7.
             lines += frame(*(str(part or "") for part in entry))
         elif type(entry) is str and entry.lstrip().startswith('File "'):
-            lines.append(f"  {entry.strip()}")
+            lines += f"  {entry.strip()}".split("\n")
         else:
             return None  # The function is in another language.
-    return "\n".join([*lines, *own_lines(name, str(message or ""))])
+    return parse([*lines, *own_lines(name, str(message or ""))])
 
 
 LOG = Printer((HEADER,), _start, _holds, _translate, is_whole=True)

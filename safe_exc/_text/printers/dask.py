@@ -11,25 +11,29 @@ from collections.abc import Iterator, Sequence
 
 from ..literals import exception_in, string_in
 from ..patterns import HEADER
+from ..prefixes import MAX_PREFIX
 from ..printed import Copy
-from .printer import Printer, own_lines
+from .printer import Printer, own_lines, under
 
 _FAILED, _EXCEPTION, _TRACEBACK = "Compute Failed", "Exception: ", "Traceback: "
 
 
 def _start(above: Sequence[str], line: str) -> int:
-    return line.find(_EXCEPTION) if any(each.endswith(_FAILED) for each in above) else -1
+    start = line.find(_EXCEPTION, 0, MAX_PREFIX)
+    if start < 0 or not any(each.endswith(_FAILED) for each in above):
+        return -1
+    own = reversed(under(line[:start], above))
+    fields = itertools.takewhile(lambda each: not each.startswith(_EXCEPTION), own)
+    return start if any(each.endswith(_FAILED) for each in fields) else -1
 
 
 def _holds(lines: list[str], line: str) -> bool:
     return len(lines) == 1 and line.startswith(_TRACEBACK)
 
 
-def _translate(above: list[str], lines: list[str]) -> Iterator[str]:
+def _translate(_above: list[str], lines: list[str]) -> Iterator[str]:
     text = lines[0].removeprefix(_EXCEPTION)
-    fields = itertools.takewhile(lambda line: not line.startswith(_EXCEPTION), reversed(above))
-    is_report = any(line.endswith(_FAILED) for line in fields)
-    if is_report and (exception := exception_in(string_in(text) or text)):
+    if exception := exception_in(string_in(text) or text):
         frames = string_in(lines[1].removeprefix(_TRACEBACK)) if len(lines) > 1 else ""
         if frames is not None:
             yield from (HEADER, *frames.split("\n"), *own_lines(*exception))

@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from ..prefixes import MAX_PREFIX
+from ..prefixes import MAX_PREFIX, prefix_like
 from ..printed import Copy
 
 # How many of the lines above a traceback its reader can see.
 LOOK_BACK = 60
+_IN_A_MESSAGE = re.compile(r"(?:Error|Exception): ")
 
 
 class Printer(NamedTuple):
@@ -27,12 +28,22 @@ class Printer(NamedTuple):
     copy: Copy = Copy.FINAL
 
 
+def under(prefix: str, above: Iterable[str]) -> list[str]:
+    """The lines that have this prefix, without it. The others are another writer's."""
+    return [rest for rest in map(prefix_like(prefix).strip, above) if rest is not None]
+
+
 def starting_with(pattern: str) -> Callable[[Sequence[str], str], int]:
     """The `start` of a tool whose first line is enough. `pattern` runs to the end of that line."""
 
-    def start(_above: Sequence[str], line: str) -> int:
+    def start(above: Sequence[str], line: str) -> int:
         match = re.search(f"(?:{pattern})$", line) if len(line) < 2 * MAX_PREFIX else None
-        return match.start() if match else -1
+        if match is None:
+            return -1
+        # Words that come before it are a prefix, unless this is a sentence that ends like it.
+        words = line[: match.start()]
+        is_prefix = not words.strip() or "most recent call" in match[0] or under(words, above)
+        return match.start() if is_prefix and not _IN_A_MESSAGE.search(words) else -1
 
     return start
 

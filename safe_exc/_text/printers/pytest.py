@@ -56,14 +56,15 @@ def _has_more_entries(line: str) -> bool:
 
 
 def _holds(lines: list[str], line: str) -> bool:
-    if not line or line in SEPARATORS or _LOCAL.match(line):
+    if not line or line in SEPARATORS:
         return True
     last = next(filter(None, reversed(lines[-3:])), "")
     if _is_error(last):
-        return bool(lines[-1] and (_is_error(line) or line[0] == " ")) or bool(_last_place(line))
+        goes_on = lines[-1] and (_is_error(line) or line[0] == " ")
+        return bool(goes_on or _last_place(line) or _LOCAL.match(line))
     if _last_place(last) and not _has_more_entries(last):
         return False
-    if _is_error(line) or line[0] in " >" or _BETWEEN_ENTRIES.fullmatch(line):
+    if _is_error(line) or line[0] in " >" or _LOCAL.match(line) or _BETWEEN_ENTRIES.fullmatch(line):
         return True
     is_another_tools = "(most recent call " in line and not line.endswith(HEADER)
     return not (is_another_tools or is_other_output(line))
@@ -80,9 +81,10 @@ def _function(source: list[str], marked: str) -> str:
 
 
 def _one_exception(lines: list[str]) -> Iterator[str]:
-    # With ``--tb=line``, only the first of them has its "E".
-    from_error = itertools.dropwhile(lambda line: not _is_error(line), lines)
-    own = itertools.takewhile(lambda line: _is_error(line) or line[:1] == " ", from_error)
+    own: Iterator[str] = filter(_is_error, lines)
+    if _is_error(next(filter(None, lines), "")):  # With ``--tb=line``, only the first has its "E".
+        rest = itertools.dropwhile(lambda line: not line, lines)
+        own = itertools.takewhile(lambda line: _is_error(line) or line[:1] == " ", rest)
     errors = [f" {line[1:]}" for line in own]
     if not errors:  # pytest prints a group, a separator, or a cause with no frames, as Python does.
         yield from lines
@@ -104,9 +106,9 @@ def _one_exception(lines: list[str]) -> Iterator[str]:
         else:
             source = []
     margin = min((indent_of(line) for line in errors if line.strip()), default=0)
-    first, *rest = (line[margin:] for line in errors)
+    first, *more = (line[margin:] for line in errors)
     is_named = first[:1] == " " or is_exception_line(first)
-    yield from (first if is_named else f"AssertionError: {first}", *rest)
+    yield from (first if is_named else f"AssertionError: {first}", *more)
 
 
 def _translate(above: list[str], lines: list[str]) -> Iterator[str]:

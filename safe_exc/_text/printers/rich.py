@@ -13,13 +13,16 @@ import re
 from collections.abc import Iterator
 
 from ..ending import is_other_output
+from ..lines import width_of
 from ..patterns import FIRST_MEMBER, GROUP_HEADER, HEADER
 from .printer import Printer, frame, starting_with
 
 _TITLE, _MEMBER = HEADER.removesuffix(":"), " Sub-exception #"
 # Old Windows consoles get square corners, and an encoding without such characters gets ASCII.
 _TOPS, _SIDES, _BOTTOMS = ("╭─", "┌─", "+-"), ("│", "|"), ("╰─", "└─", "+-")
-_PLACE = re.compile(r"(.+):(\d{1,9}) ?in ?(\S+)")
+_PLACE = re.compile(r"(?P<file>.+):(?P<line>\d{1,9}) ?in ?(?P<function>\S+)")
+# Where the file is not on the disk, Rich does not name it.
+_NO_FILE = re.compile(r"in (?P<function>\S+):(?P<line>\d{1,9})")
 _MARKED = re.compile(r"[❱>] +\d+(?: (.*))?")
 _NO_PLACE = " ❱>╭┌+│|╰└"
 _MAX_PLACE, _MAX_DEPTH = 1000, 10
@@ -36,12 +39,12 @@ def _unfolded(lines: list[str], width: int) -> Iterator[str]:
     """A line was folded if the next word would not have fitted on it."""
     parts: list[str] = []
     for line, following in itertools.pairwise([*lines, ""]):
-        word = following.partition(" ")[0]
+        word, room = following.partition(" ")[0], width - width_of(line)
         parts.append(line)
-        if not word or word == "[NOTE]" or len(line) > width or len(f"{line} {word}") <= width:
+        if not word or word == "[NOTE]" or room < 0 or width_of(word) < room:
             yield "".join(parts)
             parts = []
-        elif len(line) < width or " " in line:  # Or else one word filled the line.
+        elif " " in line or room >= width_of(word[0]):  # Or else one word filled the line.
             parts.append(" ")
 
 
@@ -52,21 +55,21 @@ def _frames(box: list[str], width: int) -> Iterator[str]:
             marked = next(filter(None, map(_MARKED.fullmatch, group)), None)
             yield from [f"    {(marked[1] or '').lstrip('│ ')}"] if marked else ()
             continue
-        for text in _places(list(group), width):
-            if place := _PLACE.fullmatch(text):
-                yield from frame(place[1], place[2], place[3])
+        for place in _places(list(group), width):
+            yield from frame(place.get("file", "<unknown>"), place["line"], place["function"])
 
 
-def _places(lines: list[str], width: int) -> Iterator[str]:
+def _places(lines: list[str], width: int) -> Iterator[dict[str, str]]:
     """Frames with no source follow each other, so a full line may or may not go on."""
     text = ""
     for line, following in itertools.pairwise([*lines, ""]):
         text = (text + line)[-_MAX_PLACE:]
-        is_cut = len(line) == width and re.fullmatch(r"[\w>]+", following)
-        if _PLACE.fullmatch(text) and not is_cut:
-            yield text
+        is_full = width_of(line + following[:1]) > width
+        is_cut = is_full and re.fullmatch(r"[\w>]+", following)
+        if not is_cut and (place := _NO_FILE.fullmatch(text) or _PLACE.fullmatch(text)):
+            yield place.groupdict()
             text = ""
-        elif len(line) < width:
+        elif not is_full:
             text += " "
 
 

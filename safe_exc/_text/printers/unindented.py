@@ -15,8 +15,8 @@ from ..patterns import (
     is_log_record,
     names_an_exception,
 )
-from ..prefixes import MAX_PREFIX, prefix_like
-from .printer import Printer
+from ..prefixes import MAX_PREFIX
+from .printer import Printer, under
 
 _FILE = 'File "'
 _MEMBER = re.compile(r"\+-{16} (\d{1,9}|\.\.\.) -{16}")
@@ -47,12 +47,9 @@ def _start(above: Sequence[str], line: str) -> int:
     if len(lead) - len(lead.rstrip(" ")) == len("  "):  # As Python prints it.
         return -1
     # After a prefix, only the header shows where the lines start.
-    for header in itertools.islice(reversed(above), _MAX_GAP):
-        column = len(header) - len(HEADER)
-        is_level = header.endswith(HEADER) and column == start
-        if is_level and prefix_like(lead).strip(header) == HEADER:
-            return start
-    return -1
+    near = itertools.islice(reversed(above), _MAX_GAP)
+    is_level = any(each.endswith(HEADER) and len(each) == start + len(HEADER) for each in near)
+    return start if is_level and under(lead, above)[-1:] == [HEADER] else -1
 
 
 def _holds(lines: list[str], line: str) -> bool:
@@ -60,9 +57,8 @@ def _holds(lines: list[str], line: str) -> bool:
     last, line = lines[-1].lstrip(), line.lstrip()
     if is_own_line(last):
         # Beneath a frame it may be source, such as ``self.Model``. What follows shows that it was.
-        may_be_source = _is_frame(lines[-2].lstrip()) and not (
-            ":" in last and names_an_exception(last)
-        )
+        is_certain = ":" in last and names_an_exception(last)
+        may_be_source = _is_frame(lines[-2].lstrip()) and not is_certain
         return may_be_source and (_is_frame(line) or is_own_line(line) or set(line) == {"^"})
     if not line:
         return bool(last)
