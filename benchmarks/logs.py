@@ -18,7 +18,7 @@ from timing import caught
 
 import safe_exc
 
-RUNS = 5
+RUNS = 9
 LOOP = """
 import sys
 count = 0

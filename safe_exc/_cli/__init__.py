@@ -69,16 +69,17 @@ def _parser(prog: str) -> argparse.ArgumentParser:
 
 def script() -> int:
     """The ``safe-exc`` command. As with ``python -m``, the current folder is importable."""
-    sys.path.insert(0, os.getcwd())
-    return main(prog="safe-exc")
+    return main(prog="safe-exc", importable=os.getcwd())
 
 
-def main(argv: list[str] | None = None, prog: str = "python -m safe_exc") -> int:
+def main(
+    argv: list[str] | None = None, prog: str = "python -m safe_exc", importable: str | None = None
+) -> int:
     options = _parser(prog).parse_args(argv)
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status: int = _run(options)
+        status: int = _run(options, importable)
         sys.stdout.flush()
     except BrokenPipeError:  # As with ``| head``.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
@@ -88,10 +89,12 @@ def main(argv: list[str] | None = None, prog: str = "python -m safe_exc") -> int
     return status
 
 
-def _run(options: argparse.Namespace) -> Any:
+def _run(options: argparse.Namespace, importable: str | None) -> Any:
     is_summary = options.command == "show" and (options.summary or options.json)
     # Only the one that runs is imported: the others bring pdb, multiprocessing and more.
     module = importlib.import_module(".summary" if is_summary else f".{options.command}", __name__)
+    if importable is not None:  # Only now, so that no file there stands in for a module of ours.
+        sys.path.insert(0, importable)
     if options.command == "demo":
         return module.demo(on_ray=options.ray)
     if options.command == "status":

@@ -215,3 +215,10 @@ def test_failure_is_shown_while_the_pipe_is_still_open():
         process.stdin.write((TEXT + "INFO fine\n" * 40).encode())
         process.stdin.flush()
         assert process.stdout.read(len(TEXT)).decode() == TEXT
+
+
+def test_command_imports_nothing_from_the_folder_that_it_reads(tmp_path):
+    (tmp_path / "gzip.py").write_text("raise SystemExit('imported')")
+    (tmp_path / "app.log").write_text(TEXT)
+    command = "import sys; del sys.path[0]; from safe_exc._cli import script; script()"
+    assert succeeds(python("-c", command, "show", "app.log", cwd=tmp_path)) == TEXT
