@@ -32,8 +32,8 @@ class _Row:
 
 def _row_for(found: BaseException | Printed) -> _Row:
     if isinstance(found, Printed):
-        lines = found.text[: message_length(found)]
-        name, message = printed_class_name(found), "\n".join(line or "" for line in lines)
+        lines = found.lines()[: message_length(found)]
+        name, message = printed_class_name(found), "\n".join(lines)
         places = [(frame.file, frame.line, frame.function) for frame in found.frames[-1:]]
     else:
         name, message = class_name(found), message_of(found) or ""

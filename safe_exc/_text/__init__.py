@@ -9,5 +9,6 @@ grammar     parses one into a `printed.Printed`, with the text that `engines` qu
 ending      decides where its message ends
 repeats     counts a failure once, however often its engine logs it
 
-`read` then makes the exception. `unread` keeps count of what none of this could read.
+`read` then makes the exception. `unread` keeps count of what none of this could read. `mixed`
+keeps the lines of several processes apart, for both `translator` and `scanner`.
 """

@@ -6,12 +6,11 @@ from typing import NamedTuple
 from . import engines, patterns
 from .ending import Setting, Surroundings, newlines_in
 from .lines import Line
-from .patterns import FIRST_MEMBER, FRAME_START, GROUP_HEADER, HEADER, SEPARATORS
+from .patterns import FIRST_MEMBER, FRAME_START, GROUP_HEADER, GROUP_START, HEADER, SEPARATORS
 from .prefixes import MAX_PREFIX, Prefix
 
 # How many lines we read on, after a traceback seems to have ended, in case it has not.
 LOOK_AHEAD = 30
-_HEADERS = HEADER, f"  + {GROUP_HEADER}"
 
 
 class Block(NamedTuple):
@@ -95,7 +94,7 @@ class OpenBlock:
 
     def _feed_frames(self, line: Line, text: str) -> bool:
         is_fresh = self._is_fresh or not self.lines
-        is_header = text == f"  + {GROUP_HEADER}" or (text[:1] != " " and patterns.is_header(text))
+        is_header = text == GROUP_START or (text[:1] != " " and patterns.is_header(text))
         is_indented = text[:1] in ("", " ")
         if self._in_group and not text.lstrip(" ").startswith(("|", "+")):
             self._tail, self._end = [], 0
@@ -124,14 +123,14 @@ class OpenBlock:
         return True
 
     def _feed_message(self, line: Line, text: str, tail: list[tuple[Line, str]]) -> bool:
-        previous = tail[-1][1] if tail else self._own_line.partition(": ")[2]
-        if self._end is None and engines.is_java_frame(text):
-            self._java, self._end = engines.JavaTrace(), len(tail)
-            return True
         if self._end is None:
+            if engines.is_java_frame(text):
+                self._java, self._end = engines.JavaTrace(), len(tail)
+                return True
+            previous = tail[-1][1] if tail else self._own_line.partition(": ")[2]
             is_other = self._around.ends_message(previous, text) and len(tail) >= self._promised
             self._end = len(tail) if is_other or len(tail) >= self._max_lines else None
-        is_own_line = text in _HEADERS or patterns.WORKER_HEADER.fullmatch(text)
+        is_own_line = text in (HEADER, GROUP_START) or patterns.WORKER_HEADER.fullmatch(text)
         if is_own_line or (self._end is not None and text.endswith(HEADER)):
             return False
         start = anchor_in(text)

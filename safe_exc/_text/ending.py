@@ -139,7 +139,7 @@ def newlines_in(source: str) -> int:
 
 def _length_in_source(printed: Printed) -> int | None:
     """The line that raised it can show how the message ends."""
-    source, text = _source(printed), [line or "" for line in printed.text]
+    source, text = _source(printed), printed.lines()
     if not source or len(text) == 1 or "assert" in source:
         return None
     if "raise" not in source:
@@ -156,7 +156,7 @@ def settle(printed: Printed, setting: Setting) -> None:
     """Set apart the lines at the end of a traceback that may not be its own."""
     if printed.members:  # A margin shows which lines are a group's.
         return
-    known, text = _known_length(printed), [line or "" for line in printed.text]
+    known, text = _known_length(printed), printed.lines()
     end = _own_lines(printed, text, known, setting)
     rest = "\n".join(text[end : end + MAX_UNSETTLED]).strip("\n")
     printed.unsettled = rest.split("\n") if rest else []

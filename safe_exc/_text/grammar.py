@@ -121,8 +121,8 @@ class _Chain:
 
 def _starts_alike(one: Printed, other: Printed) -> bool:
     """Only the last to be printed can have run on into other output, or been cut short."""
-    names = {(each.name or "").rpartition(".")[2] for each in (one, other)}
-    return len(names) == 1 and all(a == b for a, b in zip(one.text, other.text, strict=False))
+    lines = zip(one.text, other.text, strict=False)
+    return one.short_name() == other.short_name() and all(a == b for a, b in lines)
 
 
 def parse(lines: list[str]) -> Printed | None:

@@ -47,8 +47,8 @@ class JsonSearch(NamedTuple):
         position = done = failed = 0
         while match := _START.search(text, position):
             start, position = match.start(), match.start() + 1
-            is_worth_it = text[start] != "{" or _OURS.match(text, match.end() - 1)
-            if failed >= MAX_FAILED_TRIES and not is_worth_it:
+            is_choosy = failed >= MAX_FAILED_TRIES
+            if is_choosy and text[start] == "{" and not _OURS.match(text, match.end() - 1):
                 continue
             try:
                 value, end = _DECODER.raw_decode(text, start)

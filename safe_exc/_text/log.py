@@ -144,18 +144,19 @@ class Log:
 
 
 def json_search(read_document: Callable[[Any], BaseException | Damaged] | None) -> JsonSearch:
-    return JsonSearch(_printed_in, read_document)
+    return JsonSearch(lambda text: _printed_in(lines_of(text)), read_document)
 
 
-def _printed_in(text: str, search: JsonSearch | None = None) -> list[Printed]:
-    found = Log(["\n".join(lines_of(text)) + "\n"], search)
+def _printed_in(lines: list[str], search: JsonSearch | None = None) -> list[Printed]:
+    found = Log(["\n".join(lines) + "\n"], search)
     return [each for _, each in found if isinstance(each, Printed)]
 
 
 def last_printed(text: str) -> Printed | None:
     """JSON is searched last, since a message may quote the reply of another program that failed."""
-    if found := _printed_in(text) or _printed_in(text, json_search(None)):
+    lines = lines_of(text)
+    if found := _printed_in(lines) or _printed_in(lines, json_search(None)):
         return found[-1]
     # An exception that was never raised prints only its own line.
-    lines = [patterns.COLOUR.sub("", line) for line in lines_of(text)]
+    lines = [patterns.COLOUR.sub("", line) for line in lines]
     return parse(lines) if patterns.names_an_exception(lines[0]) else None

@@ -2,8 +2,11 @@
 
 import re
 
-HEADER = "Traceback (most recent call last):"
+TITLE = "Traceback (most recent call last)"
+HEADER = f"{TITLE}:"
 GROUP_HEADER = f"Exception Group {HEADER}"
+# As the outermost group has it, with its margin.
+GROUP_START = f"  + {GROUP_HEADER}"
 CAUSE = "The above exception was the direct cause of the following exception:"
 CONTEXT = "During handling of the above exception, another exception occurred:"
 SEPARATORS = CAUSE, CONTEXT

@@ -9,10 +9,6 @@ import functools
 import re
 
 MAX_PREFIX = 500
-# How many lines of other processes may come between two of one traceback.
-MAX_GAP = 1000
-# How many tracebacks may be mixed at once.
-MAX_OPEN = 128
 _TIME = (
     r"\d{4}-\d\d-\d\d|\d+(?:[:./]\d+)+(?:,\d+)?(?: [AP]M)?|\d{9,}|\d+(?=m?s\b)"
     r"|(?:[A-Z][a-z]{2} ){1,2} ?\d\d?(?= \d\d:)"

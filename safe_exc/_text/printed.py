@@ -59,6 +59,14 @@ class Printed:
     def is_empty(self) -> bool:
         return self.name is None and not self.frames and self.place is None
 
+    def lines(self) -> list[str]:
+        """`text`, for those to whom a missing colon is an empty message."""
+        return [line or "" for line in self.text]
+
+    def short_name(self) -> str:
+        """Some tools print a class's module, and some do not."""
+        return (self.name or "").rpartition(".")[2]
+
     def own_line(self) -> str:
         """Its start, which is enough to recognise it."""
         return f"{self.name:.300}: {self.text[0] or '':.100}" if self.name and self.text else ""

@@ -110,9 +110,11 @@ class _Document:
         if counted is not None and int(counted[1][1]) > len(printed.members) + printed.unprinted:
             gaps.append(CUT_SHORT)
         length = counted[0] + 1 if counted else message_length(printed)
-        message = "\n".join(line or "" for line in printed.text[:length])
+        message = "\n".join(printed.lines()[:length])
         notes = [*printed.text[length:], *map(mark, dict.fromkeys(gaps))]
-        if notes := [*notes, mark(UNSETTLED), *printed.unsettled] if printed.unsettled else notes:
+        if printed.unsettled:
+            notes += mark(UNSETTLED), *printed.unsettled
+        if notes:
             entry["notes"] = notes
         entry.update(message=message, args=[message] if message else [])
         # A class's own code would need attributes that the text does not have.

@@ -12,8 +12,8 @@ T = TypeVar("T")
 
 
 def _kind(printed: Printed) -> object:
-    """Some logs leave out a class's module, and some the frames."""
-    return (printed.name or "").rpartition(".")[2], printed.text[:1]
+    """Not its frames, which some logs leave out."""
+    return printed.short_name(), printed.text[:1]
 
 
 def once_each(failures: Iterable[tuple[int, T]]) -> Iterator[tuple[int, T]]:

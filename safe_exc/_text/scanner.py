@@ -8,8 +8,9 @@ from . import patterns
 from .block import LOOK_AHEAD, Block, OpenBlock, anchor_in
 from .ending import Surroundings
 from .lines import Line, with_plain_spaces
-from .patterns import FIRST_MEMBER, FRAME_START, GROUP_HEADER, HEADER, SEPARATORS
-from .prefixes import MAX_GAP, MAX_OPEN, MAX_PREFIX, Prefix, prefix_like
+from .mixed import MAX_OPEN, offer
+from .patterns import FIRST_MEMBER, FRAME_START, GROUP_HEADER, GROUP_START, HEADER, SEPARATORS
+from .prefixes import MAX_PREFIX, Prefix, prefix_like
 
 # How far back we look for a header, or for a cause that was never raised and so has none.
 LOOK_BACK = 200
@@ -38,8 +39,8 @@ class Scanner:
         if line.text[-1:] in " \t" or "\xa0" in line.text:
             line.text = self._unpadded(line.text)
         text = line.text
-        done: list[Block] = []
-        is_taken = bool(self._open) and self._offer(line, done)
+        is_taken, ended = offer(self._open, line, text) if self._open else (False, ())
+        done = [each.finish() for each in ended] if ended else []
         might_start = FRAME_START in text or text.endswith(("exception:", "occurred:", "-"))
         if not is_taken and might_start and (start := anchor_in(text)) >= 0:
             self._begin(line, start, done)
@@ -66,24 +67,13 @@ class Scanner:
         self._recent.clear()
         return done
 
-    def _offer(self, line: Line, done: list[Block]) -> bool:
-        for each in self._open.copy():
-            text = each.prefix.strip(line.text)
-            if text is not None and each.feed(line, text):
-                return True
-            has_ended = text is not None or each.prefix.is_blank
-            if has_ended or line.number - each.last > MAX_GAP:
-                self._open.remove(each)
-                done.append(each.finish())
-        return False
-
     def _begin(self, line: Line, start: int, done: list[Block]) -> None:
         earlier = [each for each in self._recent if not each.is_used]
         prefix, header = _prefix_and_header(line.text[:start], earlier)
         own = [(each, prefix.strip(each.text)) for each in earlier]
-        if header is not None and prefix.strip(header.text) not in (HEADER, f"  + {GROUP_HEADER}"):
+        if header is not None and prefix.strip(header.text) not in (HEADER, GROUP_START):
             # A log record's own words come before it, on the same line.
-            text = f"  + {GROUP_HEADER}" if header.text.endswith(GROUP_HEADER) else HEADER
+            text = GROUP_START if header.text.endswith(GROUP_HEADER) else HEADER
             is_pools = patterns.POOL_TEXT.fullmatch(prefix.strip(header.text) or "")
             own = [(each, text if each is header and not is_pools else rest) for each, rest in own]
         lines = [(each, text) for each, text in own if text is not None]

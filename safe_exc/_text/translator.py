@@ -3,13 +3,13 @@
 So prefixes, chains, groups and the ends of messages are dealt with once, for every tool.
 """
 
-import dataclasses
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from .lines import Line, with_plain_spaces
-from .prefixes import MAX_GAP, MAX_OPEN, MAX_PREFIX, Prefix, prefix_like
+from .mixed import MAX_OPEN, offer
+from .prefixes import MAX_PREFIX, prefix_like
 from .printers import PRINTERS
 from .printers.printer import LOOK_BACK, Printer, under
 
@@ -26,15 +26,23 @@ class Whole(NamedTuple):
     printer: Printer
 
 
-@dataclasses.dataclass(slots=True, eq=False)
 class _Gathering:
-    printer: Printer
-    # The prefix of the first line, and what recognises it on the others.
-    model: str
-    prefix: Prefix
-    above: list[str]
-    lines: list[Line]
-    texts: list[str]
+    """`model` is the prefix of the first line, and `above` the log's lines before it."""
+
+    def __init__(
+        self, printer: Printer, model: str, above: Iterable[str], line: Line, text: str
+    ) -> None:
+        self.printer, self.model, self.prefix = printer, model, prefix_like(model)
+        self.above = under(model, above)
+        self.lines, self.texts, self.last = [line], [text], line.number
+
+    def feed(self, line: Line, text: str) -> bool:
+        if len(self.texts) >= MAX_LINES or not self.printer.holds(self.texts, text):
+            return False
+        self.lines.append(line)
+        self.texts.append(text)
+        self.last = line.number
+        return True
 
     def finish(self) -> Iterator[Line | Whole]:
         translation = list(self.printer.translate(self.above, self.texts))
@@ -63,8 +71,9 @@ class Translator:
 
     def feed(self, line: Line) -> list[Line | Whole]:
         text = with_plain_spaces(line.text)
-        done: list[Line | Whole] = []
-        if not (self._open and self._offer(line, text, done)) and not self._begin(line, text):
+        is_taken, ended = offer(self._open, line, text) if self._open else (False, ())
+        done = [item for each in ended for item in each.finish()] if ended else []
+        if not is_taken and not self._begin(line, text):
             done.append(line)
         if len(self._open) > MAX_OPEN:
             done += self._open.pop(0).finish()
@@ -76,26 +85,11 @@ class Translator:
         self._recent.clear()
         return done
 
-    def _offer(self, line: Line, text: str, done: list[Line | Whole]) -> bool:
-        for each in self._open.copy():
-            rest = each.prefix.strip(text)
-            has_room = len(each.texts) < MAX_LINES
-            if rest is not None and has_room and each.printer.holds(each.texts, rest):
-                each.lines.append(line)
-                each.texts.append(rest)
-                return True
-            has_ended = rest is not None or each.prefix.is_blank
-            if has_ended or line.number - each.lines[-1].number > MAX_GAP:
-                self._open.remove(each)
-                done += each.finish()
-        return False
-
     def _begin(self, line: Line, text: str) -> bool:
         for clue, printer in _CLUES:
             if clue in text and 0 <= (start := printer.start(self._recent, text)) < MAX_PREFIX:
-                model, above = text[:start], under(text[:start], self._recent)
                 self._open.append(
-                    _Gathering(printer, model, prefix_like(model), above, [line], [text[start:]])
+                    _Gathering(printer, text[:start], self._recent, line, text[start:])
                 )
                 return True
         return False

@@ -11,11 +11,10 @@ KeyError: 'nut'
 import re
 from collections.abc import Iterator, Sequence
 
-from ..patterns import HEADER, SEPARATORS, is_log_record
+from ..patterns import HEADER, SEPARATORS, TITLE, is_log_record
 from .printer import Printer, frame, starting_with
 from .unindented import is_own_line
 
-_TITLE = HEADER.removesuffix(":")
 _NAME = re.compile(r"(?<![\w.])\w[\w.()]* *$")
 _CELL = r"(?P<cell>(?:Cell|Input) In ?\[\d{0,9}\])(?:, line (?P<cell_line>\d{1,9}))?"
 # In version 7, "/srv/shop.py in take(self, item)". Only the arrow gives the line.
@@ -24,10 +23,12 @@ _IN = re.compile(r",? in (?:<cell line: \d+>|([\w.<>]+))(?=\(|$)")
 _ARROW = re.compile(r"-*> *(\d{1,9})(?: (.*))?")
 _NUMBERED = re.compile(r"\d+(?: |$)")
 _REPEATED = re.compile(r" *\[\.\.\. skipping similar frames: \S+ at line \d+ \((\d{1,9}) times\)\]")
+# A frame's file, line and function.
+_Place = tuple[str, str | None, str | None]
 
 
-def _place(text: str) -> tuple[str, str | None, str | None] | None:
-    """The file, line and function, if a frame starts here."""
+def _place(text: str) -> _Place | None:
+    """None unless a frame starts here."""
     within = _IN.search(text)
     place = _PLACE.fullmatch(text[: within.start()] if within else text)
     if place is None or (place["old"] and not within):
@@ -46,20 +47,20 @@ _first_frame = starting_with(
 
 
 def _start(above: Sequence[str], line: str) -> int:
-    if not line.endswith(_TITLE):
+    if not line.endswith(TITLE):
         return _first_frame(above, line)
-    name = _NAME.search(line[: -len(_TITLE)], max(len(line) - 200, 0))
+    name = _NAME.search(line[: -len(TITLE)], max(len(line) - 200, 0))
     return name.start() if name else -1
 
 
 def _holds(lines: list[str], line: str) -> bool:
     """Up to the exception's own line, which has the name that the title has."""
-    if lines[0].endswith(_TITLE):
-        name = lines[0].removesuffix(_TITLE).rstrip().rpartition(".")[2]
+    if lines[0].endswith(TITLE):
+        name = lines[0].removesuffix(TITLE).rstrip().rpartition(".")[2]
         is_last = line.partition(":")[0].rpartition(".")[2] == name
     else:
         is_last = is_own_line(line)
-    is_next = line.endswith((_TITLE, HEADER)) and line[0] != " " and not _ARROW.match(line)
+    is_next = line.endswith((TITLE, HEADER)) and line[0] != " " and not _ARROW.match(line)
     return not (is_last or is_next or line in SEPARATORS or is_log_record(line))
 
 
@@ -68,15 +69,22 @@ def _translate(_above: list[str], lines: list[str]) -> Iterator[str]:
     place = None  # Until its arrow comes.
     for line in lines:
         if arrow := _ARROW.fullmatch(line):
-            if place is not None:
-                yield from frame(place[0], arrow[1], place[2] or "<module>", arrow[2] or "")
+            yield from _frame(place, arrow)
             place = None
         elif repeated := _REPEATED.fullmatch(line):
             yield f"  [Previous line repeated {repeated[1]} more times]"
         elif line[:1] != " " and not _NUMBERED.match(line) and (following := _place(line)):
-            yield from frame(place[0], place[1], place[2] or "<module>") if place else ()
+            yield from _frame(place)
             place = following
-    yield from frame(place[0], place[1], place[2] or "<module>") if place else ()
+    yield from _frame(place)
+
+
+def _frame(place: _Place | None, arrow: re.Match[str] | None = None) -> list[str]:
+    if place is None:
+        return []
+    file, line, function = place
+    line, source = (arrow[1], arrow[2] or "") if arrow else (line, "")
+    return frame(file, line, function or "<module>", source)
 
 
 def _holds_plain(_lines: list[str], line: str) -> bool:
@@ -94,7 +102,7 @@ def _translate_plain(_above: list[str], lines: list[str]) -> Iterator[str]:
             yield from frame(place[0], place[1], place[2] or (None if has_caret else "<module>"))
 
 
-FULL = Printer((_TITLE, "Cell In", ", in "), _start, _holds, _translate)
+FULL = Printer((TITLE, "Cell In", ", in "), _start, _holds, _translate)
 PLAIN = Printer(
     ("  File ", "  Cell In", "  Input In"),
     starting_with(rf'  (?:{_CELL}|File [^"\s]{{1,300}}:\d{{1,9}})(?: in [\w<>.]{{1,200}})?'),

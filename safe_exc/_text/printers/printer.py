@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from ..._util.lazy import lazy_pattern
 from ..prefixes import MAX_PREFIX, prefix_like
 from ..printed import Copy
 
@@ -35,9 +36,10 @@ def under(prefix: str, above: Iterable[str]) -> list[str]:
 
 def starting_with(pattern: str) -> Callable[[Sequence[str], str], int]:
     """The `start` of a tool whose first line is enough. `pattern` runs to the end of that line."""
+    to_the_end = lazy_pattern(f"(?:{pattern})$")
 
     def start(above: Sequence[str], line: str) -> int:
-        match = re.search(f"(?:{pattern})$", line) if len(line) < 2 * MAX_PREFIX else None
+        match = to_the_end.search(line) if len(line) < 2 * MAX_PREFIX else None
         if match is None:
             return -1
         # Words that come before it are a prefix, unless this is a sentence that ends like it.

@@ -114,7 +114,7 @@ def _one_exception(lines: list[str]) -> Iterator[str]:
 def _translate(above: list[str], lines: list[str]) -> Iterator[str]:
     if not any(map(_is_error, lines)):
         return
-    if not _IS_TITLE.fullmatch(lines[0]) or _BETWEEN_ENTRIES.fullmatch(lines[0]):
+    if not _IS_TITLE.fullmatch(lines[0]):
         entry = itertools.takewhile(_may_be_in_an_entry, reversed(above))
         lines = [*reversed(list(entry)), *lines]
     parts = [list(part) for _, part in itertools.groupby(lines, SEPARATORS.__contains__)]

@@ -14,10 +14,10 @@ from collections.abc import Iterator
 
 from ..ending import is_other_output
 from ..lines import width_of
-from ..patterns import FIRST_MEMBER, GROUP_HEADER, HEADER
+from ..patterns import FIRST_MEMBER, GROUP_HEADER, HEADER, TITLE
 from .printer import Printer, frame, starting_with
 
-_TITLE, _MEMBER = HEADER.removesuffix(":"), " Sub-exception #"
+_MEMBER = " Sub-exception #"
 # Old Windows consoles get square corners, and an encoding without such characters gets ASCII.
 _TOPS, _SIDES, _BOTTOMS = ("╭─", "┌─", "+-"), ("│", "|"), ("╰─", "└─", "+-")
 _PLACE = re.compile(r"(?P<file>.+):(?P<line>\d{1,9}) ?in ?(?P<function>\S+)")
@@ -28,9 +28,9 @@ _NO_PLACE = " ❱>╭┌+│|╰└"
 _MAX_PLACE, _MAX_DEPTH = 1000, 10
 
 
-def _holds(lines: list[str], line: str) -> bool:
+def _holds(_lines: list[str], line: str) -> bool:
     """All that may follow the box, too: a message needs unfolding wherever it ends."""
-    if line.startswith(_SIDES) or (line.startswith(_BOTTOMS + _TOPS) and _TITLE not in line):
+    if line.startswith(_SIDES) or (line.startswith(_BOTTOMS + _TOPS) and TITLE not in line):
         return True
     return "(most recent call " not in line and not is_other_output(line)
 
@@ -95,7 +95,7 @@ def _exception(lines: list[str], width: int, depth: int) -> list[str]:
     for top, inside in _parts(lines):
         if top is None:
             (after if members else own).extend(_unfolded(inside, width))
-        elif _TITLE in top:
+        elif TITLE in top:
             own += (HEADER, *_frames(inside, width - 4))
         elif _MEMBER in top and depth < _MAX_DEPTH:
             members.append(_exception(inside, width - 4, depth + 1))
@@ -122,8 +122,8 @@ def _translate(_above: list[str], lines: list[str]) -> list[str]:
 
 
 BOX = Printer(
-    (_TITLE,),
-    starting_with(rf"[╭┌+][─-]{{1,400}} {re.escape(_TITLE)} [─-]{{1,400}}[╮┐+]"),
+    (TITLE,),
+    starting_with(rf"[╭┌+][─-]{{1,400}} {re.escape(TITLE)} [─-]{{1,400}}[╮┐+]"),
     _holds,
     _translate,
 )
