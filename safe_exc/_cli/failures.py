@@ -104,7 +104,7 @@ class Failures:
 
     def _find_undecodable(self, text: str) -> None:
         try:
-            text.encode()
+            text.encode()  # Many times as fast as a search for surrogates.
         except UnicodeEncodeError as error:
             self._undecodable = self._log.length + text.count("\n", 0, error.start) + 1
 

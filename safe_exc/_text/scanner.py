@@ -70,7 +70,8 @@ class Scanner:
     def _begin(self, line: Line, start: int, done: list[Block]) -> None:
         earlier = [each for each in self._recent if not each.is_used]
         prefix, header = _prefix_and_header(line.text[:start], earlier)
-        own = [(each, prefix.strip(each.text)) for each in earlier]
+        recent = [(each, prefix.strip(each.text)) for each in self._recent]
+        own = [(each, rest) for each, rest in recent if not each.is_used]
         if header is not None and prefix.strip(header.text) not in (HEADER, GROUP_START):
             # A log record's own words come before it, on the same line.
             text = GROUP_START if header.text.endswith(GROUP_HEADER) else HEADER
@@ -79,7 +80,7 @@ class Scanner:
         lines = [(each, text) for each, text in own if text is not None]
         lines.append((line, prefix.strip(line.text) or ""))
         first = _first_line([text for _, text in lines])
-        opened = self._opened(prefix, lines[first][0])
+        opened = self._opened(prefix, lines[first][0], recent)
         for each, text in lines[first:]:
             opened.feed(each, text)
         self._open.append(opened)
@@ -89,14 +90,18 @@ class Scanner:
             self._open.remove(oldest)
             done.append(oldest.finish())
 
-    def _opened(self, prefix: Prefix, first: Line) -> OpenBlock:
-        earlier = list(itertools.takewhile(lambda each: each is not first, self._recent))
-        own = [(each, text) for each in earlier if (text := prefix.strip(each.text)) is not None]
+    def _opened(
+        self, prefix: Prefix, first: Line, recent: list[tuple[Line, str | None]]
+    ) -> OpenBlock:
+        """`recent` has each line with its text after the prefix, or None if it is another's."""
+        earlier = list(itertools.takewhile(lambda pair: pair[0] is not first, recent))
+        own = [(each, text) for each, text in earlier if text is not None]
+        backticks = first.text.count("`") + sum(each.text.count("`") for each, _ in earlier)
         above = ["" if each.is_used else text for each, text in own]
         around = Surroundings(
             above,
             is_first=not any(text.strip("-") for _, text in own),  # IPython draws a line first.
-            is_fenced=sum(each.text.count("`") for each in (*earlier, first)) % 2 == 1,
+            is_fenced=backticks % 2 == 1,
         )
         return OpenBlock(prefix, first, "".join(above[-1:]), around, self._max_lines)
 

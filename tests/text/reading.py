@@ -21,9 +21,9 @@ SAMPLES = {
 def brief(printed):
     """The class, the message, and the line and function of the innermost frame."""
     rebuild(printed, Trust(None))
-    message = "\n".join(line or "" for line in printed.text[: message_length(printed)])
+    message = "\n".join(printed.lines()[: message_length(printed)])
     place = next((f"{frame.line} in {frame.function}" for frame in printed.frames[-1:]), None)
-    return printed.name.rpartition(".")[2], message, place
+    return printed.short_name(), message, place
 
 
 def read(*chunks):
