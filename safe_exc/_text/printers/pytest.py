@@ -44,9 +44,13 @@ def _is_error(line: str) -> bool:
     return line == "E" or line.startswith("E ")
 
 
+def _place(line: str) -> re.Match[str] | None:
+    return _PLACE.fullmatch(line) or _PLACE_ALONE.match(line)
+
+
 def _last_place(line: str) -> re.Match[str] | None:
     """The line that ends a long entry."""
-    place = _PLACE.fullmatch(line) or _PLACE_ALONE.match(line)
+    place = _place(line)
     return place if place and place.lastindex == 2 else None
 
 
@@ -97,7 +101,7 @@ def _one_exception(lines: list[str]) -> Iterator[str]:
             marked = f" {line[1:]}"
         elif line[:1] in ("", " ") or _is_error(line) or _LOCAL.match(line):
             source.append(line)
-        elif place := _PLACE.fullmatch(line) or _PLACE_ALONE.match(line):
+        elif place := _place(line):
             is_short = place.lastindex == 3
             code = following if is_short and following[:1] == " " else marked
             function = place[3] if is_short else _function(source, marked)
