@@ -4,16 +4,30 @@ import sys
 
 import pytest
 
-from safe_exc._installed import INSTALLED
+from safe_exc._installed import INSTALLED, Options
 from safe_exc._model import reducers
 from safe_exc._runtime import registry
+
+# These need the libraries of the ``test`` extra, but start no cluster and no broker's worker.
+LIGHT = (
+    "test_round_trip",
+    "test_sweep",
+    "test_typing",
+    "test_pools",
+    "test_jobs",
+    "test_hooks_apply",
+)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """``-m "not full"`` replaces the default ``-m "not heavy"``, and must leave those out too."""
     for item in items:
-        if item.get_closest_marker("heavy"):
+        # All that may start an engine share one process, so that only one works at a time.
+        is_full = item.get_closest_marker("full") or item.get_closest_marker("heavy")
+        if is_full and item.path.stem not in LIGHT:
+            item.add_marker(pytest.mark.xdist_group("engines"))
+        # ``-m "not full"`` replaces the default ``-m``, and must leave these out too.
+        if item.get_closest_marker("heavy") or item.get_closest_marker("slow"):
             item.add_marker("full")
 
 
@@ -23,7 +37,8 @@ def _no_hooks_left_behind():
     yield
     INSTALLED.installations.clear()
     INSTALLED.problems.clear()
-    INSTALLED.crashes.clear()
+    INSTALLED.options_of.clear()
+    INSTALLED.options = Options()
     INSTALLED.policy, INSTALLED.policy_time, INSTALLED.drivers_time = None, 0, 0
     INSTALLED.is_listening = INSTALLED.has_marks = False
     INSTALLED.lasting.clear()

@@ -138,11 +138,14 @@ def test_adding_a_policy_reveals_nothing(route, plan, place, layers, layer, posi
 
 def test_each_planted_marker_leaves_when_nothing_stops_it():
     """Otherwise the tests above could pass by looking in the wrong place."""
-    everything = [("install", Policy(locals=True))]
+    everything = [("install", Policy(locals=True, source="function"))]
     found = set()
     for kind, value in itertools.zip_longest(range(len(KINDS)), range(len(VALUES)), fillvalue=0):
         plan = [(kind, value, value, True, "cause"), (0, 0, 0, False, "member")]
         found |= markers_in(sent("cloudpickle", plan, "root", everything))
+        found |= markers_in(
+            sent("cloudpickle", [(0, value, 0, False, "cause")], "root", everything)
+        )
     source = inspect.getsource(planted)
     names = set(re.findall(r"""(?:mark\(["']|zq7)([a-z]+)""", source))
     names.remove("blanked")  # Its reducer keeps it back, with any policy or none.

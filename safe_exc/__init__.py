@@ -3,20 +3,23 @@
 import importlib as _importlib
 import typing as _typing
 
-from . import _wire as _wire  # Every pickle that we write names it.
-from . import integrations as integrations
-from ._model.origin import Origin, origin
-from ._model.placeholder import Placeholder
-from ._pickle.message import dumps, loads
-from ._policy.policy import Policy
-from ._runtime.entrypoint import entrypoint
-from ._runtime.environment import install_if_asked as _install_if_asked
-from ._runtime.install import Installation, install
-from ._runtime.sanitize import sanitize
-from ._runtime.status import Status, status
-from ._util.errors import DecodeError, RemoteError, WorkerDied
-from ._util.lazy import on_first_use as _on_first_use
-from ._util.version import VERSION as _VERSION
+from ._util.lazy import eager_imports as _eager_imports
+
+with _eager_imports():
+    from . import _wire as _wire  # Every pickle that we write names it.
+    from . import integrations as integrations
+    from ._model.origin import Origin, origin
+    from ._model.placeholder import Placeholder
+    from ._pickle.message import dumps, loads
+    from ._policy.policy import Policy
+    from ._runtime.entrypoint import entrypoint
+    from ._runtime.environment import install_if_asked as _install_if_asked
+    from ._runtime.install import Installation, install
+    from ._runtime.sanitize import sanitize
+    from ._runtime.status import Status, status
+    from ._util.errors import DecodeError, RemoteError, WorkerDied
+    from ._util.lazy import on_first_use as _on_first_use
+    from ._util.version import VERSION as _VERSION
 
 if _typing.TYPE_CHECKING:
     from ._diagnose.report import Culprit, Diagnosis, diagnose
@@ -69,7 +72,8 @@ for _name in globals().keys() & __all__:
 
 # All that pickles a failure loads now: a failing process, or a forked child, may be unable to
 # import. The integrations only register their hooks, and import none of their libraries.
-for _name in ("_runtime.wiring", "_entrypoint", "_integrations"):
-    _importlib.import_module(f"{__name__}.{_name}")
+with _eager_imports():
+    for _name in ("_runtime.wiring", "_entrypoint", "_integrations"):
+        _importlib.import_module(f"{__name__}.{_name}")
 
 _install_if_asked()

@@ -6,15 +6,34 @@ Every layer reads it, so it lies beneath them, and says ``Any`` for their types.
 change that takes more than one step.
 """
 
+import operator
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 # What a module gets when it pickles an exception, if not the usual:
 #   "bare"     what it got without us, since it pickles in order to copy or to hash
-#   "message"  a parcel, since its pickle is a whole message in which the exception shares nothing
+#   "channel"  an engine's defaults, since its pickle goes straight to another process
+#   "message"  the same as a parcel, since the exception is all that its pickle holds
 #   "relay"    what its own caller gets, since it only stands between that and us
-Treatment = Literal["bare", "message", "relay"]
+Treatment = Literal["bare", "channel", "message", "relay"]
+
+
+class Options(NamedTuple):
+    """What an installation asks for, beside its policy and the engines' hooks."""
+
+    plain_pickle: bool = False
+    crashes: bool = False
+    # Libraries to leave unhooked, by their names in ``status()``.
+    excluded: frozenset[str] = frozenset()
+
+
+def added_up(options: Iterable[Options]) -> Options:
+    """What any of them asks for."""
+    total = Options()
+    for each in options:
+        total = Options._make(map(operator.or_, total, each))
+    return total
 
 
 class Entry:
@@ -36,11 +55,14 @@ class Installed:
         self.installations: dict[object, Any] = {}
         # Their policies, merged.
         self.policy: Any = None
+        # The options of each, and what those add up to.
+        self.options_of: dict[object, Options] = {}
+        self.options = Options()
         # While the environment's policy names something that is not imported: call this first.
         self.complete_policy: Callable[[], None] | None = None
         # By installation: why it withholds all text, in place of the policy that it was given.
         self.problems: dict[object, str] = {}
-        # When that or `crashes` last changed, and when the driver's did, in nanoseconds, or 0.
+        # When that or the options last changed, and when the driver's did, in nanoseconds, or 0.
         self.policy_time = self.drivers_time = 0
         # Whether an entrypoint's installation has put all of its hooks in place.
         self.is_complete = False
@@ -54,8 +76,11 @@ class Installed:
         # Each policy that it merged into the one that it sent, without its ``redact``.
         self.parents_policies: list[Any] = []
 
-        # CRASHES. The installations that ask for them, and a worker's `Recorder`.
-        self.crashes: set[object] = set()
+        # THE VARIABLES, as we read them, and each mistake in them that is not about the policy.
+        self.variables: dict[str, str] = {}
+        self.mistakes: list[str] = []
+
+        # CRASHES. A worker's `Recorder`.
         self.recorder: Any = None
         # By id() of its handler: what an entrypoint's policy keeps back, as text and
         # as data, and the name of its function.

@@ -1,11 +1,13 @@
 """What the tests share: fresh processes, and ways to compare exceptions."""
 
+import atexit
 import contextlib
 import functools
 import json
 import os
 import pickle
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -116,19 +118,69 @@ def _cap_memory():
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
 
 
+def keep_on_loopback(env, home):
+    """Without these Ray reports usage, and asks outside addresses where it is running."""
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    env = {k: v for k, v in env.items() if not k.lower().endswith("_proxy")}
+    env.update(HOME=home, RAY_USAGE_STATS_ENABLED="0", AWS_EC2_METADATA_DISABLED="true")
+    return env | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+_RAY_CLUSTER = """
+import ray, sys
+ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=2 * 10**8)
+print("address", ray.get_runtime_context().gcs_address, flush=True)
+sys.stdin.read()
+ray.shutdown()
+"""
+
+
+@functools.cache
+def shared_ray():
+    """Start the cluster that Ray's tests share, since starting one takes longer than most do.
+
+    Each test is a job of its own there, and so has workers of its own. Returns the prefix that
+    joins the cluster's network, and the variables that lead to it.
+    """
+    home = tempfile.mkdtemp()
+    cluster = subprocess.Popen(
+        [*private_network(), sys.executable, "-c", _RAY_CLUSTER],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=keep_on_loopback(environment(), home),
+        cwd=home,
+        preexec_fn=_cap_memory,
+        start_new_session=True,
+    )
+
+    @atexit.register
+    def stop():
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            cluster.communicate(timeout=30)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(cluster.pid, signal.SIGKILL)
+        shutil.rmtree(home)
+
+    address = next(line for line in cluster.stdout if line.startswith(b"address ")).split()[1]
+    prefix = private_network() and ["nsenter", f"--net=/proc/{cluster.pid}/ns/net"]
+    return prefix, {"HOME": home, "SAFE_EXC_TEST_RAY": address.decode()}
+
+
 def python(
     *args, paths=(), stdin=b"", timeout=240, cwd=None, engine=False, executable=None, variables=()
 ):
-    """Run Python with a timeout and a memory cap. With `engine`, keep it on loopback too."""
+    """Run Python with a timeout and a memory cap. With `engine`, keep it on loopback too.
+
+    With ``engine="ray"``, it can reach the shared cluster.
+    """
     env, prefix = environment(*paths) | dict(variables), []
     with tempfile.TemporaryDirectory() as home, contextlib.ExitStack() as stack:
         if engine:
-            # Without these Ray reports usage, and asks outside addresses where it is running.
-            Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-            env = {k: v for k, v in env.items() if not k.lower().endswith("_proxy")}
-            env.update(HOME=home, RAY_USAGE_STATS_ENABLED="0", AWS_EC2_METADATA_DISABLED="true")
-            env.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+            env = keep_on_loopback(env, home)
             prefix = [] if "SAFE_EXC_TEST_REDIS" in env else private_network()
+        if engine == "ray":
+            prefix, leads = shared_ray()
+            env |= leads
         # Files, because an engine's helper processes can hold a pipe open.
         out, err = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))
         command = [*prefix, executable or sys.executable, *map(str, args)]

@@ -115,7 +115,7 @@ def test_every_public_name_has_a_docstring_and_its_arguments_in_the_reference(mo
         assert entries[name] == parameters
 
 
-@pytest.mark.full
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "last"),
     [

@@ -57,10 +57,11 @@ def test_there_is_no_cycle():
 @EACH_MODULE
 def test_no_import_is_hidden(module):
     tree = TREES[module]
+    top = [*tree.body, *(each for n in tree.body if isinstance(n, ast.With) for each in n.body)]
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom) and node.level:
             is_lazy = {alias.name for alias in node.names} <= LOADED_ON_FIRST_USE
-            assert node in tree.body or is_lazy, f"line {node.lineno} is not at the top"
+            assert node in top or is_lazy, f"line {node.lineno} is not at the top"
         elif isinstance(node, (ast.Import, ast.ImportFrom)):
             assert "safe_exc" not in ast.unparse(node), f"line {node.lineno} is not relative"
         elif isinstance(node, (ast.Subscript, ast.Call)):

@@ -58,9 +58,14 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     )
     status = commands.add_parser(
         "status",
-        help="say what SAFE_EXC and SAFE_EXC_POLICY put in force",
+        help="say what the SAFE_EXC variables put in force",
         description="Print what a program that was started here would have in force. Exits 1 if "
-        "the policy is bad.",
+        "a variable has a mistake in it.",
+    )
+    status.add_argument(
+        "--check",
+        action="store_true",
+        help="import each covered library, and exit 1 unless the switch is on and every hook holds",
     )
     for each in (parser, demo, check, show, debug, status):
         each.add_argument("--version", action="version", version=f"safe_exc {__version__}")
@@ -98,7 +103,7 @@ def _run(options: argparse.Namespace, importable: str | None) -> Any:
     if options.command == "demo":
         return module.demo(on_ray=options.ray)
     if options.command == "status":
-        return module.print_status()
+        return module.print_status(check=options.check)
     if options.command == "check":
         return module.check(options.targets, options.pickler, as_json=options.json)
     if options.command == "debug":

@@ -1,27 +1,69 @@
 """What a program that was started here would have in force."""
 
 import dataclasses
+import importlib
 import sys
 
+from .._installed import INSTALLED
 from .._policy.setting import VARIABLE, with_import
-from .._runtime import environment
+from .._runtime import environment, registry
 from .._runtime.status import status
+from .._util.attempt import Caught
 
 
-def print_status() -> int:
-    found, remark = status(), None
-    if not environment.is_on():
+def print_status(*, check: bool) -> int:
+    """With `check`, it fails unless a job that was started here would be covered."""
+    is_on, has_started = environment.is_on(), environment.START_MODULE in sys.modules
+    outdated, remarks = _import_libraries() if check and is_on else ({}, [])
+    found = status()
+    found = dataclasses.replace(found, hooks=found.hooks | outdated)
+    if not is_on:
         # So that a policy can be checked before it is switched on.
         given = with_import(environment.policy_setting())
         found = dataclasses.replace(found, problems=tuple(filter(None, [given.problem])))
-        if given.policy is not None:
-            remark = f"{VARIABLE} is set, but has no effect without SAFE_EXC=1."
-    elif "_safe_exc_start" not in sys.modules:
-        remark = (
-            "Only a program that imports safe_exc is covered, since this Python did not run "
-            "safe_exc_start.pth. Install the package into its site-packages."
+        names = INSTALLED.variables.keys() & {VARIABLE, environment.EXCLUDE, environment.HOOKS}
+        remarks += (
+            f"{name} is set, but has no effect without SAFE_EXC=1." for name in sorted(names)
         )
-    print(found)
-    if remark is not None:
-        print(remark)
-    return 1 if found.problems else 0
+    elif not has_started:
+        advice = "Install the package into its site-packages, and do not use -S."
+        if sys.version_info >= (3, 18):
+            advice = "From 3.18, Python runs no code in such a file."
+        remarks.append(
+            "Only a program that imports safe_exc is covered, since this Python did not run "
+            f"safe_exc_start.pth. {advice}"
+        )
+    print(found, *remarks, sep="\n")
+    has_failed = any(state.startswith("failed") for state in found.hooks.values())
+    return int(bool(found.problems) or (check and (has_failed or not is_on or not has_started)))
+
+
+def _import_libraries() -> tuple[dict[str, str], list[str]]:
+    """Import each module that has a hook, so that the hook runs.
+
+    Returns the state of each library that has none of those modules any more, and a remark for each
+    that does not import. A job could not use that one either.
+    """
+    outdated, remarks = {}, []
+    for name, modules in {**registry.modules_by_name(), "cloudpickle": ["cloudpickle"]}.items():
+        if registry.is_excluded(name):
+            continue
+        errors = [error for error in map(_error_from, modules) if error is not None]
+        missing = [str(error.name) for error in errors if type(error) is ModuleNotFoundError]
+        # A missing package is the library itself, or an extra that this part of it needs.
+        if len(errors) < len(modules) or any("." not in each for each in missing):
+            continue
+        if len(missing) == len(errors):
+            outdated[name] = f"failed: this version has no module {missing[0]}"
+        else:
+            reason = Caught(errors[0]).reason
+            remarks.append(f"{name} is not checked, since it does not import ({reason}).")
+    return outdated, remarks
+
+
+def _error_from(module: str) -> BaseException | None:
+    try:
+        importlib.import_module(module)
+    except (Exception, SystemExit) as error:
+        return error
+    return None

@@ -5,7 +5,6 @@ the parent passes it on there. If the parent could not, the user's file stays, a
 """
 
 import contextlib
-import faulthandler
 import gc
 import os
 import signal
@@ -15,8 +14,15 @@ import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-# The real ones. A hook puts others in the module, which call those of `Shared`.
-_enable, _disable, _is_enabled = faulthandler.enable, faulthandler.disable, faulthandler.is_enabled
+with contextlib.suppress(
+    ImportError
+):  # A subinterpreter lacks it, but is never a worker's process.
+    import faulthandler
+
+    # The real ones. A hook puts others in the module, which call those of `Shared`.
+    from faulthandler import disable as _disable
+    from faulthandler import enable as _enable
+    from faulthandler import is_enabled as _is_enabled
 
 STDERR = 2
 SIGNAL_STACK_SIZE = 256 << 10
@@ -138,6 +144,10 @@ def answer_stack_signal(journal: int) -> int:
         return 0
     faulthandler.register(number, journal, all_threads=False)
     return number
+
+
+def ignore_stack_signal(number: int) -> None:
+    faulthandler.unregister(number)
 
 
 # By thread. Each stays for good, since a thread's end comes after the last Python that it runs.

@@ -1,6 +1,5 @@
 """The worker's side: write down what the parent will need, while there is still time."""
 
-import faulthandler
 import mmap
 import sys
 import threading
@@ -130,7 +129,7 @@ class Recorder:
         shared, self.head = self.head, bytearray(HEAD)
         fatal.SHARED.end()
         if shared[STACK_SIGNAL]:
-            faulthandler.unregister(shared[STACK_SIGNAL])
+            fatal.ignore_stack_signal(shared[STACK_SIGNAL])
         shared.close()
         self._file.close()
 

@@ -15,6 +15,15 @@ INSTALLED.task_bodies["ray", "ActorClass"] = ("__ray_metadata__", "modified_clas
 _HASHING = "dask.tokenize", "dask.base", "joblib.hashing", "datasets.utils._dill"
 _YAML = "yaml.representer", "ruamel.yaml.representer"
 INSTALLED.callers.update(dict.fromkeys((*_HASHING, *_YAML), "bare"))
+# The modules that pickle what an engine's pipes, queues and object store carry.
+_CHANNELS = (
+    *(f"{package}.reduction" for package in ("multiprocessing", "multiprocess", "billiard")),
+    *("joblib.externals.loky.backend.reduction", "loky.backend.reduction"),
+    *("distributed.protocol.pickle", "ray._private.serialization"),
+    *(f"ray.util.client.{name}" for name in ("client_pickler", "server.server_pickler")),
+    "ray.util.client.server.server",
+)
+INSTALLED.callers.update(dict.fromkeys(_CHANNELS, "channel"))
 # Its worker holds the function that pickles a failure before an entrypoint can patch that.
 INSTALLED.callers["dask.multiprocessing"] = "message"
 

@@ -1,4 +1,4 @@
-"""A Ray worker never imports a task's module, so the task's own pickle calls ``install()``.
+"""A Ray worker never imports a task's module, so the task's own pickle switches us on.
 
 We put a preamble into that pickle, just after its protocol number. The preamble starts with a
 header, which the unpickler pushes and pops again, and which tells us later what to replace.
@@ -7,14 +7,14 @@ header, which the unpickler pushes and pops again, and which tells us later what
 import copy
 import pickle
 import struct
-import sys
 import weakref
 from typing import Any
 
 from .._installed import INSTALLED, complete_policy
 from .._pickle.fallback import call_if_importable
-from .._runtime.install import pickle_for_workers
+from .._runtime.drivers import pickle_for_workers
 from ..integrations import Patch, hook
+from .pools import loaded
 
 # After these bytes come the time of the policy, the size of the opcodes, and a POP.
 _START = pickle.SHORT_BINBYTES + b"\x18safe_exc"
@@ -34,14 +34,9 @@ def _read_header(data: bytes) -> tuple[int, int]:
 def _with_preamble(data: bytes) -> bytes:
     """The opcodes install us with this process's policy. If they fail, they do nothing."""
     complete_policy()
-    if (time := INSTALLED.policy_time) == 0:
-        opcodes = call_if_importable("safe_exc", "install")
-    else:
-        pickles = pickle_for_workers(sys.modules["ray.cloudpickle"].dumps)
-        opcodes = call_if_importable("safe_exc._entrypoint", "install_from_driver", *pickles)
-        if INSTALLED.crashes:  # For the pools that a task starts.
-            opcodes += pickle.POP
-            opcodes += call_if_importable("safe_exc._entrypoint", "crashes_from_driver")
+    time = INSTALLED.policy_time
+    pickles = pickle_for_workers(loaded("ray.cloudpickle").dumps)
+    opcodes = call_if_importable("safe_exc._entrypoint", "install_from_driver", *pickles)
     header = _HEADER.pack(_START, time, len(opcodes) + 1, pickle.POP)
     return b"".join((data[:2], header, opcodes, pickle.POP, data[_read_header(data)[1] :]))
 
@@ -51,7 +46,7 @@ def _is_out_of_date(data: bytes) -> bool:
 
 
 def _current_worker() -> Any:
-    return sys.modules["ray._private.worker"].global_worker
+    return loaded("ray._private.worker").global_worker
 
 
 @hook("ray", "ray.remote_function")
@@ -76,7 +71,7 @@ def keep_tasks_up_to_date(module: Any, patch: Patch) -> None:
         is_exported = worker.connected and exported_for == worker.current_cluster_and_job
         if is_exported and _is_out_of_date(self._pickled_function):
             # A worker keeps each function that it has loaded, so this one needs a new identity.
-            identity = sys.modules["uuid"].uuid5(self._uuid, str(INSTALLED.policy_time))
+            identity = loaded("uuid").uuid5(self._uuid, str(INSTALLED.policy_time))
             again = copy.copy(self)
             again._pickled_function = _with_preamble(self._pickled_function)
             describe = module.PythonFunctionDescriptor.from_function
@@ -109,7 +104,7 @@ def keep_actors_up_to_date(module: Any, patch: Patch) -> None:
 
 
 def _update_class(worker: Any, class_id: bytes) -> None:
-    manager = sys.modules["ray._private.function_manager"]
+    manager = loaded("ray._private.function_manager")
     key = manager.make_function_table_key(b"ActorClass", worker.current_job_id, class_id)
     table = manager.KV_NAMESPACE_FUNCTION_TABLE
     stored = worker.gcs_client.internal_kv_get(key, table)  # None if workers import the class.

@@ -1,50 +1,55 @@
 """``anyio.to_process`` sends a failure by plain pickle, from a loop that no hook can reach.
 
-Its worker runs as ``python -m``, and then replaces its own ``__main__``. So we send each task
-inside a function of ours. The worker has the caller's ``sys.path``, and so can always import that.
+Its worker runs as ``python -m``, and then replaces its own ``__main__``. So each request hooks that
+loop as it loads. The worker gets the caller's ``sys.path``, and so can always import this module.
 """
 
 import functools
+import importlib
+import inspect
+import operator
+import pickle
+import sys
+import types
 from typing import Any
 
-from ..integrations import (
-    Parcel,
-    Patch,
-    hook,
-    last_resort,
-    log_ignored,
-    mark_worker,
-    with_switch,
-    wrap,
-)
-from .pools import by_value, own_copy, traceback_of
+from ..integrations import Patch, hook, last_resort, log_ignored, mark_worker, with_switch, wrap
+from .pools import LoadsAs, by_value, own_copy, traceback_of
 
 
-def _loads_as(parcel: Parcel) -> Exception:
-    """Its class is new, and so has no entry in ``copyreg`` by which we would pickle it whole."""
-
-    class EnvelopeError(Exception):
-        def __reduce__(self) -> Any:
-            return parcel.__reduce__()
-
-    return EnvelopeError()
+def hook_the_loop(request: object) -> object:
+    """Called by the loop's own ``pickle.load``. A wrapper would show as the task's caller."""
+    _caller().f_globals["pickle"] = _PICKLE
+    return request
 
 
-def run(func: Any, args: tuple[Any, ...]) -> Any:
+def _caller() -> Any:
+    """The frame that called our caller."""
+    return inspect.currentframe().f_back.f_back  # type: ignore[union-attr]
+
+
+def _dump_answer(answer: Any, *args: Any) -> bytes:
+    loop = _caller().f_locals
+    if loop["status"] != b"EXCEPTION" or isinstance(answer, SystemExit):  # That ends the worker.
+        return pickle.dumps(answer, *args)
     try:
-        return func(*args)
-    except SystemExit:  # It ends the worker too.
-        raise
-    except BaseException as exc:
-        try:
-            BaseException.with_traceback(exc, traceback_of(exc).tb_next)
-            task = func.func if isinstance(func, functools.partial) else func
-            name = str(getattr(task, "__qualname__", type(task).__qualname__))
-            sent: BaseException = _loads_as(wrap(exc, labels={"task": name}))
-        except Exception as fault:
-            log_ignored(fault)
-            sent = last_resort(exc)
-    raise sent
+        frames = traceback_of(answer)
+        BaseException.with_traceback(answer, frames.tb_next or frames)
+        return pickle.dumps(wrap(answer, labels=_labels(loop.get("func"))), *args)
+    except Exception as fault:
+        log_ignored(fault)
+        return pickle.dumps(last_resort(answer), *args)
+
+
+_PICKLE = types.SimpleNamespace(
+    load=pickle.load, dumps=_dump_answer, HIGHEST_PROTOCOL=pickle.HIGHEST_PROTOCOL
+)
+
+
+def _labels(func: Any) -> dict[str, str]:
+    task = func.func if isinstance(func, functools.partial) else func
+    name = getattr(task, "__qualname__", type(task).__qualname__)
+    return {} if task is None else {"task": str(name)}
 
 
 @hook("anyio", "anyio.to_process", side="caller")
@@ -61,9 +66,15 @@ def receive(module: Any, patch: Patch) -> None:
 @hook("anyio", "anyio.to_process")
 def send(module: Any, patch: Patch) -> None:
     def dumps(original: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-        if type(request) is tuple and request[:1] == ("run",):
-            request = with_switch(("run", run, request[1:]), by_value)
-        return original(request, *args, **kwargs)
+        if type(request) is not tuple or request[:1] not in [("run",), ("init",)]:
+            return original(request, *args, **kwargs)
+        hooked: object = LoadsAs(hook_the_loop, with_switch(request, by_value))
+        if request[0] == "init":  # It sets the path, and imports the script, which can fail too.
+            set_path = LoadsAs(setattr, LoadsAs(importlib.import_module, "sys"), "path", sys.path)
+            hooked = LoadsAs(operator.getitem, (set_path, hooked), 1)
+        return original(hooked, *args, **kwargs)
 
-    if module.__name__ != "__main__":  # In the worker, the same call pickles a task's result.
+    if module.__name__ == "__main__":  # In the worker, the same call pickles a task's result.
+        patch.needless()
+    else:
         patch.around(own_copy(module, "pickle", patch), "dumps", dumps)

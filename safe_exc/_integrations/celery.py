@@ -1,5 +1,6 @@
-"""A Celery worker swaps a failure for an ancestor, and sends it to its parent by plain pickle."""
+"""A Celery worker swaps a failure for an ancestor, and sends that to its parent with its text."""
 
+import importlib
 import pickle
 from typing import Any
 
@@ -15,12 +16,11 @@ def _is_failure(exc: object) -> bool:
 
 
 def pickleable(original: Any, exc: Any) -> Any:
-    """The pool sends the exception to its parent by plain pickle, so every value must load."""
+    """The pool's pipe takes the exception to its parent, where every value must load."""
     if not _is_failure(exc):
         return original(exc)
-    sanitize(exc)  # Registers a class that was defined after ``install()``.
     with ignore_errors():
-        pickle.loads(pickle.dumps(exc))
+        pickle.loads(importlib.import_module("billiard.reduction").ForkingPickler.dumps(exc))
         return exc
     return sanitize(loads(dumps(exc)))
 
@@ -30,6 +30,8 @@ def pickleable(original: Any, exc: Any) -> Any:
 def keep_exception(module: Any, patch: Patch) -> None:
     if module.__name__ == "celery.app.trace" or hasattr(module, "get_pickleable_exception"):
         patch.around(module, "get_pickleable_exception", pickleable, "exc")
+    else:
+        patch.needless()
 
 
 @hook("celery", "billiard.einfo")

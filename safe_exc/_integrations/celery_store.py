@@ -2,7 +2,6 @@
 
 import contextvars
 import re
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +17,7 @@ from ..integrations import (
     wrap,
 )
 from .celery import pickleable
+from .pools import loaded
 
 KEY = "safe_exc"
 # The size of the second try, after a store has refused the first.
@@ -48,7 +48,7 @@ _current: contextvars.ContextVar[_Try] = contextvars.ContextVar("safe_exc.celery
 
 def _as_bare_celery_has_it(exc: BaseException) -> Any:
     with unhooked():
-        return sys.modules["celery.utils.serialization"].get_pickleable_exception(exc)
+        return loaded("celery.utils.serialization").get_pickleable_exception(exc)
 
 
 def _measure(backend: Any, ours: object, this: _Try) -> None:
@@ -62,7 +62,7 @@ def send(module: Any, patch: Patch) -> None:
     from ..integrations import to_stored_dict  # Only a program that uses Celery loads it.
 
     pickling = module.EXCEPTION_ABLE_CODECS
-    ensure_serializable = sys.modules["celery.utils.serialization"].ensure_serializable
+    ensure_serializable = loaded("celery.utils.serialization").ensure_serializable
 
     def prepare_exception(original: Any, self: Any, exc: Any, serializer: str | None = None) -> Any:
         if not isinstance(exc, BaseException):
@@ -93,7 +93,7 @@ def send(module: Any, patch: Patch) -> None:
 
 
 def _labels(task_id: object, request: Any) -> dict[str, str]:
-    task = sys.modules["celery._state"].get_current_task()
+    task = loaded("celery._state").get_current_task()
     name = getattr(request, "task", None) or getattr(task, "name", None)
     labels = {"task": name, "task_id": task_id, "worker": getattr(request, "hostname", None)}
     return {key: str(value) for key, value in labels.items() if value is not None}

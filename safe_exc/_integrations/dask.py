@@ -20,7 +20,7 @@ from ..integrations import (
     restore_frames,
     wrap,
 )
-from .pools import traceback_of
+from .pools import loaded, traceback_of
 
 own_exceptions("distributed")
 
@@ -31,7 +31,7 @@ MIN_ROOM = 8000
 
 
 def _labels() -> dict[str, str]:
-    worker, labels = sys.modules["distributed.worker"], {}
+    worker, labels = loaded("distributed.worker"), {}
     if (key := getattr(worker.thread_state, "key", None)) is not None:
         labels["key"] = str(key)
     with contextlib.suppress(ValueError):  # Outside a task, Dask may not say which worker this is.
@@ -54,10 +54,10 @@ def _message_length(exc: BaseException) -> int:
 @hook("dask", "distributed.worker")
 @hook("dask", "distributed.worker_state_machine")
 def send(module: Any, patch: Patch) -> None:
-    to_serialize = sys.modules["distributed.protocol"].to_serialize
-    get_traceback = sys.modules["distributed.utils"].get_traceback
-    pickler = sys.modules["cloudpickle"].CloudPickler
-    config = sys.modules["dask.config"]
+    to_serialize = loaded("distributed.protocol").to_serialize
+    get_traceback = loaded("distributed.utils").get_traceback
+    pickler = loaded("cloudpickle").CloudPickler
+    config = loaded("dask.config")
 
     def error_message(original: Any, e: BaseException, *args: Any, **kwargs: Any) -> Any:
         limit = config.get("distributed.admin.max-error-length")
@@ -84,7 +84,7 @@ def send(module: Any, patch: Patch) -> None:
 @hook("dask", "distributed.worker")
 def send_from_actors(module: Any, patch: Patch) -> None:
     """A running worker holds its handlers for actors already, but they look this name up."""
-    pickler = sys.modules["cloudpickle"].CloudPickler
+    pickler = loaded("cloudpickle").CloudPickler
 
     def to_serialize(original: Any, data: Any) -> Any:
         if not isinstance(data, BaseException) or data is not sys.exc_info()[1]:

@@ -7,17 +7,7 @@ from typing import Any
 
 from .. import Placeholder
 from ..integrations import Patch, hook, ignore_errors, wrap
-from .pools import forking_pickler, traceback_of
-
-
-class _LoadsAs:
-    """Pickles as the result of a call."""
-
-    def __init__(self, func: object, *args: object) -> None:
-        self.call = func, args
-
-    def __reduce__(self) -> Any:
-        return self.call
+from .pools import LoadsAs, forking_pickler, traceback_of
 
 
 class _ExcInfo(tuple[Any, ...]):
@@ -27,9 +17,7 @@ class _ExcInfo(tuple[Any, ...]):
 
     def __reduce__(self) -> Any:
         parcel = self.parcel
-        return tuple, (
-            [_LoadsAs(type, parcel), parcel, _LoadsAs(getattr, parcel, "__traceback__")],
-        )
+        return tuple, ([LoadsAs(type, parcel), parcel, LoadsAs(getattr, parcel, "__traceback__")],)
 
 
 def _exc_info(result: Any, test: Any, err: Any) -> object:
@@ -67,9 +55,9 @@ def _subtest(test: Any, subtest: Any) -> object:
     no_message = "unittest.case:_subtest_msg_sentinel"
     message = _sendable(subtest._message)
     if subtest._message is pkgutil.resolve_name(no_message):
-        message = _LoadsAs(pkgutil.resolve_name, no_message)
+        message = LoadsAs(pkgutil.resolve_name, no_message)
     params = {name: _sendable(value) for name, value in subtest.params.items()}
-    return _LoadsAs(type(subtest), _LoadsAs(type(test), test._testMethodName), message, params)
+    return LoadsAs(type(subtest), LoadsAs(type(test), test._testMethodName), message, params)
 
 
 @hook("django", "django.test.runner")

@@ -17,7 +17,7 @@ from ..integrations import (
     restore_frames,
     wrap,
 )
-from .pools import refuses_traceback, traceback_of
+from .pools import LoadsAs, loaded, refuses_traceback, traceback_of
 
 own_exceptions("joblib", "loky")
 
@@ -44,21 +44,13 @@ class _Holder:
             parcel = wrap(self.exc, self.pickler, otherwise=(rebuild, text), on_arrival=keep_frames)
             return list, ([parcel],)
         # Then joblib's own wrapper goes.
-        return list, ([_Bare((rebuild, (last_resort(self.exc), redact(self.exc, text))))],)
-
-
-class _Bare:
-    def __init__(self, reduction: Any) -> None:
-        self.reduction = reduction
-
-    def __reduce__(self) -> Any:
-        return self.reduction
+        return list, ([LoadsAs(rebuild, last_resort(self.exc), redact(self.exc, text))],)
 
 
 @hook("joblib", "joblib.externals.loky.process_executor")
 @hook("loky", "loky.process_executor")
 def send(module: Any, patch: Patch) -> None:
-    get_pickler = sys.modules[f"{module.__package__}.backend.reduction"].get_loky_pickler
+    get_pickler = loaded(f"{module.__package__}.backend.reduction").get_loky_pickler
 
     def initialise(original: Any, self: Any, exc: BaseException) -> None:
         self.exc, self.tb = exc, ""
@@ -111,7 +103,7 @@ def receive_frozen(module: Any, patch: Patch) -> None:
     def retrieval_context(original: Any, self: Any) -> Any:
         return _PassOurs(original(self))
 
-    backend = sys.modules["joblib._parallel_backends"].ParallelBackendBase
+    backend = loaded("joblib._parallel_backends").ParallelBackendBase
     patch.around(backend, "retrieval_context", retrieval_context, "self")
     patch.around(module.BatchCompletionCallBack, "_retrieve_result", retrieve_result, "self", "out")
 

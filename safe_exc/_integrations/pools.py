@@ -8,9 +8,19 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from ..integrations import Patch, hook, ignore_errors, is_received, wrap
+from ..integrations import Patch, hook, ignore_errors, is_received, redact, wrap
 
 _set_traceback = BaseException.with_traceback
+
+
+class LoadsAs:
+    """Pickles as the result of a call."""
+
+    def __init__(self, func: object, *args: object) -> None:
+        self.call = func, args
+
+    def __reduce__(self) -> Any:
+        return self.call
 
 
 def cover_wrapper(
@@ -51,7 +61,8 @@ def refuses_traceback(exc: BaseException) -> bool:
 
 def own_copy(module: Any, name: str, patch: Patch) -> Any:
     """Give `module` a copy of one that it imports, which can then be patched for it alone."""
-    copy = types.SimpleNamespace(**vars(getattr(module, name)))
+    shared = getattr(module, name)
+    copy = types.SimpleNamespace(**{each: getattr(shared, each) for each in list(vars(shared))})
     patch.attribute(module, name, copy)
     return copy
 
@@ -62,8 +73,13 @@ def by_value(obj: object) -> bytes:
     return bytes((module or importlib.import_module("cloudpickle")).dumps(obj))
 
 
+def loaded(name: str) -> Any:
+    """A module that a hooked one imports. From Python 3.15, that import may not have run yet."""
+    return importlib.import_module(name) if sys.version_info >= (3, 15) else sys.modules[name]
+
+
 def forking_pickler(package: str = "multiprocessing") -> Any:
-    return sys.modules[f"{package}.reduction"].ForkingPickler
+    return loaded(f"{package}.reduction").ForkingPickler
 
 
 @hook("multiprocessing", "multiprocessing.pool")
@@ -123,6 +139,24 @@ def answer_before_dying(module: Any, patch: Patch) -> None:
     patch.around(traceback, "print_exc", print_exc)
     threads = importlib.import_module(f"{module.__package__}.dummy")
     patch.around(threads.DummyProcess, "run", run_thread, "self")
+
+
+@hook("multiprocessing", "multiprocessing.managers")
+@hook("multiprocess", "multiprocess.managers")
+@hook("billiard", "billiard.managers")
+def send_from_manager(module: Any, patch: Patch) -> None:
+    """A manager sends only text for a constructor that fails, or an answer that will not pickle."""
+
+    def format_exc(original: Any, *args: Any, **kwargs: Any) -> Any:
+        return redact(sys.exc_info()[1] or Exception(), original(*args, **kwargs))
+
+    def describe(answer: Any) -> Any:
+        """billiard's sends the repr of such an answer, and uses ``repr`` for little else."""
+        return redact(sys.exc_info()[1] or Exception(), repr(answer))
+
+    patch.around(module, "format_exc", format_exc)
+    if module.__package__ == "billiard":
+        patch.attribute(module, "repr", describe)
 
 
 @hook("concurrent.futures", "concurrent.futures.process")

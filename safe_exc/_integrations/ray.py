@@ -23,7 +23,7 @@ from ..integrations import (
 )
 from ._ray_frames import add_frames_of_this_task, give_the_tasks_frames, printed_once
 from ._ray_private import CAUSE, lend_fields, mirror, subclass_of_both
-from .pools import own_copy, traceback_of
+from .pools import loaded, own_copy, traceback_of
 
 own_exceptions("ray")
 
@@ -32,7 +32,7 @@ _DELIVERED = "__safe_exc_delivered__"
 
 
 def pickler() -> Any:
-    return sys.modules["ray.cloudpickle"].CloudPickler
+    return loaded("ray.cloudpickle").CloudPickler
 
 
 def _as_the_task_raised_it(cause: BaseException) -> BaseException:
@@ -66,7 +66,7 @@ def _encodable(text: str) -> str:
 def _labels(error: Any) -> dict[str, str]:
     labels = {"task": error.function_name, "actor_id": getattr(error, "_actor_id", None)}
     with ignore_errors():  # Only a worker's thread has a task.
-        worker = sys.modules["ray._private.worker"].global_worker
+        worker = loaded("ray._private.worker").global_worker
         labels["actor"] = next((type(actor).__name__ for actor in worker.actors.values()), None)
         # An async actor's tasks take turns on one thread, so Ray may name any of them.
         if not worker.core_worker.current_actor_is_asyncio():

@@ -1,12 +1,12 @@
 """The libraries on Ray copy a failure, raise it again, or pass it on inside a value."""
 
 import os
-import sys
 import weakref
 from typing import Any
 
 from .. import sanitize
 from ..integrations import Patch, hook, is_received, keep_chain, redact, wrap
+from .pools import loaded
 from .ray import pickler
 
 
@@ -16,9 +16,10 @@ from .ray import pickler
 @hook("ray.train", "ray.train.trainer")
 def skip_without_the_constructor(module: Any, patch: Patch) -> None:
     """``skip_exceptions`` copies with ``copy.copy``, which calls the constructor."""
-    util = sys.modules["ray.air._internal.util"]
+    util = loaded("ray.air._internal.util")
     if module.__name__ == "ray.train.trainer" and not hasattr(module, "skip_exceptions"):
-        return  # In older versions this module has no use for it.
+        patch.needless()  # In older versions this module has no use for it.
+        return
     raises_it_again = module is not util and hasattr(module, "exception_cause")
 
     def skip_exceptions(original: Any, exc: Any) -> Any:
@@ -37,7 +38,7 @@ def skip_without_the_constructor(module: Any, patch: Patch) -> None:
 def send_from_training(module: Any, patch: Patch) -> None:
     def reduce(original: Any, self: Any) -> Any:
         cls, (exc, text) = original(self)
-        context = sys.modules["ray.train.v2._internal.execution.context"].get_train_context()
+        context = loaded("ray.train.v2._internal.execution.context").get_train_context()
         parcel = wrap(exc, pickler(), labels={"rank": context.get_world_rank()})
         return cls, (parcel, redact(exc, text))
 
@@ -67,6 +68,8 @@ def keep_cause(module: Any, patch: Patch) -> None:
     for cls in list(vars(module).values()):
         if isinstance(cls, type) and "_on_request_failed" in vars(cls):
             patch.around(cls, "_on_request_failed", on_request_failed, "self")
+    if hasattr(module, "ReplicaActor") and not hasattr(module, "ReplicaBase"):
+        patch.needless()  # Older versions keep the cause.
 
 
 @hook("ray.serve", "ray.serve._private.http_util")
@@ -88,6 +91,8 @@ def keep_cause_of_a_stream(module: Any, patch: Patch) -> None:
     # In older versions this is part of a longer function, where no hook can reach.
     if hasattr(module.MessageQueue, "fetch_messages_from_queue"):
         patch.around(module.MessageQueue, "fetch_messages_from_queue", fetch, "self", "call_fut")
+    else:
+        patch.needless()
 
 
 @hook("ray.util.multiprocessing", "ray.util.multiprocessing.pool")

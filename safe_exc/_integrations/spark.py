@@ -1,6 +1,7 @@
 """Spark's worker sends a failure as text, which the JVM puts into the message of its own error."""
 
 import contextlib
+import importlib
 import io
 import os
 import struct
@@ -21,7 +22,7 @@ from ..integrations import (
     restore_chain,
     with_switch,
 )
-from .pools import refuses_traceback, traceback_of
+from .pools import loaded, refuses_traceback, traceback_of
 
 # What a worker writes before the text: a code that says "an exception", and the text's size.
 _HEADER = struct.Struct("!ii")
@@ -33,18 +34,23 @@ _FROM_THE_JVM = "Py4JJavaError", "CapturedException", "SparkConnectException"
 
 
 def _with_switch(work: object) -> object:
-    return with_switch(work, sys.modules["pyspark.cloudpickle"].dumps)
+    return with_switch(work, loaded("pyspark.cloudpickle").dumps)
+
+
+def _is_before_4() -> bool:
+    version = importlib.import_module("pyspark.version").__version__
+    return int(version.partition(".")[0]) < 4
 
 
 @hook("spark", "pyspark.core.rdd")
-@hook("spark", "pyspark.rdd")  # Before Spark 4.
-@hook("spark", "pyspark.sql.udf")
-@hook("spark", "pyspark.sql.udtf")
+@hook("spark", "pyspark.rdd")
 def cover_executors(module: Any, patch: Patch) -> None:
     def prepare(original: Any, sc: Any, command: Any) -> Any:
         return original(sc, _with_switch(command))
 
-    if "_prepare_for_python_RDD" in vars(module):  # Which modules have it depends on the version.
+    if module.__name__ == "pyspark.rdd" and not _is_before_4():  # It only forwards to the other.
+        patch.needless()
+    else:
         patch.around(module, "_prepare_for_python_RDD", prepare, "sc", "command")
 
 
@@ -61,12 +67,8 @@ def cover_executors_of_a_server(module: Any, patch: Patch) -> None:
     patch.attribute(module, "CloudPickleSerializer", serializer)
 
 
-class _Held(io.BytesIO):
-    """Takes what Spark writes about a failure, so that we can add to it."""
-
-
 def _labels() -> dict[str, Any]:
-    task = sys.modules["pyspark"].TaskContext.get()
+    task = loaded("pyspark").TaskContext.get()
     if task is None:
         return {}
     return {"stage": task.stageId(), "partition": task.partitionId(), "try": task.attemptNumber()}
@@ -101,33 +103,56 @@ def _pack(exc: BaseException, text: str, *, hides_frames: bool) -> str:
         BaseException.with_traceback(exc, frames)
 
 
+def _outgoing(exc: BaseException, text: str, *, hides_frames: bool) -> bytes:
+    """What to send in place of the text that Spark has made."""
+    restore_chain(exc)
+    try:
+        text = _pack(exc, text, hides_frames=hides_frames)
+    except Exception as fault:  # Spark has had its turn, so we must still send its text.
+        log_ignored(fault)
+        text = redact(exc, text)
+    return text.encode("utf-8", "backslashreplace")
+
+
 @hook("spark", "pyspark.util")
-@hook("spark", "pyspark.worker")
-@hook("spark", "pyspark.sql.worker.utils")
 def send(module: Any, patch: Patch) -> None:
-    """Each worker's module holds the function under its own name, ours or the bare one."""
+    """Every kind of worker calls these. For a UDF, Spark drops the cause, so we keep that first."""
     from ..integrations import pack_text  # noqa: F401  # A failing worker may be unable to import.
 
-    def handle(original: Any, e: BaseException, outfile: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(outfile, _Held):
-            return original(e, outfile, *args, **kwargs)
+    def handle(original: Any, e: BaseException, outfile: Any, *args: Any, **kwargs: Any) -> None:
         hides_frames = any([*args, *kwargs.values(), os.environ.get("SPARK_HIDE_TRACEBACK")])
-        keep_chain(e)  # For a UDF, Spark drops the cause.
-        original(e, held := _Held(), *args, **kwargs)
-        restore_chain(e)
-        text = held.getvalue()[_HEADER.size :].decode()
-        try:
-            text = _pack(e, text, hides_frames=hides_frames)
-        except Exception as fault:  # Spark has had its turn, so we must still send its text.
-            log_ignored(fault)
-            text = redact(e, text)
-        data = text.encode("utf-8", "backslashreplace")
+        keep_chain(e)
+        original(e, held := io.BytesIO(), *args, **kwargs)
+        data = _outgoing(e, held.getvalue()[_HEADER.size :].decode(), hides_frames=hides_frames)
         with contextlib.suppress(OSError):  # The JVM has closed the socket.
             outfile.write(_HEADER.pack(_EXCEPTION_THROWN, len(data)) + data)
-        return None
 
-    if "handle_worker_exception" in vars(module):
+    def simplify(original: Any, tb: Any) -> Any:
+        keep_chain(sys.exc_info()[1] or Exception())
+        return original(tb)
+
+    if _is_before_4():
+        patch.around(module, "try_simplify_traceback", simplify, "tb")
+    else:
         patch.around(module, "handle_worker_exception", handle, "e", "outfile")
+
+
+@hook("spark", "pyspark.serializers")
+def send_before_4(module: Any, patch: Patch) -> None:
+    """There a worker makes the text in its own ``except`` clause, and writes it with this."""
+
+    def write_with_length(original: Any, obj: bytes, stream: Any) -> Any:
+        exc = sys.exc_info()[1]
+        # A task may be handling an error of its own as it writes something else.
+        catcher = None if exc is None else traceback_of(exc).tb_frame.f_globals.get("__spec__")
+        if exc is not None and getattr(catcher, "name", None) == "pyspark.worker":
+            obj = _outgoing(exc, obj.decode(), hides_frames=False)
+        return original(obj, stream)
+
+    if _is_before_4():
+        patch.around(module, "write_with_length", write_with_length, "obj", "stream")
+    else:
+        patch.needless()
 
 
 def _add_the_cause(error: Exception) -> None:

@@ -34,6 +34,7 @@ def is_cloudpickle(module: Any) -> bool:
 @hook("streams in {module}", "*cloudpickle")
 def pickle_by_name(module: Any, patch: Patch) -> None:
     if not is_cloudpickle(module):
+        patch.needless()
         return
     table = module.CloudPickler._dispatch_table
     original = table[io.TextIOWrapper]

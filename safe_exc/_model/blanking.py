@@ -1,28 +1,28 @@
-"""Tell what a reducer has blanked, by comparing an exception with the probe that it rebuilds.
+"""Tell whether a reducer hides something, by comparing an exception with the probe it rebuilds.
 
-A reducer such as ``return LoginError, (self.user, "***")`` keeps a password out of every pickle, so
-the record must not bring it back. But most reducers hide nothing, and only miss what happened after
-the constructor ran. We still send that.
+A reducer such as ``return LoginError, (self.user, "***")`` keeps a password out of every pickle.
+The password may be in any attribute, in any form, so such a reducer is obeyed whole. But most
+reducers hide nothing, and only miss what was added after the constructor ran. We still send that.
 """
 
 import functools
 import inspect
-from collections.abc import Collection, Iterable
+import types
+from collections.abc import Collection
 from typing import Any
 
 from .._util.attempt import or_else
 from .._util.secrets import Masker
 from .._util.text import message_of, repr_of
-from .held import parts_of
-from .layout import MAX_CLASSES, layout_of, members_of
+from .layout import MAX_CLASSES, members_of
 from .native import ATOMS, class_attribute, set_args
 from .record import Recipe, Record, State
 from .state import read_state
 
 # A shorter text turns up inside others by chance.
 MIN_QUOTE = 4
-MAX_PARTS = 1000
 MAX_DEPTH = 3
+_DATA = ATOMS | {list, tuple, dict}
 
 
 def has_same_items(ones: Collection[Any], others: Collection[Any], depth: int = MAX_DEPTH) -> bool:
@@ -89,58 +89,43 @@ def name_resources_again(record: Record, probe: Record) -> bool:
     return True
 
 
-def keep_blanks(record: Record, probe: Record, recipe: Recipe, *, is_faithful: bool) -> bool:
-    """Give `record` the probe's values where the reducer has blanked its own. True if it has.
+def keep_blanks(record: Record, probe: Record, recipe: Recipe, *, adds_unseen: bool) -> bool:
+    """If the reducer hides something, leave `record` only the probe's values, and return True.
 
-    `is_faithful` says that the two have the same class and message.
+    It does if the probe has another value anywhere. It may if the probe lacks one, unless it gave
+    the constructor everything. Only then, and with `adds_unseen`, does such a value travel.
     """
     own, rebuilt = _named(record), _named(probe)
-    changed = {
-        name: value
-        for name, value in rebuilt.items()
-        if own.get(name, value) is not value and not _shows(value, own[name])
-    }
-    hidden_args = _hidden_args(record.args, probe.args, recipe[1])
-    is_other_group = record.group is not None and not _is_same_group(record, probe)
-    if is_faithful and not (changed or hidden_args or is_other_group) and len(own) <= len(rebuilt):
-        return False  # The usual case.
-    parameters = or_else(None, _parameters, record.cls)
-    if not is_other_group and _passes_everything(record, recipe, parameters, changed.values()):
-        return False
-
-    def is_parameter(name: str) -> bool:
-        return str(name).lstrip("_") in (parameters or ())
-
-    for name in [name for name in changed if type(own[name]) in (int, float, bool)]:
-        if not is_parameter(name) and id(changed[name]) not in map(id, recipe[1]):
-            del changed[name]  # A count or a flag, which the constructor only starts off.
-    before = record.values()
-    old = [*hidden_args, *(own[name] for name in changed)]
-    quotes = _Quotes(old, [*probe.args, *rebuilt.values()])
-    added = layout_of(record.cls).added
-
-    def stays(name: str, value: object) -> bool:
-        """For a value that the probe lacks: whether the reducer just never saw it."""
-        is_in_message = not is_faithful and name in (record.fields or ()) and name not in added
-        return not (is_parameter(name) or is_in_message or quotes.are_in(value))
-
-    def kept(values: dict[str, Any] | None) -> dict[str, Any]:
-        items = (values or {}).items()
-        return {k: changed.get(k, v) for k, v in items if k in rebuilt or stays(k, v)}
-
-    record.fields, record.attributes = kept(record.fields), kept(record.attributes)
-    if hidden_args or is_other_group:
-        record.args, record.group = probe.args, probe.group
-    return is_other_group or list(map(id, before)) != list(map(id, record.values()))
+    others = {k: v for k, v in rebuilt.items() if k in own and not _shows(v, own[k])}
+    is_lacking = any(name not in rebuilt and name != "__notes__" for name in own)
+    if (
+        _hides_an_arg(record.args, probe.args, recipe[1])
+        or (record.group is not None and not _is_same_group(record, probe))
+        or not all(_is_fresh(value, own[name]) for name, value in others.items())
+        or (is_lacking and not adds_unseen)
+        or ((is_lacking or others) and not _passes_everything(record, recipe))
+    ):
+        notes = {k: v for k, v in (record.attributes or {}).items() if k == "__notes__"}
+        record.args, record.group, record.fields = probe.args, probe.group, probe.fields
+        record.attributes = {**(probe.attributes or {}), **notes}
+        return True
+    for values in record.fields or {}, record.attributes or {}:
+        values.update({name: value for name, value in others.items() if name in values})
+    return False
 
 
-def _hidden_args(args: Any, rebuilt: Any, given: Any) -> list[Any]:
-    if has_same_items(args, rebuilt):
-        return []
+def _is_fresh(rebuilt: object, value: object) -> bool:
+    """Whether the constructor has made another object of the same class, such as a new lock.
+
+    We cannot compare the two, so the new one travels, but it does not count as a difference.
+    """
+    return type(rebuilt) is type(value) and type(value) not in _DATA
+
+
+def _hides_an_arg(args: Any, rebuilt: Any, given: Any) -> bool:
     if len(args) == len(rebuilt):
-        return [arg for arg, other in zip(args, rebuilt, strict=True) if not _shows(other, arg)]
-    sent = set(map(id, (*rebuilt, *given)))
-    return [arg for arg in args if id(arg) not in sent]
+        return not all(map(_shows, rebuilt, args))
+    return not set(map(id, args)) <= set(map(id, (*rebuilt, *given)))
 
 
 def _is_same_group(record: Record, probe: Record) -> bool:
@@ -150,46 +135,31 @@ def _is_same_group(record: Record, probe: Record) -> bool:
 
 
 @functools.lru_cache(maxsize=MAX_CLASSES)
-def _parameters(cls: type) -> list[str]:
-    return list(inspect.signature(cls).parameters)
+def _parameters(cls: type[BaseException]) -> int:
+    """How many parameters the constructor has, without ``*args`` and with ``**kwargs``."""
+    if types.FunctionType not in (type(cls.__init__), type(cls.__new__)):
+        return 0  # A builtin constructor keeps all that it is given in ``args``.
+    parameters = inspect.signature(cls).parameters.values()
+    return sum(each.kind is not each.VAR_POSITIONAL for each in parameters)
 
 
-def _passes_everything(
-    record: Record, recipe: Recipe, parameters: list[str] | None, changed: Iterable[Any]
-) -> bool:
+def _passes_everything(record: Record, recipe: Recipe) -> bool:
     """Whether the reducer gives the constructor all that it takes, and only the exception's own.
 
-    Then it hides nothing, and whatever differs has changed since the constructor ran.
+    An empty argument counts as left out, since any exception may hold an empty value by chance.
     """
-    (func, given), own = recipe, record.values()
-    if func is not record.cls or parameters is None or len(parameters) != len(given):
+    cls, own = record.cls, record.values()
+    func, given = recipe[0], [arg for arg in recipe[1] if arg is not cls]
+    count = or_else(None, _parameters, cls)
+    if count is None or len(given) < count:
         return False
-    are_own = all(any(_is_same(arg, value) for value in own) for arg in given)
-    return are_own and set(map(id, given)).isdisjoint(map(id, changed))
+    if type(func) is types.FunctionType and len(recipe[1]) < func.__code__.co_argcount:
+        return False
+    return all(not _is_empty(arg) and any(_is_same(arg, value) for value in own) for arg in given)
 
 
-class _Quotes:
-    """Finds blanked text in a value that the reducer never saw, such as a URL that holds it."""
-
-    def __init__(self, old: list[Any], new: list[Any]) -> None:
-        self._new = _texts_in(new)
-        self._old = [text for text in _texts_in(old) if not self._is_sent(text)]
-
-    def _is_sent(self, text: str) -> bool:
-        return any(text in other for other in self._new)
-
-    def are_in(self, value: object) -> bool:
-        return bool(self._old) and any(
-            old in text or (text in old and not self._is_sent(text))
-            for text in _texts_in(value)
-            for old in self._old
-        )
-
-
-def _texts_in(value: object) -> list[str]:
-    parts = parts_of(value, MAX_PARTS)
-    texts = (part.decode("latin-1") if type(part) is bytes else part for part in parts)
-    return [text for text in texts if type(text) is str and len(text) >= MIN_QUOTE]
+def _is_empty(value: object) -> bool:
+    return type(value) in _DATA and not value
 
 
 def take_place_of(

@@ -53,17 +53,17 @@ def _read_local(exc: BaseException) -> Record:
     return record
 
 
-def capture_one(exc: BaseException, reduction: Any = None) -> Record:
+def capture_one(exc: BaseException, reduction: Any = None, adds_unseen: bool = True) -> Record:
     """One exception apart from its links, for the gate. `exc` is left unchanged.
 
-    `reduction` is what a pickler's own reducer gives for it, if there is one.
+    The other arguments are those of `honour_own_pickling`.
     """
     record = read_state(exc)
     layout = layout_of(record.cls)
     # A received exception of a synthetic class was cut down to its class's wishes by its sender.
     is_cut_down = layout.synthetic and (record.lost or is_stand_in(record.cls))
     if reduction is not None or not (is_cut_down or is_plain_builtin(record.cls, layout)):
-        honour_own_pickling(record, reduction)
+        honour_own_pickling(record, reduction, adds_unseen)
         if record.singleton:
             _keep_likeness(record)
         elif record.source is not exc:
@@ -75,7 +75,7 @@ def capture_one(exc: BaseException, reduction: Any = None) -> Record:
     cls, fields = record.cls, record.fields
     if fields and fields.get("obj") is not None and issubclass(cls, AttributeError):
         record.subject = _subject(fields.pop("obj"))
-    if (tb := traceback_of(exc)) is not None:
+    if (tb := traceback_of(record.source)) is not None:
         record.frames = stack_of(tb)
         if issubclass(cls, NameError):
             record.frames = or_else(

@@ -8,6 +8,7 @@ from typing import Any, TypeGuard
 from weakref import WeakValueDictionary
 
 from .._util.attempt import Caught
+from .._util.cpython import is_lazy_import
 from .layout import GROUP_NAMES, MADE_FOR, ClassName, group_class
 from .native import class_dict, module_dict, native_name
 from .synthetic import stand_in
@@ -22,9 +23,11 @@ def find_global(module: str, qualname: str) -> object | Caught:
             return group_class(qualname)
         if "<locals>" in qualname:
             raise LookupError(f"{qualname} is defined inside a function")
+        if module == "__mp_main__" and module not in sys.modules:
+            module = "__main__"  # That is what a worker calls its caller's script.
         # ``import_module`` is slow even for a module that is loaded, so look there first.
         found: object = getattr(sys.modules.get(module), "__dict__", {}).get(qualname)
-        if found is not None:
+        if found is not None and not is_lazy_import(found):
             return found
         found = importlib.import_module(module)
         for part in qualname.split("."):
@@ -64,14 +67,18 @@ def every_exception_class() -> Iterator[type[BaseException]]:
 
 
 class LoadedClasses:
-    """Finds an exception class whose name does not lead to it. Runs no code of any class."""
+    """Finds an exception class whose name does not lead to it. Runs no code of any class.
+
+    Listing the classes is slow, so all of one message shares a list. An import may add to it.
+    """
 
     def __init__(self) -> None:
-        self._by_name: dict[tuple[str, str], list[type[BaseException]]] | None = None
+        self._by_name: dict[tuple[str, str], list[type[BaseException]]] = {}
+        self._modules = 0
 
     def named(self, module: str, qualname: str) -> list[type[BaseException]]:
-        if self._by_name is None:
-            self._by_name = {}
+        if self._modules != len(sys.modules):
+            self._by_name, self._modules = {}, len(sys.modules)
             for cls in every_exception_class():
                 if MADE_FOR not in class_dict(cls):
                     self._by_name.setdefault(native_name(cls), []).append(cls)
@@ -90,14 +97,16 @@ def _is_bound(cls: type, modules: Iterable[object]) -> bool:
     return any(id(cls) in map(id, list(module_dict(module).values())) for module in real)
 
 
-def resolve(name: ClassName, by_value: object = None) -> type[BaseException]:
+def resolve(
+    name: ClassName, by_value: object = None, loaded: LoadedClasses | None = None
+) -> type[BaseException]:
     """The class called `name`, or a stand-in for it. `by_value` is a copy that a pickler sent."""
     if by_value is not None and is_exception_class(by_value):
-        return _resolve_copy(name, by_value)
+        return _resolve_copy(name, by_value, loaded or LoadedClasses())
     cls = find_global(name.module, name.qualname)
     if is_exception_class(cls):
         return cls
-    loaded = LoadedClasses()
+    loaded = loaded or LoadedClasses()
     if (cls := _by_its_other_name(name) or loaded.only(name.module, name.qualname)) is not None:
         return cls
     bases = []
@@ -120,7 +129,9 @@ def _by_its_other_name(name: ClassName) -> type[BaseException] | None:
     return cls if is_other and is_exception_class(cls) and native_name(cls) == name[:2] else None
 
 
-def _resolve_copy(name: ClassName, copy: type[BaseException]) -> type[BaseException]:
+def _resolve_copy(
+    name: ClassName, copy: type[BaseException], loaded: LoadedClasses
+) -> type[BaseException]:
     """The class to use when a pickler has sent `copy` whole, because it found no name for it."""
     if copy.__qualname__ == name.name != name.qualname:
         copy.__qualname__ = name.qualname  # cloudpickle drops it.
@@ -131,8 +142,8 @@ def _resolve_copy(name: ClassName, copy: type[BaseException]) -> type[BaseExcept
     if (cls := _by_its_other_name(name)) is not None:
         return cls
     # The ``except`` clauses here name a class that some module holds, and never a fresh copy.
-    named = LoadedClasses().named(name.module, name.qualname)
-    modules = list(sys.modules.values()) if len(named) > 1 else []
+    named = loaded.named(name.module, name.qualname)
+    modules = list(sys.modules.values()) if any(cls is not copy for cls in named) else []
     held = [cls for cls in named if _is_bound(cls, modules)]
     if len(held) != 1:
         return copy

@@ -9,8 +9,8 @@ from .._util.text import message_of
 from .capture import capture_local
 from .graph import ExceptionClasses, Graph
 from .layout import layout_of, members_of
-from .metadata import mark_of, metadata_of
-from .native import cause_of, context_of, link, suppresses, traceback_of
+from .metadata import mark_of, marks_of, metadata_of
+from .native import chain_links, link, traceback_of
 from .own_pickling import own_reduction
 from .record import Record
 from .restore import blank, restore, restore_graph
@@ -49,7 +49,7 @@ def copy_as(exc: BaseException, cls: type[BaseException]) -> BaseException:
     else:
         duplicate = blank(cls, record.group, members_of(exc))
     restore(record, exc=duplicate)
-    link(duplicate, cause_of(exc), context_of(exc), suppresses(exc))
+    link(duplicate, *chain_links(exc))
     metadata = metadata_of(duplicate)
     metadata.frames, metadata.mark = metadata_of(exc).frames, mark_of(exc)
     return duplicate
@@ -101,5 +101,6 @@ def _restore_copies(
 def _mark_as_copy(duplicate: BaseException, record: Record) -> None:
     metadata, source = metadata_of(duplicate), metadata_of(record.source)
     metadata.frames, metadata.variables = source.frames, source.variables
-    metadata.mark = mark_of(record.source)
+    marks = marks_of(record.source)
+    metadata.mark, metadata.kept_chain = marks.mark, marks.kept_chain
     metadata.original = record.source if source.original is None else source.original

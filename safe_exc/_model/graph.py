@@ -93,7 +93,7 @@ class Graph:
 
     def _append(self, exc: BaseException) -> int:
         record = self._read(exc)
-        record.suppress = suppresses(exc)
+        record.suppress = suppresses(record.source)
         if record.source is not exc:
             self.index[id(record.source)] = len(self.records)
         self.records.append(record)

@@ -9,16 +9,18 @@ dict's items, and what we know is its own attributes: ``vars(exc).origin``, neve
 from types import TracebackType
 from typing import Any
 
-from .native import native_reduce, set_dict
+from .native import Chain, native_reduce, set_dict
 from .record import Recipe, Sender, State
 
 
 class Marked(dict[str, Any]):
-    """A ``__dict__`` in whose own attributes an entrypoint leaves what the gate will need."""
+    """A ``__dict__`` in whose own attributes we leave what must never travel as an attribute."""
 
     # The entrypoint's policy, and the locals that it read before the frames could be cleared.
     mark: Any = None
     variables: Any = None
+    # What `keep_chain` remembered.
+    kept_chain: Chain | None = None
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         # A class's reducer often returns ``self.__dict__``. That must pickle as a plain dict.
@@ -58,15 +60,24 @@ def attach_metadata(exc: BaseException) -> Metadata:
     return metadata
 
 
-def mark_of(exc: BaseException) -> Any:
+def marks_of(exc: BaseException) -> Marked:
+    """For reading only, since an exception that has none gives a shared, empty one."""
     attributes = native_reduce(exc)[-1]
-    return attributes.mark if isinstance(attributes, Marked) else None
+    return attributes if isinstance(attributes, Marked) else NO_METADATA
 
 
-def set_mark(exc: BaseException, mark: object) -> None:
-    """An exception that we did not build stays one that we did not build."""
+def attach_marks(exc: BaseException) -> Marked:
+    """For writing. An exception that we did not build stays one that we did not build."""
     native = native_reduce(exc)
     attributes = native[2] if len(native) > 2 else {}
     if not isinstance(attributes, Marked):
         set_dict(exc, attributes := Marked(attributes))
-    attributes.mark = mark
+    return attributes
+
+
+def mark_of(exc: BaseException) -> Any:
+    return marks_of(exc).mark
+
+
+def set_mark(exc: BaseException, mark: object) -> None:
+    attach_marks(exc).mark = mark

@@ -63,6 +63,14 @@ def as_builtin(value: object) -> Any:
     return value if read is None else read(value)
 
 
+# An exception's cause, its context, and whether that context is hidden.
+Chain = tuple[BaseException | None, BaseException | None, bool]
+
+
+def chain_links(exc: BaseException) -> Chain:
+    return cause_of(exc), context_of(exc), suppresses(exc)
+
+
 def link(
     exc: BaseException, cause: BaseException | None, context: BaseException | None, suppress: bool
 ) -> None:

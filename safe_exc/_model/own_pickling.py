@@ -1,8 +1,8 @@
 """Honour the way in which an exception's class asks to be pickled.
 
 A reducer is tried here first, to build a throwaway instance: the probe. If that fails, the reducer
-does not work and is passed over. Otherwise whatever it leaves out of its state stays behind, and so
-does whatever the probe shows that it has blanked (see `blanking`).
+does not work and is passed over. Otherwise whatever it leaves out of its state stays behind. If the
+probe shows that it hides something, only what it built travels (see `blanking`).
 """
 
 import copy
@@ -21,13 +21,13 @@ from .layout import Layout, layout_of, members_of
 from .metadata import NO_METADATA, metadata_of
 from .native import (
     ATOMS,
+    Chain,
     cause_of,
+    chain_links,
     class_dict,
-    context_of,
     link,
     native_reduce,
     set_traceback,
-    suppresses,
     traceback_of,
 )
 from .record import Recipe, Record, State
@@ -45,15 +45,16 @@ _BUILTIN_METHODS = frozenset(
 ) | {None}
 
 
-def honour_own_pickling(record: Record, reduction: Any = None) -> None:
+def honour_own_pickling(record: Record, reduction: Any = None, adds_unseen: bool = True) -> None:
     """Change `record`, fresh from `read_state`, to what its class wants to send.
 
-    `reduction` is from a pickler's own reducer, which comes before the class's.
+    `reduction` is from a pickler's own reducer, which comes before the class's. `adds_unseen` is
+    whether an attribute travels that a harmless reducer never saw.
     """
     cls = real_class(record.cls) if issubclass(record.cls, Synthetic) else record.cls
-    if reduction is not None and _honour_reducer(record, cls, reduction):
+    if reduction is not None and _honour_reducer(record, cls, reduction, adds_unseen):
         return
-    if has_own_reducer(cls) and _honour_reducer(record, cls, None):
+    if has_own_reducer(cls) and _honour_reducer(record, cls, None, adds_unseen):
         return
     if getattr(cls, "__getstate__", None) not in _BUILTIN_METHODS:
         _honour_getstate(record)
@@ -138,6 +139,24 @@ class _Trial(NamedTuple):
     probe: Any
     # Whether the recipe finds an object that exists already, and does not build one.
     is_shared: bool
+    # The cause, context and flag that the reducer gave the probe, if it gave it any.
+    chain: Chain | None
+
+
+def _call_recipe(recipe: Recipe) -> tuple[Any, Chain | None]:
+    """The probe, and the chain that the call gave it.
+
+    A wrapper's recipe may set the cause of the very exception that it holds. That is meant for the
+    receiver's copy, so we undo it here.
+    """
+    func, args = recipe
+    held = {id(arg): (arg, chain_links(arg)) for arg in args if isinstance(arg, BaseException)}
+    try:
+        probe = func(*args)
+        return probe, _chain_of(probe)
+    finally:
+        for arg, before in held.values():
+            link(arg, *before)
 
 
 def _try_reducer(exc: BaseException, cls: type[BaseException], reduction: Any) -> _Trial | str:
@@ -150,25 +169,32 @@ def _try_reducer(exc: BaseException, cls: type[BaseException], reduction: Any) -
     recipe, state = split_reduction(
         _with_native_fields(exc, reduction) if is_extension else reduction
     )
-    func, args = recipe
-    probe = func(*args)
+    probe, chain = _call_recipe(recipe)
     # A new object has two references here: `probe` and the argument. With more, the recipe may have
     # found a shared one, and only then is it worth calling again to see.
-    if probe is exc or (sys.getrefcount(probe) > 2 and func(*args) is probe):
-        return _Trial(recipe, None, probe, True)
+    if probe is exc or (sys.getrefcount(probe) > 2 and _call_recipe(recipe)[0] is probe):
+        return _Trial(recipe, None, probe, True, chain)
     try:
         if len(reduction) == 2 or all(map(operator.is_, state, _NO_STATE)):
             if not (_defines(cls, "__getstate__") and isinstance(probe, cls)):
-                return _Trial(recipe, None, probe, False)
+                return _Trial(recipe, None, probe, False, chain)
             state = exc.__getstate__(), None, None, None
         apply_state(probe, state)
     except BaseException:
         suppress_finalizer(probe)
         raise
-    return _Trial(recipe, state, probe, False)
+    return _Trial(recipe, state, probe, False, _chain_of(probe))
 
 
-def _honour_reducer(record: Record, cls: type[BaseException], reduction: Any) -> bool:
+def _chain_of(probe: object) -> Chain | None:
+    """None unless it is an exception with a cause or a context."""
+    chain = chain_links(probe) if isinstance(probe, BaseException) else None
+    return None if chain is None or (chain[0] is None and chain[1] is None) else chain
+
+
+def _honour_reducer(
+    record: Record, cls: type[BaseException], reduction: Any, adds_unseen: bool
+) -> bool:
     """False if the reducer is of no use: it does not work, or it only gets something wrong."""
     exc = record.source
     trial = attempt_with_room(_try_reducer, exc, cls, reduction)
@@ -183,16 +209,17 @@ def _honour_reducer(record: Record, cls: type[BaseException], reduction: Any) ->
         leads_back = or_else(None, lambda: func(*copy.deepcopy(args))) is exc
         return _mark_singleton(record, trial.recipe, leads_back)
     try:
-        return _follow_probe(record, cls, trial, is_picklers=reduction is not None)
+        is_picklers = reduction is not None
+        return _follow_probe(record, cls, trial, is_picklers=is_picklers, adds_unseen=adds_unseen)
     finally:
         if not trial.is_shared:
             suppress_finalizer(trial.probe)
 
 
 def _follow_probe(
-    record: Record, cls: type[BaseException], trial: _Trial, *, is_picklers: bool
+    record: Record, cls: type[BaseException], trial: _Trial, *, is_picklers: bool, adds_unseen: bool
 ) -> bool:
-    exc, (recipe, state, probe, is_shared) = record.source, trial
+    exc, (recipe, state, probe, is_shared, chain) = record.source, trial
     is_its_class = not is_shared and (type(probe) is cls or type(probe) is record.cls)
     is_extension = layout_of(cls).extension
     # Bare pickle never gets past a reducer that needs the exception itself.
@@ -202,7 +229,9 @@ def _follow_probe(
             return False
         if is_shared or not _forgets_the_subclass(cls, type(probe), is_picklers=is_picklers):
             take_place_of(record, probe, None if is_shared else recipe, state)
-            _become_source(record, members_of(probe) if record.group else ())
+            _become_source(record, members_of(probe) if record.group else (), chain)
+            if traceback_of(exc) is None and isinstance(probe, BaseException):
+                set_traceback(record.source, traceback_of(probe))  # A wrapper is never raised.
             return True
     faithful = is_its_class and _shows_the_same(probe, record)
     if not (faithful or is_meant or is_extension):
@@ -210,7 +239,7 @@ def _follow_probe(
     seen = read_state(probe)
     if is_meant and not faithful and name_resources_again(record, seen):
         faithful = is_its_class and _shows_the_same(probe, record)
-    blanked = is_meant and keep_blanks(record, seen, recipe, is_faithful=faithful)
+    blanked = is_meant and keep_blanks(record, seen, recipe, adds_unseen=adds_unseen)
     uses_recipe = is_its_class and (faithful or blanked or is_extension)
     if state is not None:
         if is_extension and _covers(state[0], record.attributes) and not blanked:
@@ -221,8 +250,9 @@ def _follow_probe(
         return False
     if uses_recipe:
         record.recipe = recipe
-    if blanked or not (faithful or is_extension):
-        _become_source(record, members_of(probe if blanked and seen.group else exc))
+    has_other_cause = chain is not None and chain[0] is not cause_of(exc)
+    if blanked or has_other_cause or not (faithful or is_extension):
+        _become_source(record, members_of(probe if blanked and seen.group else exc), chain)
     elif not faithful:
         record.lost += ("state",)
     return True
@@ -240,8 +270,11 @@ def _forgets_the_subclass(cls: type[BaseException], made: type, *, is_picklers: 
     return issubclass(made, next(base for base in cls.__mro__ if name in class_dict(base)))
 
 
-def _become_source(record: Record, members: Any) -> None:
-    """Build the exception that `record` now describes. From here on, messages are read from it."""
+def _become_source(record: Record, members: Any, chain: Chain | None) -> None:
+    """Build the exception that `record` now describes. From here on, all is read from that.
+
+    It has the `chain` that the reducer gave, or else the exception's own.
+    """
     record.message = None
     exc, kept = record.source, record.copy()
     if not layout_of(record.cls).extension:
@@ -249,7 +282,7 @@ def _become_source(record: Record, members: Any) -> None:
     kept.freeze = False
     view = record.source = restore(kept, members)
     suppress_finalizer(view)
-    link(view, cause_of(exc), context_of(exc), suppresses(exc))
+    link(view, *(chain or chain_links(exc)))
     set_traceback(view, traceback_of(exc))
     if message_of(view) is None or not is_printable(view):  # It needs what stays behind.
         record.lost += ("state",)
@@ -311,7 +344,7 @@ def _shows_the_same(probe: BaseException, record: Record) -> bool:
     if layout_of(cls).builtin_str and not record.fields and has_same_items(probe.args, record.args):
         return is_printable(probe) or not is_printable(exc)  # And no value's repr was taken.
     # A message can quote the cause.
-    link(probe, cause_of(exc), context_of(exc), suppresses(exc))
+    link(probe, *chain_links(exc))
     set_traceback(probe, traceback_of(exc))
     try:
         printable = is_printable(probe) or not is_printable(exc)

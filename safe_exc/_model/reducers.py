@@ -42,6 +42,15 @@ def displaced_reducer(cls: type) -> Reducer | None:
     return INSTALLED.entries.get(cls, _NO_ENTRY).displaced
 
 
+def has_generic_reducer(cls: type) -> bool:
+    """Whether, without us, `cls` would get a reducer that serves every class, as tblib's does."""
+    if type(cls).__hash__ is None:
+        return False
+    entry, reducer = INSTALLED.entries.get(cls, _NO_ENTRY), table.get(cls)
+    reducer = entry.displaced if reducer is entry.ours else reducer
+    return reducer is not None and is_generic(reducer)
+
+
 class BareTable(dict[type, Reducer]):
     """A dispatch table that reads as ``copyreg`` would without us or tblib."""
 

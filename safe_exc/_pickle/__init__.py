@@ -9,6 +9,7 @@ Beneath those:
 `format`      What a stored pickle holds. Start here.
 `steps`       One thing as one step.
 `write`       A graph of records as steps, for either way of writing.
+`routes`      Whether that pickle is ours to write, and with which defaults.
 `picklers`    Which pickler is calling, and what it can do.
 `scan`        Which parts of a value a pickler would refuse.
 `salvage`     Replaces those parts.

@@ -34,7 +34,7 @@ from .._model.synthetic import Synthetic
 from .._policy.faults import is_restricted, must_withhold
 from .._policy.gate import Gate, Outgoing, outgoing
 from .._policy.reach import holder_of
-from .._policy.rules import PICKLE
+from .._policy.rules import UNASKED_PICKLE
 from .._util.attempt import or_else
 from .._util.cpython import current_frame
 from .._util.log import ignore_errors
@@ -44,6 +44,7 @@ from .fallback import Programs
 from .format import Row, Table
 from .message import InnerPickler, Wrapping, parcel_of, with_distrust
 from .picklers import ASKING_ABOUT, DISPLACED, PLAIN, UNHOOKED, PicklerTraits, treatment_for
+from .routes import is_ours, route_for
 from .salvage import Salvage
 from .scan import has_plain_values, is_plain
 from .steps import Call, Later, Loader, Reduction, same_as
@@ -56,18 +57,22 @@ MAX_EXCEPTIONS, MAX_OBJECTS, MAX_BYTES = 20, 32, 1 << 16
 # HOW A PICKLER COMES TO ASK US
 
 
-def claim_every_class() -> None:
-    """While we are installed we take every exception. Otherwise we take only our own copies."""
-    reducers.claim(TracebackType, _reduce_traceback, lasting=False)
-    for cls in every_exception_class():
+def claim_classes(*, every: bool) -> None:
+    """Have plain pickle ask us about `every` class, or only about those that tblib has taken.
+
+    Being asked changes no pickle by itself: `is_ours` decides that.
+    """
+    classes: list[type] = [TracebackType, *every_exception_class()]
+    for cls in classes:
         # Our own classes need no entry, which would keep them alive, unless tblib made one.
-        if Synthetic not in cls.__mro__ or cls in reducers.table:
-            reducers.claim(cls, reduce_exception, lasting=False)
+        if (every and Synthetic not in cls.__mro__) or reducers.has_generic_reducer(cls):
+            ours = _reduce_traceback if cls is TracebackType else reduce_exception
+            reducers.claim(cls, ours, lasting=False)
 
 
 def register(exc: BaseException) -> None:
     """Have plain pickle ask us about `exc`, a copy of ours, even when we are not installed."""
-    is_singleton = not INSTALLED.installations and metadata_of(exc) is NO_METADATA
+    is_singleton = not INSTALLED.options.plain_pickle and metadata_of(exc) is NO_METADATA
     reducers.claim(type(exc), _reduce_singleton if is_singleton else reduce_exception, lasting=True)
 
 
@@ -81,7 +86,7 @@ def reducer_override(displaced: Any, cares_for: tuple[type, ...]) -> Callable[[A
 
     It runs for each object, so `displaced` is called only for instances of `cares_for`.
     """
-    wanted = (BaseException, *cares_for)
+    wanted = (BaseException, TracebackType, *cares_for)
 
     def override(self: Any, obj: Any) -> Any:
         if not issubclass(type(obj), wanted):
@@ -91,7 +96,10 @@ def reducer_override(displaced: Any, cares_for: tuple[type, ...]) -> Callable[[A
             # A reducer of the pickler's own goes first, unless a policy must see what it gives.
             if not traits.has_own_entry(type(obj)) or is_restricted(obj):
                 return _reduce(obj, current_frame().f_back, traits)
-        return NotImplemented if displaced is None else displaced(self, obj)
+        reduction = NotImplemented if displaced is None else displaced(self, obj)
+        if reduction is NotImplemented and type(obj) is TracebackType and _takes_tracebacks(self):
+            return _reduce_lone_traceback(obj, current_frame().f_back)
+        return reduction
 
     setattr(override, DISPLACED, displaced)
     return override
@@ -103,23 +111,18 @@ def _is_any_failure(obj: object) -> bool:
     return is_installed and issubclass(kind, BaseException) and not is_engines_own(kind)
 
 
-def _is_ours(exc: BaseException) -> bool:
-    """Whether our entry in ``copyreg`` takes `exc`. It is asked about all of that class."""
-    if INSTALLED.installations or issubclass(type(exc), Synthetic):
-        return True
-    metadata = metadata_of(exc)
-    # Our ``__dict__`` can change what an extension type's reducer gives.
-    received = metadata is not NO_METADATA and layout_of(type(exc)).extension
-    return metadata.original is not None or received
+def _takes_tracebacks(pickler: object) -> bool:
+    """Whether our ``reducer_override`` takes them. ``copyreg`` may have no entry of ours."""
+    return bool(INSTALLED.installations) and not PicklerTraits(pickler).has_own_entry(TracebackType)
 
 
 def _asks_about(obj: Any, traits: PicklerTraits) -> bool:
     """Whether a pickler with these traits will have us write this exception or traceback."""
     reducer = traits.table.get(type(obj))
     if type(obj) is TracebackType:
-        return reducer is _reduce_traceback
+        return reducer is _reduce_traceback and INSTALLED.options.plain_pickle
     if reducer is not None:
-        return reducer is reduce_exception and _is_ours(obj)
+        return reducer is reduce_exception and is_ours(obj)
     return issubclass(type(obj), Synthetic) or (traits.asks_us and _is_any_failure(obj))
 
 
@@ -130,7 +133,7 @@ def reduce_exception(exc: BaseException) -> Any:
     caller = current_frame().f_back
     if picklers.has_looked_up(caller, reduce_exception) and not is_restricted(exc):
         return _bare_reduction(exc)
-    return _reduce(exc, caller, None) if _is_ours(exc) else _left_alone(exc, caller)
+    return _reduce(exc, caller, None) if is_ours(exc, caller) else _left_alone(exc, caller)
 
 
 def _reduce_singleton(exc: BaseException) -> Any:
@@ -143,17 +146,30 @@ def reduce_synthetic(exc: BaseException) -> Any:
 
 
 def _reduce_traceback(tb: TracebackType) -> Any:
-    if treatment_for(current_frame().f_back) == "bare" or UNHOOKED.get():
-        displaced = reducers.displaced_reducer(TracebackType)
-        return tb.__reduce_ex__(4) if displaced is None else displaced(tb)
-    return steps.reduce_lone_traceback(holder_of(tb))
+    caller = current_frame().f_back
+    # Where tblib has no reducer, plain pickle would raise, so nobody's bytes can change.
+    if reducers.displaced_reducer(TracebackType) is None or is_ours(holder_of(tb), caller):
+        return _reduce_lone_traceback(tb, caller)
+    return _bare_traceback(tb)
+
+
+def _reduce_lone_traceback(tb: TracebackType, caller: FrameType | None) -> Any:
+    if (treatment := treatment_for(caller)) == "bare" or UNHOOKED.get():
+        return _bare_traceback(tb)
+    holder = holder_of(tb)
+    return steps.reduce_lone_traceback(route_for(holder, treatment), holder)
+
+
+def _bare_traceback(tb: TracebackType) -> Any:
+    displaced = reducers.displaced_reducer(TracebackType)
+    return tb.__reduce_ex__(4) if displaced is None else displaced(tb)
 
 
 def _reduce(exc: BaseException, caller: FrameType | None, traits: PicklerTraits | None) -> Any:
     try:
         treatment = treatment_for(caller)
         if treatment != "bare" and (not UNHOOKED.get() or issubclass(type(exc), Synthetic)):
-            return _reduce_whole(exc, caller, traits, is_message=treatment == "message")
+            return _reduce_whole(exc, caller, traits, treatment)
     except Exception as fault:  # Even MemoryError: the pickler may yet manage by itself.
         if must_withhold(fault, exc):
             return steps.reduce_withheld(exc)
@@ -161,18 +177,25 @@ def _reduce(exc: BaseException, caller: FrameType | None, traits: PicklerTraits 
 
 
 def _reduce_whole(
-    exc: BaseException, caller: FrameType | None, traits: PicklerTraits | None, *, is_message: bool
+    exc: BaseException,
+    caller: FrameType | None,
+    traits: PicklerTraits | None,
+    treatment: str | None,
 ) -> Any:
     token = _current_token()
-    gate = Gate(PICKLE, exc, None, None, None if token is None else token.scope.searched)
-    rules = gate.rules
+    # An exception inside another goes as that one does.
+    is_inside = token is not None and token.scope.nesting > 0
+    route = token.scope.graph.gate.route if token and is_inside else route_for(exc, treatment)
+    gate = Gate(route, exc, None, None, None if token is None else token.scope.searched)
+    rules, is_message = gate.rules, treatment == "message"
     # No value may then reach the calling pickler by itself, out of the policy's sight.
     if is_message or gate.policies or rules.redact is not None or rules.max_bytes is not None:
         traits = (traits or picklers.traits_of_caller()).for_sealing(exc)
         return parcel_of(outgoing(gate, traits), Wrapping(traits))[0]
     if _is_untouched(exc):
         is_planned = token is not None and token.scope.is_concerned_with(exc)
-        if not is_planned and _travels_as_data(gate, traits):
+        is_unasked = route is UNASKED_PICKLE and not rules.restricts
+        if not is_planned and (is_unasked or _travels_as_data(gate, traits)):
             return _with_true_protocol(exc) or own_reduction(exc)
     if token is None or token.scope.graph.gate.rules != rules:
         # A Python class may go by value, so we will need the pickler. It is quicker to find now.

@@ -172,7 +172,8 @@ class PicklerTraits:
         if or_else(None, self.reduce, value) is not NotImplemented:
             return True
         reducer = or_else(None, self.table.get, type(value))
-        return reducer is not None and package_of(reducer) not in sys.stdlib_module_names
+        is_usual = reducer is None or is_generic(reducer)
+        return not is_usual and package_of(reducer) not in sys.stdlib_module_names
 
     def own_reduction(self, exc: BaseException) -> Any:
         """What a reducer that only this pickler has gives for `exc`, or None."""

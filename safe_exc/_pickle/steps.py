@@ -25,7 +25,7 @@ from .._policy.faults import must_withhold
 from .._policy.gate import Gate, Outgoing, outgoing
 from .._policy.last_resort import class_name, withheld_fields, withheld_text
 from .._policy.policy import Policy
-from .._policy.rules import PICKLE
+from .._policy.rules import Rules
 from .._policy.shrink import fit
 from .._traceback.packing import Packer
 from .._traceback.sites import walk
@@ -286,7 +286,10 @@ def reduce_traceback(gate: Gate, tb: TracebackType, style: Style = portable) -> 
 
 
 def reduce_lone_traceback(
-    holder: BaseException, handled: BaseException | None = None, policy: Policy | None = None
+    route: Rules,
+    holder: BaseException,
+    handled: BaseException | None = None,
+    policy: Policy | None = None,
 ) -> Reduction:
     """For a traceback that is in no failure of ours. `holder` is from `holder_of`."""
     tb: Any = traceback_of(holder)
@@ -297,7 +300,7 @@ def reduce_lone_traceback(
         return reduction, size_of(reduction)
 
     try:
-        gate = Gate(PICKLE, holder, policy, handled)
+        gate = Gate(route, holder, policy, handled)
         if (limit := gate.rules.max_bytes) is None:
             return reduce_traceback(gate, tb)
         return fit(outgoing(gate), limit, encode)

@@ -6,7 +6,6 @@ from typing import Any
 from .._traceback.mark import PRINTED_MARK
 from .._util.attempt import or_else
 from .._util.lazy import lazy_pattern
-from .._util.nested import with_leaves_replaced
 from .._util.text import message_of
 from .gate import Gate
 from .own_reducers import Wording, reworded
@@ -30,20 +29,23 @@ def outgoing_beside(gate: Gate, data: Any) -> Any:
         wordings += _repr_without_attributes(gate.root)
     hides_source = not rules.frames or rules.source == "none"
 
-    def outgoing(text: Any) -> Any:
-        if type(text) is not str:
-            return text
-        text = reworded(text, wordings)
-        if not rules.origin:  # The failure may have come from another worker.
-            text = PRINTED_MARK.sub("", text)
-        if hides_source:
-            text = _FRAME.sub(r"\g<head>" if rules.frames else "", text)
-        return redacted(rules.redact, None, text)
+    if not (wordings or hides_source or not rules.origin or rules.redact is not None):
+        return data
+    is_changed = False
 
-    if rules.redact is not None:
-        return Redactor(outgoing).value(data)
-    may_change = wordings or hides_source or not rules.origin
-    return with_leaves_replaced(data, outgoing) if may_change else data
+    def outgoing(text: str) -> str:
+        nonlocal is_changed
+        new = reworded(text, wordings)
+        if not rules.origin:  # The failure may have come from another worker.
+            new = PRINTED_MARK.sub("", new)
+        if hides_source:
+            new = _FRAME.sub(r"\g<head>" if rules.frames else "", new)
+        is_changed |= new != text
+        return redacted(rules.redact, None, new)
+
+    redactor = Redactor(outgoing)
+    copy = redactor.value(data)
+    return copy if is_changed or redactor.has_cut or rules.redact is not None else data
 
 
 def _repr_without_attributes(exc: BaseException) -> list[Wording]:

@@ -7,6 +7,7 @@ from .._model.record import Record
 from .._traceback.sites import CallSite
 from .._traceback.stack import Stack
 from .frame_locals import masked_again
+from .like_bare import drop_what_bare_lacks
 from .rules import Rules
 
 # The place of ``_metadata`` among the details in a SyntaxError's ``args``.
@@ -18,6 +19,8 @@ def omit(record: Record, rules: Rules) -> None:
         record.origin = None
     if not rules.attributes and not record.singleton:
         _drop_attributes(record)
+    elif rules.attributes == "bare":
+        drop_what_bare_lacks(record)
     if rules.source in ("none", "line") and issubclass(record.cls, SyntaxError):
         _cut_compiled_text(record, keeps_line=rules.source == "line")
     if not rules.frames:

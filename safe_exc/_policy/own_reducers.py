@@ -38,6 +38,8 @@ class Pickler(Protocol):
 
 class Reducers:
     pickler: Pickler | None = None
+    # Whether an attribute travels that a harmless reducer never saw.
+    adds_unseen = True
 
     def __init__(self) -> None:
         # By id(): the exceptions whose reducers have run, each with the source of its record.
@@ -61,15 +63,13 @@ class Reducers:
         pickler = self.pickler
         if self._waiting and id(exc) in self._waiting:
             return self._waiting.pop(id(exc))
-        if pickler is None:
-            record = capture_one(exc)
-        elif (keeps_out := pickler.keeps_out) is None:
-            record = capture_one(exc, pickler.own_reduction(exc))
-        elif keeps_out(exc):
+        keeps_out = None if pickler is None else pickler.keeps_out
+        if keeps_out is not None and keeps_out(exc):
             record = capture_one(bare_substitute(exc, "its pickler may keep back"))
         else:
-            record = capture_one(exc, pickler.own_reduction(exc))
-            record.replace_values(lambda value: _unless_kept_out(value, keeps_out))
+            record = capture_one(exc, pickler and pickler.own_reduction(exc), self.adds_unseen)
+            if keeps_out is not None:
+                record.replace_values(lambda value: _unless_kept_out(value, keeps_out))
         self._sources[id(exc)] = exc, record.source
         return record
 

@@ -82,6 +82,8 @@ class Redactor:
     ) -> None:
         self._redact, self._masker, self._is_opaque = redact, masker, is_opaque
         self._texts: dict[str, str] = {}
+        # Whether some value lay too deep to be read.
+        self.has_cut = False
         # By id(): each value, kept alive, and its copy.
         self._copies: dict[int, tuple[object, Any]] = {}
 
@@ -153,6 +155,7 @@ class Redactor:
             return value
         if id(value) not in self._copies:
             self._copies[id(value)] = value, _replaced(value)  # For a cycle that cannot be copied.
+            self.has_cut |= depth >= MAX_DEPTH
             if depth < MAX_DEPTH:
                 copy = or_else(_replaced(value), self._copy, value, depth + 1)
                 self._copies[id(value)] = value, copy

@@ -1,7 +1,7 @@
 """The `Rules` that follow for one failure, from its route and from the policies in force."""
 
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from .._model.record import Labels
 from .._util.secrets import Masker, words_of
@@ -19,12 +19,13 @@ from .policy import (
 
 
 class Rules(NamedTuple):
-    """Every field of a policy, decided. The defaults are those of a pickle."""
+    """Every field of a policy, decided. The defaults are those of an engine's channel."""
 
     # None reads no locals, but passes on those that a frame has brought along.
     locals: Locals | None = None
     source: Source = "function"
-    attributes: bool = True
+    # "bare" sends only the values that a bare pickle holds, or that a traceback prints.
+    attributes: bool | Literal["bare"] = True
     suppressed: bool = True
     frames: bool = True
     origin: bool = True
@@ -84,6 +85,14 @@ def hides(policy: Policy) -> bool:
 
 # The defaults of each route.
 PICKLE = Rules()
+# A program's own pickle, which may be a cache or a checkpoint: after ``install()`` or ``sanitize``,
+# and where nobody has asked for more than the engines.
+OWN_PICKLE = Rules(source="line")
+UNASKED_PICKLE = Rules(
+    locals=False, source="line", attributes="bare", suppressed=False, origin=False
+)
+# The same where the program has tblib, with which the bare pickle holds the whole chain.
+UNASKED_WITH_CHAIN = OWN_PICKLE._replace(origin=False)
 JSON = Rules(locals=False, source="line", masks=True)
 HOP_JSON = JSON._replace(locals=None)
 STORED_PICKLE = Rules(source="line", suppressed=False)

@@ -1,4 +1,4 @@
-"""Take ``install()`` and its policy into the processes that this one starts.
+"""Take the switch and its policy into the processes that this one starts.
 
 A forked child has a copy of everything. Any other child is a new Python, which is sent its work as
 a pickle. We add a step to that pickle, which installs us as it loads.
@@ -15,18 +15,30 @@ from collections.abc import Callable
 from typing import Any
 
 from .._crashes import recorder
-from .._installed import INSTALLED, complete_policy
+from .._installed import INSTALLED, Options, added_up, complete_policy
 from .._pickle.steps import Call, first_loadable
 from .._policy.policy import Policy, merged_in_order, without_redact
 from .._policy.redaction import WITHHELD
 from .._util.attempt import Caught, attempt, warn
 from .._util.lock import LOCK
+from .environment import follow_variables
 from .install import FOR_LIFE, FROM_ENVIRONMENT, FROM_PARENT, activate, deactivate
 
 Dumps = Callable[[object], bytes]
 
-# It follows the end of the message's pickle, where an earlier release stops reading.
-_CRASHES = b"crashes"
+# It follows the end of a pickle, where an earlier release stops reading.
+_OPTIONS = b"\0safe_exc options\0"
+
+
+def with_options(data: bytes, options: Options) -> bytes:
+    return data + _OPTIONS + pickle.dumps(options._asdict(), 4)
+
+
+def options_in(data: bytes) -> Options:
+    """What `with_options` added. With none, the sender means what ``install()`` does."""
+    _, marker, rest = data.rpartition(_OPTIONS)
+    given: Any = pickle.loads(rest) if marker else {"plain_pickle": True}
+    return Options(**{name: given[name] for name in Options._fields if name in given})
 
 
 def with_switch(
@@ -49,7 +61,12 @@ def with_switch(
 
 
 def for_child(work: object, by_value: Dumps, *, is_task: bool = False) -> object:
-    """`with_switch` for a process that this one starts, and that so inherits its environment."""
+    """`with_switch` for a process that this one starts.
+
+    That gets our variables as they were, since the program may have cleared its environment.
+    """
+    if FROM_ENVIRONMENT in INSTALLED.installations:
+        work = _then(work, Call((follow_variables, (INSTALLED.variables,))))
     message = _message(by_value, leave_out=(FROM_ENVIRONMENT, FOR_LIFE))
     return work if message is None else _then(work, Call((follow_parent, (message, is_task))))
 
@@ -63,6 +80,7 @@ def _message(by_value: Dumps, leave_out: tuple[object, ...]) -> bytes | None:
     """What `follow_parent` needs. An entrypoint's installation is only about its own task."""
     with LOCK:
         ours = [policy for key, policy in INSTALLED.installations.items() if key not in leave_out]
+        options = added_up(v for key, v in INSTALLED.options_of.items() if key not in leave_out)
         earlier = INSTALLED.parents_policies
     if not ours:
         return None
@@ -70,7 +88,7 @@ def _message(by_value: Dumps, leave_out: tuple[object, ...]) -> bytes | None:
     parts = [*earlier, *(without_redact(each) for each in ours if each is not None)]
     redacts = None if policy is None or policy.redact is None else _pickles_of(policy, by_value)
     message = pickle.dumps((policy and without_redact(policy), redacts, parts), 4)
-    return message + _CRASHES if INSTALLED.crashes else message
+    return with_options(message, options)
 
 
 def _pickles_of(policy: Policy, by_value: Dumps) -> list[bytes]:
@@ -93,7 +111,7 @@ def _pickles_of(policy: Policy, by_value: Dumps) -> list[bytes]:
 def follow_parent(message: bytes, is_task: bool) -> None:
     """Run by the pickle that `with_switch` or `for_child` made."""
     INSTALLED.task_has_switch = is_task
-    if message == INSTALLED.parents_message:
+    if message == INSTALLED.parents_message and FROM_PARENT not in INSTALLED.problems:
         return
     policy, redacts, parts = pickle.loads(message)
     redact, problem = (None, None) if redacts is None else _first_that_loads(redacts)
@@ -102,7 +120,7 @@ def follow_parent(message: bytes, is_task: bool) -> None:
     with LOCK:
         INSTALLED.parents_policies = parts
         policy = policy and dataclasses.replace(policy, redact=redact)
-        activate(FROM_PARENT, policy, problem, crashes=message.endswith(_CRASHES))
+        activate(FROM_PARENT, options_in(message), policy, problem)
         INSTALLED.parents_message = message
 
 
@@ -140,8 +158,8 @@ def keep_journal(descriptor: Any) -> None:
         file = open(descriptor.detach(), "r+b", buffering=0)  # noqa: SIM115
         os.set_inheritable(file.fileno(), False)
         recorder.start(file)
-        if not INSTALLED.crashes:
-            activate(FROM_PARENT, crashes=True)
+        if not INSTALLED.options.crashes:
+            activate(FROM_PARENT, Options(crashes=True))
 
     attempt(start)
 

@@ -124,7 +124,7 @@ def redact(exc: BaseException, data: Any, *, policy: Policy | None = None) -> An
             return outgoing_beside(gate, data)
         if gate.rules is PICKLE:
             return data
-        return Call(reduce_lone_traceback(holder_of(data), exc, policy))
+        return Call(reduce_lone_traceback(PICKLE, holder_of(data), exc, policy))
     except Exception as fault:
         if not must_withhold(fault, exc, policy, handled):
             return data

@@ -3,7 +3,7 @@
 import fnmatch
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
 
 from .._installed import INSTALLED
@@ -15,6 +15,9 @@ from .watcher import Watcher
 
 Side = Literal["worker", "caller"]
 HookFunction = Callable[[Any, Patch], None]
+
+# The names under which ``copyreg``'s entries are reported. Excluding either leaves them all out.
+PLAIN_PICKLE = "exceptions", "tracebacks"
 
 
 class Hook(NamedTuple):
@@ -46,9 +49,41 @@ def _hooks_for(module: str) -> list[Hook]:
     return [hook for key in keys for hook in INSTALLED.hooks.get(key, ())]
 
 
-def _is_wanted(hook: Hook) -> bool:
+def _means(given: str, name: str) -> bool:
+    """Whether a name that a user has `given` covers the hook called `name`.
+
+    A library's name covers its parts: "ray" means "ray.tune" and "classes in ray.cloudpickle".
+    """
+    library = name.rpartition(" in ")[2]
+    return given in (name, library) or library.startswith((f"{given}.", f"{given} "))
+
+
+def is_excluded(name: str) -> bool:
+    return any(_means(given, name) for given in INSTALLED.options.excluded)
+
+
+def unknown_among(given: Iterable[str]) -> list[str]:
+    """Those of these names that no hook has, or can come to have."""
+
+    def is_known(name: str) -> bool:
+        module = name.rpartition(" in ")[2]
+        names = (
+            hook.name_for(module) if fnmatch.fnmatchcase(module, key) else hook.name
+            for key, hooks in list(INSTALLED.hooks.items())
+            for hook in hooks
+        )
+        return name in PLAIN_PICKLE or any(_means(name, each) for each in names)
+
+    return [name for name in given if not is_known(name)]
+
+
+def _is_wanted(module: str, hook: Hook) -> bool:
+    return _is_asked_for(hook) and not is_excluded(hook.name_for(module))
+
+
+def _is_asked_for(hook: Hook) -> bool:
     if hook.side == "crashes":
-        return bool(INSTALLED.crashes)
+        return INSTALLED.options.crashes
     if hook.side == "marks" and INSTALLED.has_marks:
         return True
     return bool(INSTALLED.installations) or (INSTALLED.is_listening and hook.side != "worker")
@@ -70,7 +105,7 @@ def listen_unless_installed() -> None:
 def bring_up_to_date() -> None:
     """Apply the hooks that are now wanted, and undo the others. Hold `LOCK`."""
     for key, outcome in reversed(list(INSTALLED.outcomes.items())):
-        if isinstance(outcome, Caught) or not _is_wanted(key[1]):
+        if isinstance(outcome, Caught) or not _is_wanted(*key):
             _forget(key)
     _watcher.set_active(bool(INSTALLED.installations) or INSTALLED.is_listening)
     loaded = list(sys.modules)
@@ -98,10 +133,10 @@ def _apply(name: str, *, is_final: bool = True) -> None:
     module = sys.modules.get(name)
     for hook in _hooks_for(name) if module is not None else ():
         key = name, hook
-        if _is_wanted(hook) and key not in INSTALLED.outcomes:
+        if _is_wanted(*key) and key not in INSTALLED.outcomes:
             patch = INSTALLED.outcomes[key] = Patch()  # First, because a hook may import.
             patch._side = hook.side
-            caught = attempt(hook.run, module, patch)
+            caught = attempt(_run, hook, module, patch)
             if isinstance(caught, Caught):
                 _forget(key)
                 if not is_final:
@@ -113,6 +148,12 @@ def _apply(name: str, *, is_final: bool = True) -> None:
                         f"safe_exc could not hook one part of {hook.name_for(name)}, and "
                         f"that part works as it did before ({name}: {caught.reason})"
                     )
+
+
+def _run(hook: Hook, module: Any, patch: Patch) -> None:
+    hook.run(module, patch)
+    if not patch._undo and not patch._is_needless:
+        raise LookupError("it found nothing to patch")
 
 
 def _reapply(name: str) -> None:
@@ -130,21 +171,36 @@ def ran_out() -> bool:
 
 
 def report() -> dict[str, str]:
-    """Each hook whose module has been imported. Pickle's own table needs no module."""
-    statuses = {"exceptions": "hooked", "tracebacks": "hooked"}
+    """Each hook whose module has been imported, and each that is excluded."""
+    statuses = dict.fromkeys(PLAIN_PICKLE if INSTALLED.options.plain_pickle else (), "hooked")
     for (module, hook), outcome in INSTALLED.outcomes.items():
         name = hook.name_for(module)
         if isinstance(outcome, Caught):
             statuses[name] = f"failed: {module}: {outcome.reason}"
         elif outcome._undo:
             statuses.setdefault(name, "hooked")
+    if INSTALLED.options.excluded:
+        hooks = ((module, hook) for module in list(sys.modules) for hook in _hooks_for(module))
+        loaded = [hook.name_for(module) for module, hook in hooks if _is_asked_for(hook)]
+        statuses |= dict.fromkeys(filter(is_excluded, [*waiting(), *loaded]), "excluded")
+        if not INSTALLED.options.excluded.isdisjoint(PLAIN_PICKLE):
+            statuses |= dict.fromkeys(PLAIN_PICKLE, "excluded")
     return statuses
 
 
+def modules_by_name() -> dict[str, list[str]]:
+    """Each hook that is asked for and has one name, with the modules that it patches."""
+    modules: dict[str, list[str]] = {}
+    for module, hooks in INSTALLED.hooks.items():
+        for hook in hooks:
+            if _is_asked_for(hook) and "{module}" not in hook.name:
+                modules.setdefault(hook.name, []).append(module)
+    return modules
+
+
 def waiting() -> dict[str, str]:
-    """Every wanted hook, as it is reported before its module has been imported."""
-    names = (hook.name for hooks in INSTALLED.hooks.values() for hook in hooks if _is_wanted(hook))
-    return dict.fromkeys((name for name in names if "{module}" not in name), "waiting")
+    """Each such hook, as it is reported before its module has been imported."""
+    return dict.fromkeys(modules_by_name(), "waiting")
 
 
 _watcher = Watcher(lambda module: bool(_hooks_for(module)), _reapply)

@@ -23,9 +23,9 @@ class Status:
     # What made each installation, oldest first.
     switched_on_by: tuple[str, ...]
     policy: Policy | None
-    # For each library: "hooked", "waiting", or "failed: " and the reason.
+    # For each library: "hooked", "waiting", "excluded", or "failed: " and the reason.
     hooks: dict[str, str]
-    # Why text is being withheld, where a policy could not be read or loaded.
+    # Each mistake in the variables, and why text is withheld if a policy did not load.
     problems: tuple[str, ...]
     # Whether dead workers are explained.
     crashes: bool = False
@@ -98,6 +98,6 @@ def status() -> Status:
             switched_on_by=tuple(dict.fromkeys(sources)),
             policy=INSTALLED.policy,
             hooks=registry.waiting() | registry.report() if sources else {},
-            problems=tuple(INSTALLED.problems.values()),
-            crashes=bool(INSTALLED.crashes),
+            problems=(*INSTALLED.problems.values(), *INSTALLED.mistakes),
+            crashes=INSTALLED.options.crashes,
         )

@@ -52,7 +52,7 @@ def or_else(default: D, func: Callable[..., T], *args: object) -> T | D:
     except Exception as error:
         try:  # noqa: SIM105
             log_ignored(error, 2)
-        except Exception:  # The stack is too full even for that call.
+        except (RecursionError, MemoryError):  # There is no room even for that call.
             pass
         return default
 

@@ -1,5 +1,6 @@
 """Every use of CPython's private parts. A new Python version is most likely to break this file."""
 
+import _signal  # type: ignore[import-not-found]
 import _thread
 import abc
 import linecache
@@ -7,6 +8,7 @@ import os
 import pickle
 import sys
 import traceback
+import types
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FrameType, TracebackType
 from typing import Any
@@ -17,10 +19,16 @@ PythonUnpickler: Any = pickle._Unpickler
 current_frame = sys._getframe
 # From 3.13, ``threading.Lock`` pickles under a name that older versions lack.
 new_lock = _thread.allocate_lock
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)
 
 
-def lock_resetter(lock: Any) -> Callable[[], None]:
-    return lock._at_fork_reinit  # type: ignore[no-any-return]
+def reset_lock(lock: Any) -> None:
+    lock._at_fork_reinit()
+
+
+def signal_handlers() -> Iterator[Any]:
+    """Those written in Python. The public ``getsignal`` is many times slower."""
+    return filter(callable, map(_signal.getsignal, range(1, _signal.NSIG)))
 
 
 def lock_of_condition(condition: Any) -> object:
@@ -31,6 +39,11 @@ def started_with_faulthandler() -> bool:
     """Whether Python enabled it as it started. It then writes to standard error."""
     is_asked = "faulthandler" in sys._xoptions or os.environ.get("PYTHONFAULTHANDLER")
     return bool(is_asked or sys.flags.dev_mode)
+
+
+def is_lazy_import(value: object) -> bool:
+    """From Python 3.15, a module's dict can hold these, for imports that have not run yet."""
+    return type(value) is _LAZY_IMPORT
 
 
 def is_importing(module: object) -> bool:

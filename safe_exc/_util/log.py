@@ -5,6 +5,7 @@ import sys
 from types import TracebackType
 
 from . import upcalls
+from .signals import is_from_a_signal
 
 DEBUG = 10
 
@@ -15,8 +16,11 @@ _is_logging = contextvars.ContextVar("safe_exc.logging", default=False)
 def log_ignored(error: BaseException, depth: int = 1) -> None:
     """Put an error that is being ignored on the ``safe_exc`` logger, under the policies in force.
 
-    The record names the function that is `depth` calls above this one.
+    The record names the function that is `depth` calls above this one. An error that a signal
+    handler has raised, such as a time limit, is not ours to ignore, and is raised again.
     """
+    if is_from_a_signal(error):
+        raise error
     # We never import it. A program that has not imported it cannot have turned it on.
     logging = sys.modules.get("logging")
     if logging is None or _is_logging.get():
@@ -30,8 +34,10 @@ def log_ignored(error: BaseException, depth: int = 1) -> None:
                 logger.debug("carried on after %s", name, exc_info=shown, stacklevel=depth + 1)
             finally:
                 _is_logging.reset(token)
-    except Exception:
-        pass  # There is nowhere left to report this, and the user's failure must still be sent.
+    except Exception as fault:
+        # There is nowhere left to report this, and the user's failure must still be sent.
+        if is_from_a_signal(fault):
+            raise
 
 
 class ignore_errors:

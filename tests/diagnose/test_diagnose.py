@@ -107,6 +107,7 @@ def test_exception_is_judged_as_plain_pickle_would_treat_it():
         assert paths([QuotaError("a", limit=1)]) == []
 
 
+@pytest.mark.slow
 def test_it_ends_on_huge_deep_and_hostile_objects():
     assert paths([[n] for n in range(100_000)] + [LOCK]) == ["list[100000]"]
     (deep,) = diagnose(nested(100_000, 1))

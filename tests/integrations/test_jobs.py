@@ -97,3 +97,45 @@ def test_anyio_gets_the_switch_from_the_caller_alone():
     assert (str(error), mark.line[-11:], task.name) == ("ann gave ***", "(task=leak)", "leak")
     assert safe_exc.origin(error).pid != os.getpid()
     assert caught(in_a_process, sys.exit, 3).code == 3
+
+
+@isolated(engine=True)
+def test_anyio_task_is_called_by_anyios_own_loop():
+    bare = in_a_process(eval, "sys.path")
+    safe_exc.install()
+    assert in_a_process(eval, "sys.path") == bare
+
+
+ANYIO_SCRIPT = """
+import anyio.to_process, dataclasses
+
+@dataclasses.dataclass
+class Team:
+    name: str
+
+class QuotaError(Exception):
+    pass
+
+def task():
+    raise QuotaError(Team("a"))
+
+if __name__ == "__main__":
+    try:
+        anyio.run(anyio.to_process.run_sync, task)
+    except QuotaError as error:
+        print(error.args == (Team("a"),))
+elif {fails}:
+    raise PermissionError("ann gave pw" + "1")
+"""
+
+
+def test_anyio_raises_the_class_that_the_script_defines(tmp_path):
+    (tmp_path / "job.py").write_text(ANYIO_SCRIPT.format(fails=False))
+    assert succeeds(python(tmp_path / "job.py", variables={"SAFE_EXC": "1"})) == "True\n"
+
+
+def test_anyio_obeys_the_policy_when_the_script_fails_to_import(tmp_path):
+    (tmp_path / "job.py").write_text(ANYIO_SCRIPT.format(fails=True))
+    variables = {"SAFE_EXC": "1", "SAFE_EXC_POLICY": '{"redact": "modes:hide"}'}
+    text = python(tmp_path / "job.py", variables=variables).stderr
+    assert ("ann gave ***" in text, "pw1" in text) == (True, False), text

@@ -1,5 +1,6 @@
 import concurrent.futures
 import errno
+import importlib
 import multiprocessing.pool
 import os
 import threading
@@ -8,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 from failures import Empty, Frozen, QuotaError, awkward_constructor, classic, falsy, frozen
 from helpers import caught, frame_names, isolated, throw
-from modes import MODES, SIDE_BY_SIDE, load_work, names_for
+from modes import MODES, SIDE_BY_SIDE, hide, load_work, names_for
 
 import safe_exc
 
@@ -200,3 +201,46 @@ def test_rust_panic_is_caught_as_its_own_extensions_class():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), safe_exc.install) as pool:
         cls = type(caught(panic_in_polars))
         assert type(pool.submit(panic_in_polars).exception(60)) is cls
+
+
+class Vault:
+    def __init__(self, word=None):
+        if word:
+            raise PermissionError(f"ann gave {word}")
+
+    def __reduce__(self):
+        raise TypeError("it holds pw" + "1")
+
+    def __repr__(self):
+        return "<Vault pw" + "1>"
+
+    def itself(self):
+        return self
+
+
+@pytest.mark.parametrize(
+    "library",
+    [
+        "multiprocessing",
+        pytest.param("billiard", marks=pytest.mark.full),
+        pytest.param("multiprocess", marks=pytest.mark.heavy),
+    ],
+)
+@isolated
+def test_managers_text_obeys_the_policy(library):
+    managers = importlib.import_module(f"{library}.managers")
+
+    def texts():
+        class Manager(managers.BaseManager):
+            pass
+
+        Manager.register("Vault", Vault)
+        fork = importlib.import_module(library).get_context("fork")
+        with Manager(ctx=fork) as manager:
+            errors = caught(manager.Vault, "pw" + "1"), caught(manager.Vault().itself)
+        assert {type(error) for error in errors} == {managers.RemoteError}
+        return list(map(str, errors))
+
+    assert ["pw1" in text for text in texts()] == [True, True]
+    safe_exc.install(policy=safe_exc.Policy(redact=hide))
+    assert [("pw1" in text, "***" in text) for text in texts()] == [(False, True)] * 2

@@ -36,7 +36,7 @@ def assert_classic(error):
 
 
 @EVERY_MODE
-@isolated(engine=True)
+@isolated(engine="ray")
 def test_tasks_actors_and_generators(mode):
     with local_ray(mode) as (ray, work):
         task = ray.remote(lambda name: work.fail(name))
@@ -85,7 +85,7 @@ def test_tasks_actors_and_generators(mode):
 
 
 @pytest.mark.parametrize("mode", ["entrypoint", "driver"])
-@isolated(engine=True)
+@isolated(engine="ray")
 def test_control_flow_is_as_before(mode, tmp_path):
     with local_ray(mode) as (ray, work):
 
@@ -137,7 +137,7 @@ def test_control_flow_is_as_before(mode, tmp_path):
         assert printed(error).count("QuotaError: team-a is over 5") == 1
 
 
-@isolated(engine=True)
+@isolated(engine="ray")
 def test_the_error_that_the_caller_catches():
     import pydantic
 
@@ -164,7 +164,7 @@ def test_the_error_that_the_caller_catches():
 
 
 DRIVER = """
-import threading
+import os, threading
 import safe_exc
 safe_exc.install()
 import ray
@@ -182,7 +182,7 @@ class Actor:
     def run(self):
         raise Shortfall(ref=ray.put("resolved"))
 
-ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=10**8)
+ray.init(os.environ["SAFE_EXC_TEST_RAY"])
 actor = Actor.remote()
 for ref in (task.remote(), actor.run.remote()):
     try:
@@ -194,7 +194,7 @@ for ref in (task.remote(), actor.run.remote()):
 
 def test_class_and_tasks_in_the_drivers_main(tmp_path):
     (tmp_path / "driver.py").write_text(DRIVER)
-    assert succeeds(python(tmp_path / "driver.py", engine=True)).count("True resolved") == 2
+    assert succeeds(python(tmp_path / "driver.py", engine="ray")).count("True resolved") == 2
 
 
 @isolated(engine=True)
@@ -213,7 +213,7 @@ def test_worker_that_lacks_safe_exc_runs_as_before(tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["entrypoint", "driver"])
-@isolated(engine=True)
+@isolated(engine="ray")
 def test_ray_data_map(mode):
     with local_ray(mode) as (ray, work):
         import ray.data
@@ -225,7 +225,8 @@ def test_ray_data_map(mode):
         assert frame_names(error.__cause__)[-1] == "awkward_constructor"
 
 
-@isolated(engine=True)
+@pytest.mark.slow
+@isolated(engine="ray")
 def test_2000_mixed_tasks():
     with local_ray("entrypoint") as (ray, work):
         task, outcomes = ray.remote(max_retries=0)(work.mixed), []
@@ -245,7 +246,7 @@ class Tee:
         return getattr(self.stream, name)
 
 
-@isolated(engine=True)
+@isolated(engine="ray")
 def test_logger_and_streams_after_a_tee(tmp_path):
     from loguru import logger
 
@@ -278,7 +279,7 @@ def test_logger_and_streams_after_a_tee(tmp_path):
 
 @pytest.mark.floor
 @pytest.mark.parametrize("mode", ["broken", "driver"])
-@isolated(engine=True)
+@isolated(engine="ray")
 def test_task_and_constructor(mode):
     with local_ray(mode) as (ray, work):
 
@@ -304,7 +305,7 @@ def test_task_and_constructor(mode):
             )
 
 
-@isolated(engine=True)
+@isolated(engine="ray")
 def test_caught_error_travels_onward_with_its_labels():
     with local_ray("driver") as (ray, work):
         ref = ray.remote(lambda: work.fail("awkward_constructor")).remote()
@@ -324,9 +325,9 @@ def test_caught_error_travels_onward_with_its_labels():
 
 
 UNCAUGHT = """
-import ray, safe_exc
+import os, ray, safe_exc
 safe_exc.install(policy=safe_exc.Policy(origin_note=True))
-ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=10**8)
+ray.init(os.environ["SAFE_EXC_TEST_RAY"])
 
 @ray.remote
 def inner():
@@ -343,11 +344,11 @@ except Exception as error:
 @pytest.mark.parametrize("cls", ["ValueError", "Exception"])
 def test_uncaught_failure_prints_each_cause_once(tmp_path, cls):
     (tmp_path / "driver.py").write_text(UNCAUGHT.format(cls))
-    text = python(tmp_path / "driver.py", engine=True).stderr
+    text = python(tmp_path / "driver.py", engine="ray").stderr
     assert [text.count(x) for x in ("first cause", "row refused", "Raised on")] == [1, 1, 1], text
 
 
-@isolated(engine=True)
+@isolated(engine="ray")
 def test_drivers_policy_reaches_its_workers():
     policy = safe_exc.Policy(
         redact=lambda text: text.replace("team-a", "[team]"), labels={"run": 7}
@@ -364,7 +365,7 @@ def because_of(cause):
 
 
 @pytest.mark.parametrize("mode", ["entrypoint", "driver"])
-@isolated(engine=True)
+@isolated(engine="ray")
 def test_caught_error_keeps_its_fields_wherever_it_goes_next(mode):
     with local_ray(mode) as (ray, work):
         task = ray.remote(num_cpus=0)(lambda name: work.fail(name))
@@ -398,7 +399,7 @@ def test_caught_error_keeps_its_fields_wherever_it_goes_next(mode):
 
 
 @pytest.mark.floor
-@isolated(engine=True)
+@isolated(engine="ray")
 def test_install_and_policy_that_come_after_the_first_call():
     with local_ray() as (ray, _):
         task = ray.remote(awkward_constructor)
@@ -422,7 +423,7 @@ def test_install_and_policy_that_come_after_the_first_call():
         assert texts() == ["team-a", "team-a"]
 
 
-@isolated(engine=True)
+@isolated(engine="ray")
 def test_async_actor_never_gives_another_tasks_id():
     with local_ray("driver") as (ray, _):
 
@@ -443,7 +444,7 @@ def test_async_actor_never_gives_another_tasks_id():
 
 
 @pytest.mark.parametrize("mode", ["entrypoint", "driver"])
-@isolated(engine=True)
+@isolated(engine="ray")
 def test_compiled_graph(mode):
     with local_ray(mode) as (ray, work):
         from ray.dag import InputNode
@@ -484,7 +485,7 @@ def every_printers_text(error):
     ]
 
 
-@isolated(engine=True)
+@isolated(engine="ray")
 def test_error_has_the_tasks_frames_and_prints_them_once():
     with local_ray("driver") as (ray, _):
 

@@ -21,7 +21,7 @@ def names_for(mode):
 
 
 @MODES
-@isolated(engine=True)
+@isolated(engine="ray")
 def test_tune(mode, tmp_path):
     with local_ray(mode) as (_, work):
         from ray import tune
@@ -36,7 +36,7 @@ def test_tune(mode, tmp_path):
 
 
 @MODES
-@isolated(engine=True)
+@isolated(engine="ray")
 def test_train(mode, tmp_path):
     with local_ray(mode) as (_, work):
         from ray import train
@@ -54,7 +54,7 @@ def test_train(mode, tmp_path):
 
 
 @MODES
-@isolated(engine=True)
+@isolated(engine="ray")
 def test_serve_handle(mode):
     with local_ray(mode) as (_, work):
         from ray import serve
@@ -75,7 +75,7 @@ def test_serve_handle(mode):
 
 
 @pytest.mark.parametrize("mode", ["entrypoint", "driver"])
-@isolated(engine=True)
+@isolated(engine="ray")
 def test_serve_streams_from_a_deployment_that_travels_by_value(mode):
     with local_ray(mode) as (_, work):
         from ray import serve
@@ -105,7 +105,7 @@ def test_serve_streams_from_a_deployment_that_travels_by_value(mode):
 
 
 @MODES
-@isolated(engine=True)
+@isolated(engine="ray")
 def test_multiprocessing_pool(mode):
     with local_ray(mode) as (_, work):
         from ray.util.multiprocessing import Pool

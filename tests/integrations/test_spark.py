@@ -1,7 +1,9 @@
 """A real local Spark. A failure ends its Python worker, so one session can try several modes."""
 
+import difflib
 import importlib
 import os
+import re
 import sys
 import traceback
 
@@ -69,6 +71,31 @@ def undecodable():
     raise FileNotFoundError("no caf\udce9.csv")
 
 
+def by_analyze(spark, fail):
+    from pyspark.sql.functions import udtf
+
+    class Table:
+        @staticmethod
+        def analyze():
+            fail()
+
+        def eval(self): ...
+
+    return caught(lambda: udtf(Table)().collect())
+
+
+def by_data_source(spark, fail):
+    from pyspark.sql.datasource import DataSource
+
+    class Source(DataSource):
+        def schema(self):
+            fail()
+
+    spark.dataSource.register(Source)
+    return caught(spark.read.format("Source").load)
+
+
+@pytest.mark.floor
 @isolated(engine=True, must_be_quiet=True)
 def test_beside_bare_spark():
     spark = local_spark()
@@ -82,7 +109,9 @@ def test_beside_bare_spark():
         for error, before in zip(errors, bare, strict=True):
             assert type(error) is type(before)
             assert_whole(error)
-        assert [str(errors[n]) for n in (0, 3)] == [str(bare[n]) for n in (0, 3)]
+        for n in 0, 3:  # Older versions name the stage and the task.
+            ours, theirs = (re.sub(r"\d+", "", str(each[n])) for each in (errors, bare))
+            assert ours == theirs, "\n".join(difflib.ndiff(ours.split("\n"), theirs.split("\n")))
         assert "pyspark" not in text_of(errors[0].__cause__), "a UDF's traceback hides Spark's own"
         assert type(by_rdd(spark, frozen).__cause__) is type(caught(frozen))
         assert str(by_rdd(spark, undecodable).__cause__) == "no caf\udce9.csv"
@@ -94,10 +123,15 @@ def test_beside_bare_spark():
         with safe_exc.install(policy=Policy(redact=hide)):
             error = by_udf(spark, leak)
         assert str(error.__cause__) == "ann gave ***"
-        assert "pw1" not in error.getMessage() + error._stackTrace
+        assert "pw1" not in repr(vars(error))
 
-        spark.conf.set("spark.sql.execution.pyspark.udf.hideTraceback.enabled", "true")
-        assert frame_names(by_udf(spark, classic).__cause__) == []
+        if int(spark.version.partition(".")[0]) >= 4:
+            with safe_exc.install(policy=Policy(redact=hide)):
+                for error in by_analyze(spark, leak), by_data_source(spark, leak):
+                    assert str(error.__cause__) == "ann gave ***"
+                    assert "pw1" not in repr(vars(error))
+            spark.conf.set("spark.sql.execution.pyspark.udf.hideTraceback.enabled", "true")
+            assert frame_names(by_udf(spark, classic).__cause__) == []
 
     assert by_rdd(spark, safe_exc.entrypoint(awkward_constructor)).__cause__.limit == 5
 
@@ -129,11 +163,14 @@ except Exception as error:
 """
 
 
+@pytest.mark.floor
 def test_executors_that_start_with_python_m_and_a_driver_without_us():
     settings = {**SETTINGS, "spark.python.use.daemon": "false"}
     variables = {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable}
     code = DRIVER.format(settings=settings)
     text = succeeds(python("-c", code, engine=True, variables=variables))
     assert (text[:5], "\nZeroDivisionError: division by zero\n" in text) == ("False", True)
-    assert text.count("[safe_exc: ") == 1
+    assert text.count("[safe_exc: ") == text.count(
+        "\nZeroDivisionError: "
+    )  # The JVM may repeat it.
     assert type(safe_exc.integrations.unpack_text(text)[0]) is ZeroDivisionError

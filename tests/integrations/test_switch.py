@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import pickle
 import sys
 
 import pytest
@@ -81,9 +82,9 @@ def test_copies_of_multiprocessing_follow_install(name):
     ("module", "name"),
     [("ray", "ray"), ("distributed", "dask"), ("celery.app.trace", "celery"), ("joblib", "joblib")],
 )
-def test_engine_that_is_the_first_to_import_pickle_is_hooked(module, name):
+def test_engine_that_loads_the_package_is_hooked(module, name):
     source = f"import {module}, safe_exc; print(safe_exc.status().hooks[{name!r}])"
-    variables = {"SAFE_EXC": "1", "COVERAGE_PROCESS_CONFIG": ""}  # Coverage imports pickle.
+    variables = {"SAFE_EXC": "1", "COVERAGE_PROCESS_CONFIG": ""}
     result = python("-c", source, variables=variables, engine=True)
     assert (succeeds(result), result.stderr) == ("hooked\n", "")
 
@@ -100,7 +101,7 @@ def test_variable_covers_ray():
         assert_whole(outcome(lambda: ray.get(ray.remote(unaware.log_in).remote(), timeout=90)))
 
 
-@isolated(engine=True, must_be_quiet=True)
+@isolated(engine="ray", must_be_quiet=True)
 def test_rays_runtime_env_covers_workers_whose_driver_is_not_switched_on():
     with local_ray(cpus=1) as (ray, _):
         task = ray.remote(unaware.log_in)
@@ -128,3 +129,24 @@ def test_variable_covers_celery(serializer, tmp_path):
 
     with running_worker("plain_app", cwd=tmp_path):
         assert_whole(outcome(lambda: plain_app.log_in.delay().get(timeout=90)))
+
+
+@isolated(engine=True, variables=SWITCH, must_be_quiet=True)
+def test_variable_covers_a_failure_that_dask_carries_as_a_value():
+    for error in in_dask(functools.partial(outcome, unaware.plain_failure)):
+        assert str(error) == "bad password [password]"
+
+
+def has_frames_after_plain_pickle():
+    return pickle.loads(pickle.dumps(outcome(unaware.plain_failure))).__traceback__ is not None
+
+
+@isolated(engine="ray", variables=SWITCH, must_be_quiet=True)
+def test_variable_in_rays_driver_leaves_its_workers_plain_pickle_alone():
+    with local_ray() as (ray, _):
+        assert_whole(outcome(lambda: ray.get(ray.remote(unaware.log_in).remote(), timeout=90)))
+        assert_whole(ray.get(ray.remote(outcome).remote(unaware.log_in)))
+        task = ray.remote(has_frames_after_plain_pickle)
+        assert not ray.get(task.remote())
+        safe_exc.install()
+        assert ray.get(task.remote())

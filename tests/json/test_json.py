@@ -342,6 +342,7 @@ def test_value_of_128_levels_survives_and_a_deeper_one_is_cut(wrap):
     assert "nested too deeply" in repr(through_json(raised(KeyError(), deep=nest(5000, wrap))).deep)
 
 
+@pytest.mark.slow
 def test_100_000_exceptions_and_1_000_000_frames():
     record = document(frames=[frame(line=n + 1, source="x\n") for n in range(10)])["exceptions"][0]
     records = [{**record, "cause": n + 1} for n in range(99_999)] + [record]

@@ -2,10 +2,12 @@
 
 import pickle
 import sys
+from unittest import mock
 
 import cloudpickle
 import pytest
 from helpers import (
+    ExceptionGroup,
     caught,
     elsewhere,
     isolated,
@@ -19,6 +21,8 @@ from helpers import (
 
 import safe_exc
 from safe_exc import integrations
+from safe_exc._model import classes
+from safe_exc._model.classes import every_exception_class
 
 Misnamed = type("Misnamed", (KeyError,), {"__module__": "native_core"})
 TWINS = [type("Panic", (Exception,), {"__module__": "runtime"}) for _ in range(2)]
@@ -92,3 +96,14 @@ def test_cython_fields_survive_every_hop(tmp_path):
     far = pickle.loads(elsewhere(hop, pickle.dumps(copy), paths=[tmp_path]))
     for got in (copy, far, through_dumps(through_dumps(exc))):
         assert (type(got), got.sector, got.device) == (type(exc), 7, ["sda"])
+
+
+@pytest.mark.parametrize("dumps", [safe_exc.dumps, cloudpickle.dumps])
+def test_one_message_lists_the_loaded_classes_once(dumps):
+    """A list for each missing class would take quadratic time."""
+    kinds = [type(f"Rule{n}", (Exception,), {"__module__": __name__}) for n in range(30)]
+    with safe_exc.install():
+        data = dumps(raised(ExceptionGroup("all", [kind() for kind in kinds])))
+    with mock.patch.object(classes, "every_exception_class", wraps=every_exception_class) as listed:
+        got = pickle.loads(data)
+    assert ([type(each) for each in got.exceptions], listed.call_count) == (kinds, 1)

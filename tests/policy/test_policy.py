@@ -1,6 +1,8 @@
 """What a policy lets leave the process, on each route."""
 
+import collections
 import dataclasses
+import functools
 import json
 import os
 import pickle
@@ -18,6 +20,7 @@ from helpers import (
     installed_pickle,
     printed,
     raised,
+    text_of,
     without_safe_exc,
 )
 
@@ -71,7 +74,7 @@ def send(request):
         ({"public_names": [1]}, TypeError),
         ({"secret_names": ["api_key"], "public_names": ["apiKey"]}, ValueError),
         ({"redact": "x"}, TypeError),
-        ({"labels": {"job": object()}}, TypeError),
+        ({"labels": {"job": [1]}}, TypeError),
         ({"origin": False, "origin_note": True}, ValueError),
     ],
     ids=str,
@@ -284,3 +287,38 @@ def test_smallest_bound_holds_on_every_route(send):
 def test_under_the_smallest_bound_a_receiver_without_us_still_gets_the_class_name():
     got = without_safe_exc(by_engine(caught(fail_for, "ann"), Policy(max_bytes=1000)))
     assert "QuotaError: ann" in str(got)
+
+
+@pytest.mark.parametrize("route", ["dumps", "json", "install"])
+def test_kept_chain_does_not_travel_as_an_attribute(route):
+    exc = raised(ValueError("public"))
+    exc.__context__, exc.__suppress_context__ = KeyError("hid" + "den"), True
+    integrations.keep_chain(exc)
+    assert b"hidden" not in POLICY_ROUTES[route][0](exc, Policy(suppressed=False))
+    exc.__context__ = None
+    integrations.restore_chain(copy := safe_exc.sanitize(exc))
+    assert (vars(exc), type(copy.__context__)) == ({}, KeyError)
+
+
+def nested(value, depth):
+    return functools.reduce(lambda inner, _: [inner], range(depth), value)
+
+
+@pytest.mark.parametrize(
+    "put",
+    [
+        str.encode,
+        lambda text: bytearray(text.encode()),
+        lambda text: nested(text, 20),
+        lambda text: nested(text, 200),
+        lambda text: {text: 1},
+        lambda text: collections.OrderedDict(a=collections.deque([{text}])),
+    ],
+    ids=["bytes", "bytearray", "deep", "too deep", "key", "other containers"],
+)
+def test_engines_text_obeys_source_none_in_any_plain_data(put):
+    exc = raised(ValueError("public"))
+    data, policy = put(text_of(exc)), Policy(source="none")
+    assert "raise exc" in repr(data)
+    assert "raise exc" not in repr(integrations.redact(exc, data, policy=policy))
+    assert integrations.redact(exc, same := [b"no source"], policy=policy) is same

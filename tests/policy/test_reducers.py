@@ -6,7 +6,7 @@ import pickle
 
 import cloudpickle
 import pytest
-from helpers import raised
+from helpers import frame_names, raised
 from sending import EACH_PLACE, EACH_ROUTE, SECRET, assert_clean, dump, scrub
 
 import safe_exc
@@ -79,13 +79,104 @@ def test_reducer_in_copyreg(write, read, put, find, monkeypatch):
     assert repr(find(read(data))) == "RuntimeError('the vault refused')"
 
 
+class PassesAll(Exception):
+    def __init__(self, user):
+        super().__init__(f"{user} was refused")
+        self.user, self.session = user, Session("")
+
+    def __reduce__(self):
+        return PassesAll, (self.user,)
+
+
 @EACH_ROUTE
-def test_what_the_reducer_never_saw_is_added(write, read):
-    exc = raised(Blanks(SECRET), tries=3, url=f"/login/{SECRET}", __notes__=["kept"])
+def test_what_a_harmless_reducer_never_saw_is_added(write, read):
+    exc = raised(PassesAll("ann"), tries=3)
+    exc.session.word = SECRET  # The constructor makes a new session, and that one travels.
+    assert_clean(data := write(exc))
+    assert (read(data).user, read(data).tries) == ("ann", 3)
+
+
+@EACH_ROUTE
+def test_reducer_that_hides_something_is_obeyed_whole(write, read):
+    exc = raised(Blanks(SECRET), tries=3, backwards=SECRET[::-1], __notes__=["kept"])
     exc.__cause__ = KeyError("k")
     got = read(write(exc))
-    assert vars(got) == {"word": "***", "user": "ann", "tries": 3, "__notes__": ["kept"]}
+    assert vars(got) == {"word": "***", "user": "ann", "__notes__": ["kept"]}
     assert (repr(got.__cause__), exc.word) == ("KeyError('k')", SECRET)
+
+
+class Renames(Exception):
+    """Keeps each argument under another name, and only if it was given."""
+
+    def __init__(self, user, word=None, pin=0, **extra):
+        super().__init__(f"{user} was refused")
+        self.user, self.reason = user, None
+        if word:
+            self.auth = f"Bearer {word}"
+        if pin:
+            self.code = pin
+        vars(self).update(extra)
+
+    def __reduce__(self):
+        return self.sends
+
+
+def by_user(user):
+    return Renames(user)
+
+
+@EACH_ROUTE
+@pytest.mark.parametrize("given", [{"word": SECRET}, {"pin": 4711}, {"more": SECRET}], ids=str)
+@pytest.mark.parametrize(
+    "sends",
+    [(Renames, ("ann",)), (Renames, ("ann", None, None)), (by_user, ("ann",))],
+    ids=["left out", "None", "by a function"],
+)
+def test_argument_that_is_left_out_stays_behind_under_any_name(
+    write, read, given, sends, monkeypatch
+):
+    monkeypatch.setattr(Renames, "sends", sends, raising=False)
+    assert vars(read(write(raised(Renames("ann", **given))))) == {"user": "ann", "reason": None}
+
+
+def with_cause(error, text):
+    error.__cause__ = Exception(text)
+    return error
+
+
+class Envelope(Exception):
+    def __reduce__(self):
+        return with_cause, self.args
+
+
+def explained(text):
+    return with_cause(Explains(), text)
+
+
+class Explains(Exception):
+    def __reduce__(self):
+        return explained, ("the text",)
+
+
+class ExplainsInItsState(Exception):
+    def __reduce__(self):
+        return type(self), (), {"__cause__": Exception("the text")}
+
+
+@EACH_ROUTE
+def test_cause_that_a_wrappers_reducer_sets_arrives(write, read):
+    inner = raised(ValueError(1))
+    got = read(write(Envelope(inner, "the text")))
+    assert (repr(got), repr(got.__cause__)) == ("ValueError(1)", "Exception('the text')")
+    assert (frame_names(got)[-1], inner.__cause__) == ("throw", None)
+
+
+@EACH_ROUTE
+@pytest.mark.parametrize("cls", [Explains, ExplainsInItsState])
+def test_cause_that_a_reducer_sets_replaces_the_exceptions_own(write, read, cls):
+    exc = raised(cls())
+    exc.__cause__ = KeyError("k")
+    assert repr(read(write(exc)).__cause__) == "Exception('the text')"
 
 
 class Login:

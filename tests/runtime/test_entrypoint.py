@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import pickle
 import sys
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 from failures import Marker, classic
@@ -192,13 +193,15 @@ def test_class_has_its_public_methods_decorated():
 
 
 @isolated
-def test_failure_installs_the_hooks_for_good():
+def test_failure_hooks_the_engines_for_good_and_leaves_plain_pickle_alone():
     exc = caught(int, "x")
+    bare = pickle.dumps(exc)
     entrypoint(lambda: None)()
-    assert pickle.loads(pickle.dumps(exc)).__traceback__ is None
+    assert pickle.loads(ForkingPickler.dumps(exc)).__traceback__ is None
     caught(entrypoint(throw), KeyError())
     safe_exc.install().uninstall()
-    assert pickle.loads(pickle.dumps(exc)).__traceback__ is not None
+    assert pickle.loads(ForkingPickler.dumps(exc)).__traceback__ is not None
+    assert pickle.dumps(exc) == bare
 
 
 def test_something_that_cannot_be_called_is_refused():

@@ -1,6 +1,7 @@
-"""``SAFE_EXC`` and ``SAFE_EXC_POLICY``, in programs that do not name safe_exc."""
+"""``SAFE_EXC`` and the other variables, in programs that do not name safe_exc."""
 
 import json
+import re
 
 import pytest
 from helpers import python, succeeds
@@ -11,6 +12,7 @@ from safe_exc._runtime.environment import OFF, ON
 # Coverage has a start file too, which imports pickle.
 UNMEASURED = {"COVERAGE_PROCESS_CONFIG": "", "COVERAGE_PROCESS_START": ""}
 OURS = "import sys; print(*sorted(m for m in sys.modules if 'safe_exc' in m and '.' not in m))"
+IS_COVERED = "import unaware, multiprocessing.pool; print(unaware.is_covered())"
 JOB = "import unaware; print(repr(unaware.in_executor({method!r}, unaware.log_in)))"
 
 
@@ -25,46 +27,35 @@ def job(policy="", method="spawn", before="", **options):
 
 @pytest.mark.parametrize("switch", [*OFF, " Off "])
 def test_off_imports_nothing(switch):
-    assert succeeds(run(f"import pickle; {OURS}", switch)) == "\n"
+    assert succeeds(run(f"import multiprocessing.pool; {OURS}", switch)) == "\n"
 
 
 @pytest.mark.parametrize("switch", [*ON, " True "])
 def test_on_is_quiet(switch):
-    result = run("import unaware, pickle; print(unaware.is_covered())", switch)
+    result = run(IS_COVERED, switch)
     assert (succeeds(result), result.stderr) == ("True\n", "")
 
 
 def test_other_value_is_on_with_a_warning():
-    result = run("import unaware, pickle; print(unaware.is_covered())", "enabled")
+    result = run(IS_COVERED, "enabled")
     assert succeeds(result) == "True\n"
     assert "SAFE_EXC takes 1 or 0, and got 'enabled'" in result.stderr
 
 
-def test_nothing_but_the_start_file_loads_until_pickle_does():
-    modules = "import sys; print(*sys.modules)"
-    off, on = (succeeds(run(modules, switch, variables=UNMEASURED)).split() for switch in "01")
-    assert set(on) - set(off) == {"_safe_exc_start"}
-
-
-def test_pickle_keeps_its_own_loader():
-    source = "import pickle; print(type(pickle.__loader__), type(pickle.__spec__.loader))"
-    assert len({succeeds(run(source, switch, variables=UNMEASURED)) for switch in "01"}) == 1
-
-
 def test_package_that_does_not_import_leaves_the_program_running(tmp_path):
     (tmp_path / "safe_exc.py").write_text("1 / 0")
-    result = run("import pickle; print('ran')", paths=[tmp_path])
+    result = run("import multiprocessing.pool; print('ran')", paths=[tmp_path])
     assert succeeds(result) == "ran\n"
-    assert "safe_exc does not import: ZeroDivisionError" in result.stderr
+    assert result.stderr.count("safe_exc does not import: ZeroDivisionError") == 1
 
 
 @pytest.mark.parametrize(
     "first",
     [
-        "pickle",
+        "cloudpickle",
         "concurrent.futures.process",
         "multiprocessing.pool",
-        "logging.handlers",
+        "multiprocessing.connection",
         "safe_exc",
     ],
 )
@@ -124,3 +115,77 @@ print(safe_exc.status().policy.frames, *safe_exc.status().switched_on_by)
 """
     result = run(source, policy='{"frames": false, "source": "none"}')
     assert succeeds(result) == "True\nTrue none\nFalse SAFE_EXC\n"
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("change", ["clear()", "pop('SAFE_EXC_POLICY')"])
+def test_policy_reaches_the_workers_of_a_program_that_changes_its_environment(method, change):
+    result = job(
+        json.dumps({"redact": "unaware:hide"}), method, f"import os; os.environ.{change}\n"
+    )
+    assert succeeds(result) == "LoginError('ann cannot log in with [password]')\n"
+
+
+def test_program_can_still_switch_its_children_off():
+    source = """
+import os, unaware
+os.environ["SAFE_EXC"] = "0"
+print(unaware.in_executor("spawn", unaware.is_covered), unaware.is_covered())
+"""
+    assert succeeds(run(source)) == "False True\n"
+
+
+CAUSES = """
+import unaware
+for run in unaware.in_executor, unaware.in_pool:
+    print(type(run("spawn", unaware.plain_failure).__cause__).__name__)
+import safe_exc
+hooks = unaware.in_executor("spawn", safe_exc.status).hooks
+print(*sorted(name for name in hooks if hooks[name] == "excluded"), sep=",")
+"""
+
+
+@pytest.mark.parametrize("by", ["variable", "call"])
+def test_excluded_library_runs_bare_and_the_others_stay_covered(by):
+    if by == "variable":
+        result = run(CAUSES, variables={"SAFE_EXC_EXCLUDE": " ray, concurrent.futures,"})
+    else:
+        call = "import safe_exc; safe_exc.install(exclude=['ray', 'concurrent.futures'])"
+        result = run(call + CAUSES, switch="")
+    executor, pool, excluded = succeeds(result).splitlines()
+    assert (executor, pool, result.stderr) == ("_RemoteTraceback", "NoneType", "")
+    assert excluded.startswith("concurrent.futures,ray,ray.serve,ray.train,")
+
+
+def test_excluded_library_gets_no_journal():
+    source = """
+import unaware, os, multiprocessing
+for run in unaware.in_executor, unaware.in_pool:
+    print(run("fork", unaware.has_a_journal))
+"""
+    variables = {"SAFE_EXC_CRASHES": "1", "SAFE_EXC_EXCLUDE": "concurrent.futures"}
+    assert succeeds(run(source, variables=variables)) == "False\nTrue\n"
+
+
+def test_name_that_is_unknown_or_does_not_import_warns_and_the_program_runs():
+    names = "cloudpickle,classes in ray.cloudpickle,tracebacks,rya"
+    result = job(variables={"SAFE_EXC_EXCLUDE": names, "SAFE_EXC_HOOKS": "absent.hooks"})
+    assert succeeds(result).startswith("LoginError(")
+    assert set(re.findall(r"SAFE_EXC_\w+ names '(.*?)'", result.stderr)) == {"rya", "absent.hooks"}
+
+
+OWN_HOOKS = """
+from safe_exc.integrations import hook
+hook("our queue", "our_queue")(lambda module, patch: patch.attribute(module, "COVERED", True))
+"""
+
+
+@pytest.mark.parametrize("first", ["pass", "import re", "import unaware", "import safe_exc"])
+@pytest.mark.parametrize("command", [["job.py"], ["-Wd", "-m", "job"]], ids=["script", "module"])
+def test_companys_own_hooks_load_in_a_program_with_no_other_engine(tmp_path, first, command):
+    (tmp_path / "own_hooks.py").write_text(OWN_HOOKS)
+    (tmp_path / "our_queue.py").write_text("COVERED = False")
+    (tmp_path / "job.py").write_text(f"{first}\nfrom our_queue import COVERED\nprint(COVERED)")
+    variables = {"SAFE_EXC": "1", "SAFE_EXC_HOOKS": "own_hooks", **UNMEASURED}
+    result = python(*command, cwd=tmp_path, variables=variables)
+    assert (succeeds(result), result.stderr) == ("True\n", "")

@@ -378,3 +378,22 @@ def test_uninstall_puts_back_the_reducer_that_was_there():
         with safe_exc.install():
             assert copyreg.dispatch_table[ArithmeticError] is not theirs
         assert copyreg.dispatch_table[ArithmeticError] is theirs
+
+
+@pytest.mark.parametrize("exclude", ["ray", None, [1]])
+def test_exclude_takes_only_names(exclude):
+    with pytest.raises(TypeError, match="exclude takes a collection of names"):
+        safe_exc.install(exclude=exclude)
+
+
+def test_exclusion_lasts_as_long_as_its_installation():
+    def has_frames():
+        return pickle.loads(pickle.dumps(raised(KeyError()))).__traceback__ is not None
+
+    with safe_exc.install() as first:
+        with pytest.warns(RuntimeWarning, match="cannot exclude 'rya'"):
+            second = safe_exc.install(exclude=["exceptions", "cloudpickle", "rya"])
+        with second:
+            assert first.hooks["classes in cloudpickle"] == first.hooks["tracebacks"] == "excluded"
+            assert not has_frames()
+        assert (first.hooks["classes in cloudpickle"], has_frames()) == ("hooked", True)

@@ -101,6 +101,7 @@ def test_class_that_overrides_the_link_names_is_read_underneath():
     assert str(sanitize(Hostile("still here"))) == "still here"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("send", [through_dumps, through_pickle])
 @pytest.mark.parametrize("link", ["__cause__", "previous"])
 def test_chain_of_100_000(send, link):

@@ -31,6 +31,10 @@ def is_covered():
     return "safe_exc" in sys.modules and sys.modules["safe_exc"].status().installed
 
 
+def has_a_journal():
+    return sys.modules["safe_exc._installed"].INSTALLED.recorder is not None
+
+
 def variables():
     return dict(os.environ)
 

@@ -177,7 +177,7 @@ def test_each_line_travels_once(tmp_path, write):
     exc = caught(job.train, None)
     exc.__cause__ = ExceptionGroup("all", members)
     members[0].rows = range(3)
-    data = write(exc)
+    data = write(exc, policy=safe_exc.Policy(source="function"))
     assert [data.count(part) for part in (b"# above", b"# before", b"total / (lr")] == [1, 1, 1]
 
 

@@ -5,7 +5,6 @@ the nanny logs the story as an event, in JSON, and the client fetches that when 
 The scheduler needs nothing of ours.
 """
 
-import sys
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -18,6 +17,7 @@ from ..._util.attempt import or_else
 from ..._util.cache import Cache
 from ..._util.text import package_of
 from ...integrations import Patch, ignore_errors
+from ..pools import loaded
 from .processes import crash_hook, worker
 
 # In a worker's own description if it keeps a journal, and in the event that tells its story.
@@ -43,6 +43,7 @@ def _names_in(module: Any, task: Any) -> Iterable[str]:
 @crash_hook("dask", "distributed.worker")
 def note_tasks(module: Any, patch: Patch) -> None:
     if (recorder := INSTALLED.recorder) is None:
+        patch.needless()  # This process is not a worker that has a journal.
         return
 
     def describe(self: Any) -> bool:
@@ -95,14 +96,14 @@ def tell_the_scheduler(module: Any, patch: Patch) -> None:
 
 def _as_text(document: object) -> str:
     """Events go by msgpack, which would turn the document's lists into tuples."""
-    return str(sys.modules["json"].dumps(document))
+    return str(loaded("json").dumps(document))
 
 
 @crash_hook("dask", "distributed.client")
 def explain_killed_worker(module: Any, patch: Patch) -> None:
     from ... import from_dict  # Only a program that uses Dask pays for loading it.
 
-    asyncio = sys.modules["asyncio"]
+    asyncio = loaded("asyncio")
     # By a worker's address and pid. One death can fail thousands of tasks.
     documents: Cache[tuple[str, int], str | None] = Cache(32)
 
@@ -123,13 +124,13 @@ def explain_killed_worker(module: Any, patch: Patch) -> None:
                 documents.put(key, None)
                 documents.put(key, await asyncio.wait_for(fetch(client, *key), 2 * PATIENCE))
             if (document := documents.get(key)) is not None:
-                error.__cause__ = from_dict(sys.modules["json"].loads(document))
+                error.__cause__ = from_dict(loaded("json").loads(document))
 
     async def explain_then_fail(original: Any, client: Any, message: dict[str, Any]) -> None:
         with ignore_errors():
             _, error, _ = module.clean_exception(message["exception"])
             message["exception"] = error
-            if isinstance(error, sys.modules["distributed.scheduler"].KilledWorker):
+            if isinstance(error, loaded("distributed.scheduler").KilledWorker):
                 await explain(client, error)
         original(client, **message)
 

@@ -1,7 +1,6 @@
 """``ProcessPoolExecutor``, and loky beneath joblib. One death breaks the whole executor."""
 
 import functools
-import sys
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -11,6 +10,7 @@ from ..._crashes.names import name_of_task
 from ..._crashes.recorder import Recorder
 from ..._crashes.watch import Story, final_status, story_of
 from ...integrations import Patch
+from ..pools import loaded
 from .processes import crash_hook, worker
 
 
@@ -35,7 +35,7 @@ def note_tasks(recorder: Recorder, calls: Any, *_: Any) -> None:
 def _death_in(manager: Any) -> BaseException | None:
     """Call this before the executor ends the healthy workers."""
     processes = {process.sentinel: process for process in list(manager.processes.values())}
-    wait = sys.modules["multiprocessing.connection"].wait
+    wait = loaded("multiprocessing.connection").wait
     ended = (processes[sentinel] for sentinel in wait(list(processes), 0))
     found = (story_of(process.pid, final_status(process._popen)) for process in ended)
     stories = sorted(filter(None, found), key=_blame_order)

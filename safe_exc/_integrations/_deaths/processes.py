@@ -1,8 +1,11 @@
 """Every engine here starts its workers with ``multiprocessing``, or with a copy of that."""
 
+import copyreg
 import functools
 import importlib
+import pkgutil
 from collections.abc import Callable
+from types import BuiltinFunctionType
 from typing import Any, TypeVar
 
 from ..._crashes import recorder, watch
@@ -12,7 +15,7 @@ from ..._crashes.names import name_of_task
 from ..._crashes.recorder import Recorder
 from ..._installed import INSTALLED, complete_policy
 from ..._runtime.children import with_journal
-from ..._runtime.registry import Hook, HookFunction, add_hook
+from ..._runtime.registry import Hook, HookFunction, add_hook, is_excluded
 from ..._util.text import package_of
 from ...integrations import Patch, ignore_errors
 
@@ -25,6 +28,8 @@ TOO_SLOW = "taking too long"
 
 # By the package and the name of a ``Process``'s target. Any other process is left alone.
 _WORKERS: dict[tuple[str, str], Prepare] = {}
+# The packages whose library goes by another name in ``status()``.
+_LIBRARIES = {"concurrent": "concurrent.futures", "distributed": "dask", "billiard": "celery"}
 
 # It enables ``faulthandler`` with a copy of the descriptor, which we cannot see afterwards.
 INSTALLED.faulthandler_on_stderr.add("_pytest.faulthandler")
@@ -61,7 +66,10 @@ def blame(error: BaseException, story: watch.Story | None, **details: Any) -> No
 def _preparation_for(process: Any) -> Prepare | None:
     target: Any = getattr(process, "_target", None)
     owner = target if type(target).__module__ == "builtins" else type(target)
-    return _WORKERS.get((package_of(owner), name_of_task(owner)))
+    package = package_of(owner)
+    if is_excluded(f"crashes in {_LIBRARIES.get(package, package)}"):
+        return None
+    return _WORKERS.get((package, name_of_task(owner)))
 
 
 @crash_hook("new processes", "multiprocessing.process", "multiprocess.process", "billiard.process")
@@ -118,7 +126,15 @@ def share_faulthandler(module: Any, patch: Patch) -> None:
 
         patch.attribute(module, name, shared)
 
+    def reduce_builtin(function: Any) -> Any:
+        """Pickle refuses one that was imported before we replaced it: the module has another."""
+        if function.__self__ is module and function is not getattr(module, function.__name__):
+            return pkgutil.resolve_name, (f"faulthandler:{function.__name__}",)
+        return function.__reduce__() if theirs is None else theirs(function)
+
     if INSTALLED.recorder is None:
         SHARED.wish = None  # It may have changed while this hook was not in place.
     for name in "enable", "disable", "is_enabled":
         replace(name)
+    theirs = copyreg.dispatch_table.get(BuiltinFunctionType)
+    patch.item(copyreg.dispatch_table, BuiltinFunctionType, reduce_builtin)

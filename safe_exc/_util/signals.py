@@ -1,0 +1,41 @@
+"""Tell an error that a signal handler has raised from one that the code itself did.
+
+A time limit is mostly a handler for SIGALRM that raises an ordinary ``Exception``. It can land in
+any of our ``try`` blocks, and belongs to the program, so none of them may swallow it.
+"""
+
+import inspect
+import itertools
+from types import FrameType
+
+from .cpython import peek_locals, signal_handlers
+
+
+def is_from_a_signal(error: BaseException) -> bool:
+    try:
+        return _has_a_handlers_frame(error)
+    except (RecursionError, MemoryError):  # The error is then most likely one of those too.
+        return False
+
+
+def _has_a_handlers_frame(error: BaseException) -> bool:
+    tb = vars(BaseException)["__traceback__"].__get__(error)
+    while tb is not None and tb.tb_next is not None:
+        interrupted, tb = tb.tb_frame, tb.tb_next
+        code = tb.tb_frame.f_code
+        if code.co_argcount >= 2 or code.co_flags & inspect.CO_VARARGS:
+            # A handler may have removed itself, or deleted its arguments, but hardly both.
+            is_set = any(getattr(each, "__code__", None) is code for each in signal_handlers())
+            if is_set or _is_given(tb.tb_frame, interrupted):
+                return True
+    return False
+
+
+def _is_given(frame: FrameType, interrupted: FrameType) -> bool:
+    """Python calls a handler with the signal's number, and then the interrupted frame."""
+    code, values = frame.f_code, peek_locals(frame)
+    args = [values.get(name) for name in code.co_varnames[: code.co_argcount]]
+    if code.co_flags & inspect.CO_VARARGS:
+        more = values.get(code.co_varnames[code.co_argcount + code.co_kwonlyargcount])
+        args += more[-2:] if type(more) is tuple else ()
+    return any(type(one) is int and two is interrupted for one, two in itertools.pairwise(args))
