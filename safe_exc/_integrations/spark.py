@@ -22,7 +22,7 @@ from ..integrations import (
     restore_chain,
     with_switch,
 )
-from .pools import loaded, refuses_traceback, traceback_of
+from .pools import loaded, own_copy, refuses_traceback, traceback_of
 
 # What a worker writes before the text: a code that says "an exception", and the text's size.
 _HEADER = struct.Struct("!ii")
@@ -151,6 +151,21 @@ def send_before_4(module: Any, patch: Patch) -> None:
 
     if _is_before_4():
         patch.around(module, "write_with_length", write_with_length, "obj", "stream")
+    else:
+        patch.needless()
+
+
+@hook("spark", "pyspark.worker")
+def keep_text_encodable_before_4(module: Any, patch: Patch) -> None:
+    """If UTF-8 cannot hold that text, the worker writes half an answer, and the job hangs."""
+
+    def encodable(original: Any, *args: Any) -> str:
+        return "".join(original(*args)).encode("utf-8", "backslashreplace").decode()
+
+    if _is_before_4():
+        printer = own_copy(module, "traceback", patch)
+        for name in "format_exc", "format_exception":
+            patch.around(printer, name, encodable)
     else:
         patch.needless()
 
