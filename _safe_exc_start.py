@@ -93,7 +93,7 @@ def _run_with_the_standard_library(loader: "Any", module: "Any") -> None:
 
     before = {name: sys.modules[name] for name in shadowed()}
     for name, each in before.items():
-        if not getattr(each, "__file__", standard).startswith(standard):
+        if not (getattr(each, "__file__", None) or standard).startswith(standard):
             del sys.modules[name]
     sys.path = path[first:] + path[:first]
     try:

@@ -15,7 +15,6 @@ import safe_exc
 import safe_exc.testing
 
 PAGES = [ROOT / "README.rst", *sorted((ROOT / "docs").glob("*.rst"))]
-EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 # By the title of their section, the examples that need more than the core.
 MARKS = dict.fromkeys(["joblib", "Ray", "Dask", "submitit", "anyio"], pytest.mark.full)
 MARKS["Spark"] = pytest.mark.heavy
@@ -85,7 +84,7 @@ def test_steps_to_a_pdb_prompt(tmp_path):
     assert_prints(result, f"...{expected}...")
 
 
-@EACH_PAGE
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.rst"], ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for reference in parse(page).findall(nodes.reference):
         name, _, anchor = reference["refuri"].partition("#")

@@ -174,8 +174,8 @@ def test_every_broad_except_logs_or_raises():
         if path.parent.name != "_cli"  # The commands print their errors.
         for line in silent_catches(ast.parse(path.read_text("utf-8")))
     ]
-    # This one drops PyTorch's copy of a failure that has arrived.
-    assert [name for name, _ in silent] == ["torch.py"], silent
+    # One guards the logging itself, and one drops PyTorch's copy of a failure that has arrived.
+    assert sorted(name for name, _ in silent) == ["log.py", "torch.py"], silent
 
 
 def test_fault_in_our_own_code_is_logged(log):

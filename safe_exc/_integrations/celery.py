@@ -1,6 +1,5 @@
 """A Celery worker swaps a failure for an ancestor, and sends that to its parent with its text."""
 
-import importlib
 import pickle
 from typing import Any
 
@@ -20,7 +19,7 @@ def pickleable(original: Any, exc: Any) -> Any:
     if not _is_failure(exc):
         return original(exc)
     with ignore_errors():
-        pickle.loads(importlib.import_module("billiard.reduction").ForkingPickler.dumps(exc))
+        pickle.loads(pickle.dumps(sanitize(exc)))
         return exc
     return sanitize(loads(dumps(exc)))
 

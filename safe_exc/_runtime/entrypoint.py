@@ -45,7 +45,7 @@ def entrypoint(
 
     Takes a function, method, coroutine, generator, async generator, or a class, whose public
     and working special methods it decorates. It goes beneath the engine's decorator. On failure it
-    installs the hooks for the life of the process, and raises the copy that `sanitize` makes with
+    hooks the engines for the life of the process, and raises the copy that `sanitize` makes with
     `skip`. With ``locals=True``, the frames carry short reprs of their locals, with secrets masked.
     `policy` says what may leave the process with its failures.
     """

@@ -136,7 +136,11 @@ def _apply(name: str, *, is_final: bool = True) -> None:
         if _is_wanted(*key) and key not in INSTALLED.outcomes:
             patch = INSTALLED.outcomes[key] = Patch()  # First, because a hook may import.
             patch._side = hook.side
-            caught = attempt(_run, hook, module, patch)
+            try:
+                caught = attempt(_run, hook, module, patch)
+            except BaseException:  # Ctrl-C or a time limit. Half a hook must not count as one.
+                _forget(key)
+                raise
             if isinstance(caught, Caught):
                 _forget(key)
                 if not is_final:

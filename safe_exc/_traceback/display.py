@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 from .._util.attempt import or_else
 from .._util.lock import LOCK
+from .._util.signals import raise_if_from_a_signal
 from .context import Lines
 from .source import digest, excerpt, known_files, read_file
 
@@ -80,7 +81,8 @@ class LocalFile:
             else:
                 status = os.stat(self.path)
                 stamp = status.st_mtime_ns, status.st_size
-        except (KeyError, OSError):
+        except (KeyError, OSError) as error:
+            raise_if_from_a_signal(error)
             return False
         if self.stamp is None:
             self.stamp = stamp
@@ -139,8 +141,8 @@ def locate(filename: str) -> tuple[str | None, int | None]:
         except NotADirectoryError:
             if not folder:
                 return filename, None  # Inside a zip archive.
-        except (OSError, TypeError, ValueError):
-            continue
+        except (OSError, TypeError, ValueError) as error:
+            raise_if_from_a_signal(error)
         else:
             # Devices, pipes and the empty-looking files in /proc can block for ever.
             readable = stat.S_ISREG(status.st_mode) and 0 < status.st_size <= MAX_FILE_BYTES

@@ -5,7 +5,7 @@ import sys
 from types import TracebackType
 
 from . import upcalls
-from .signals import is_from_a_signal
+from .signals import raise_if_from_a_signal
 
 DEBUG = 10
 
@@ -19,8 +19,7 @@ def log_ignored(error: BaseException, depth: int = 1) -> None:
     The record names the function that is `depth` calls above this one. An error that a signal
     handler has raised, such as a time limit, is not ours to ignore, and is raised again.
     """
-    if is_from_a_signal(error):
-        raise error
+    raise_if_from_a_signal(error)
     # We never import it. A program that has not imported it cannot have turned it on.
     logging = sys.modules.get("logging")
     if logging is None or _is_logging.get():
@@ -36,8 +35,7 @@ def log_ignored(error: BaseException, depth: int = 1) -> None:
                 _is_logging.reset(token)
     except Exception as fault:
         # There is nowhere left to report this, and the user's failure must still be sent.
-        if is_from_a_signal(fault):
-            raise
+        raise_if_from_a_signal(fault)
 
 
 class ignore_errors:

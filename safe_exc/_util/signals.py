@@ -11,11 +11,14 @@ from types import FrameType
 from .cpython import peek_locals, signal_handlers
 
 
-def is_from_a_signal(error: BaseException) -> bool:
+def raise_if_from_a_signal(error: BaseException) -> None:
+    """Call it before you drop an error, even an ``OSError``: a ``TimeoutError`` is one."""
     try:
-        return _has_a_handlers_frame(error)
+        is_from_a_signal = _has_a_handlers_frame(error)
     except (RecursionError, MemoryError):  # The error is then most likely one of those too.
-        return False
+        return
+    if is_from_a_signal:
+        raise error
 
 
 def _has_a_handlers_frame(error: BaseException) -> bool:

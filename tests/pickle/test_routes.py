@@ -123,8 +123,12 @@ def causes():
 
 
 @PICKLERS
-@isolated(variables=SWITCH)
-def test_unasked_pickle_holds_of_a_cause_only_what_is_printed(library):
+@pytest.mark.parametrize("variables", [SWITCH, FLEET], ids=["alone", "with a policy"])
+def test_unasked_pickle_holds_of_a_cause_only_what_is_printed(library, variables):
+    elsewhere(check_causes, library, variables=variables)
+
+
+def check_causes(library):
     for cause in causes():
         exc = raised(unaware.LoginError("ann", "pw"))
         exc.__cause__, cause.__context__ = cause, raised(OSError("deeper"), word=SECRET)
