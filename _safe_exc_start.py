@@ -5,6 +5,7 @@ It lies outside the package, and imports nothing new, so that a program with no 
 none of it. The first failure would be too late: by then a process may be unable to import.
 """
 
+import _thread
 import os
 import sys
 
@@ -17,6 +18,7 @@ VARIABLES = {
     name: os.environ.get(name, "")
     for name in (f"SAFE_EXC{end}" for end in ("", "_CRASHES", "_POLICY", "_EXCLUDE", "_HOOKS"))
 }
+_MAIN_THREAD = _thread.get_ident()
 ENGINES = {
     # What starts a process or opens a channel. Many programs import ``multiprocessing`` without.
     *("multiprocessing.connection", "multiprocessing.popen_fork", "multiprocessing.pool"),
@@ -53,6 +55,9 @@ def _is_from_a_signal(error: Exception) -> bool:
 
 def _is_the_programs_import() -> bool:
     """False while Python starts, or while a standard module that we may need is half imported."""
+    # We need ``threading``, which takes the thread that first imports it for the main one.
+    if "threading" not in sys.modules and _thread.get_ident() != _MAIN_THREAD:
+        return False
     frame: Any = sys._getframe()
     while frame is not None:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]

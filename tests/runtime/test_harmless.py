@@ -19,10 +19,10 @@ UNMEASURED = {"COVERAGE_PROCESS_CONFIG": "", "COVERAGE_PROCESS_START": ""}
 ON = {"SAFE_EXC": "1", "SAFE_EXC_CRASHES": "1", **UNMEASURED}
 
 
-def without_and_with(source, folder, *flags, name="job.py"):
+def without_and_with(source, folder, *flags, name="job.py", on=ON):
     """What a script prints without the switch. It must print the same with it, and no warning."""
     (folder / name).write_text(textwrap.dedent(source))
-    bare, ours = (python(*flags, name, cwd=folder, variables=each) for each in (UNMEASURED, ON))
+    bare, ours = (python(*flags, name, cwd=folder, variables=each) for each in (UNMEASURED, on))
     assert (succeeds(ours), ours.stderr) == (succeeds(bare), bare.stderr)
     return bare.stdout
 
@@ -139,7 +139,8 @@ def test_fork_of_cloudpickle_gets_every_object_in_its_own_override(tmp_path):
     assert without_and_with(source, tmp_path) == "2\n"
 
 
-def test_main_thread_stays_main_when_another_is_the_first_to_import(tmp_path):
+@pytest.mark.parametrize("hooks", ["", "json"], ids=["", "with hooks of its own"])
+def test_main_thread_stays_main_when_another_is_the_first_to_import(tmp_path, hooks):
     source = """
     import _thread
     (done := _thread.allocate_lock()).acquire()
@@ -148,7 +149,7 @@ def test_main_thread_stays_main_when_another_is_the_first_to_import(tmp_path):
     import threading
     print(threading.current_thread() is threading.main_thread())
     """
-    without_and_with(source, tmp_path)
+    without_and_with(source, tmp_path, on={**ON, "SAFE_EXC_HOOKS": hooks})
 
 
 @pytest.mark.full
