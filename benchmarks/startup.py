@@ -30,6 +30,9 @@ print(seconds)
 """
 
 
+POOL = "import multiprocessing.pool"
+
+
 class Contender(NamedTuple):
     python: Path
     switch: str | None = None
@@ -73,6 +76,7 @@ def main() -> None:
         }
         report("python -c pass", "pass", programs, 10 * rounds)
         report("python -c 'import pickle'", "import pickle", programs, rounds)
+        report("python -c 'import multiprocessing.pool'", POOL, programs, rounds)
         programs["install()"] = Contender(ours, None, "import safe_exc; safe_exc.install()")
         for method in "fork", "forkserver", "spawn":
             report(f"A worker by {method}", WORKER.format(method=method), programs, rounds)
