@@ -250,8 +250,9 @@ def _follow_probe(
         return False
     if uses_recipe:
         record.recipe = recipe
-    has_other_cause = chain is not None and chain[0] is not cause_of(exc)
-    if blanked or has_other_cause or not (faithful or is_extension):
+    if chain is not None and (chain[0] is None or chain[0] is cause_of(exc)):
+        chain = None  # It has set no other cause, so the exception's own chain stays.
+    if blanked or chain or not (faithful or is_extension):
         _become_source(record, members_of(probe if blanked and seen.group else exc), chain)
     elif not faithful:
         record.lost += ("state",)

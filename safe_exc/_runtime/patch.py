@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, MutableMapping
-from types import ClassMethodDescriptorType, FrameType, FunctionType, MethodType, ModuleType
+from types import ClassMethodDescriptorType, FrameType, MethodType
 from typing import Any
 
 from .._installed import INSTALLED
@@ -12,9 +12,9 @@ from .._pickle.picklers import UNHOOKED
 from .._util.attempt import or_else
 from .._util.cpython import current_frame
 from .hooked_call import Original, run_hook
+from .redirect import Redirect, can_redirect
 
 _ABSENT = object()
-_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _PRINTERS = ("traceback", "exceptiongroup._formatting")
 
 
@@ -80,9 +80,9 @@ class Patch:
                 raise TypeError(f"{name} takes {found}, and we expect {parameters}")
         member: Any = inspect.getattr_static(owner, name, function)
         kind = _kind_of_method(member) if isinstance(owner, type) else None
-        in_place = function if _is_defined_in(owner, function) else None
-        if in_place is not None:
-            function = _copy_of(in_place)
+        redirect = Redirect(function) if can_redirect(owner, function) else None
+        if redirect is not None:
+            function = redirect.original
 
         @functools.wraps(getattr(member, "__func__", function) if kind is classmethod else function)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -103,27 +103,11 @@ class Patch:
                 # The error's traceback can hold this frame, which would make a cycle.
                 original.raised = None
 
-        if in_place is not None:
-            self._redirect(in_place, function, wrapper)
+        if redirect is not None:
+            redirect.to(wrapper)
+            self._undo.append(redirect.undo)
         else:
             self.attribute(owner, name, wrapper if kind is None else kind(wrapper))
-
-    def _redirect(self, function: Any, copy: Any, wrapper: Callable[..., Any]) -> None:
-        """Make a module's own function call `wrapper`, and stay the same object.
-
-        Whoever has imported it by name then gets the hook too. And pickle still takes their name
-        for it: it refuses a function unless the module has that very one.
-        """
-        ours = {"_safe_exc_wrapper": wrapper}
-        function.__kwdefaults__ = {**(copy.__kwdefaults__ or {}), **ours}
-        function.__code__ = _call_the_wrapper.__code__
-        self.item(vars(function), "__wrapped__", copy)  # For its signature and its source.
-
-        def undo() -> None:
-            if (function.__kwdefaults__ or {}).get("_safe_exc_wrapper") is wrapper:
-                function.__code__, function.__kwdefaults__ = copy.__code__, copy.__kwdefaults__
-
-        self._undo.append(undo)
 
     def printed_text(self, cls: type, text_of: Callable[[Any], str | None]) -> None:
         """Have a traceback show ``text_of(exc)`` as the message, unless that is None.
@@ -142,33 +126,6 @@ class Patch:
         self._active = False
         while self._undo:
             self._undo.pop()()
-
-
-def _is_defined_in(owner: object, function: object) -> bool:
-    """Whether `owner` is a module, and this is a plain function of its own, with no closure."""
-    if not isinstance(owner, ModuleType) or type(function) is not FunctionType:
-        return False
-    is_plain = not function.__closure__ and not function.__code__.co_flags & _RESUMABLE
-    return is_plain and function.__globals__ is vars(owner)
-
-
-def _copy_of(function: FunctionType) -> FunctionType:
-    copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__)
-    copy.__kwdefaults__ = function.__kwdefaults__
-    for name in functools.WRAPPER_ASSIGNMENTS:
-        setattr(copy, name, getattr(function, name))
-    vars(copy).update(vars(function))
-    return copy
-
-
-def _call_the_wrapper(*args: Any, _safe_exc_wrapper: Any, **kwargs: Any) -> Any:
-    """The code for `Patch._redirect`. It runs with the library's globals, so it uses none."""
-    try:
-        return _safe_exc_wrapper(*args, **kwargs)
-    except BaseException as error:
-        frames = BaseException.__dict__["__traceback__"]
-        frames.__set__(error, frames.__get__(error).tb_next)  # Leave this frame out.
-        raise
 
 
 def _kind_of_method(member: object) -> Any:

@@ -179,6 +179,25 @@ def test_cause_that_a_reducer_sets_replaces_the_exceptions_own(write, read, cls)
     assert repr(read(write(exc)).__cause__) == "Exception('the text')"
 
 
+def raised_afresh(cls):
+    try:
+        raise KeyError
+    except KeyError:
+        return raised(cls())
+
+
+class GainsAContext(Exception):
+    def __reduce__(self):
+        return raised_afresh, (GainsAContext,)
+
+
+@EACH_ROUTE
+def test_context_that_a_reducer_adds_by_chance_does_not_replace_the_chain(write, read):
+    exc = raised(GainsAContext())
+    exc.__cause__ = OSError("the cause")
+    assert repr(read(write(exc)).__cause__) == "OSError('the cause')"
+
+
 class Login:
     def __init__(self, address):
         self.address, self.word = address, SECRET
