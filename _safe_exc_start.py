@@ -43,13 +43,18 @@ def _import_package() -> None:
 
 
 def _is_from_a_signal(error: Exception) -> bool:
-    """Whether it is the program's time limit. A handler is given the frame that it interrupts."""
+    """Whether it is the program's time limit. See the package's ``_util/signals``."""
+    import gc
+
     tb: Any = error.__traceback__
     while tb.tb_next is not None:
         interrupted, tb = tb.tb_frame, tb.tb_next
-        for value in list(tb.tb_frame.f_locals.values()):
-            if any(each is interrupted for each in (value if type(value) is tuple else [value])):
-                return True
+        values = gc.get_referents(tb.tb_frame)
+        values += (part for each in values.copy() if type(each) is tuple for part in each)
+        if any(
+            type(values[at - 1]) is int for at in range(1, len(values)) if values[at] is interrupted
+        ):
+            return True
     return False
 
 

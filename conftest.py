@@ -22,13 +22,12 @@ LIGHT = (
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        # All that may start an engine share one process, so that only one works at a time.
-        is_full = item.get_closest_marker("full") or item.get_closest_marker("heavy")
-        if is_full and item.path.stem not in LIGHT:
-            item.add_marker(pytest.mark.xdist_group("engines"))
         # ``-m "not full"`` replaces the default ``-m``, and must leave these out too.
         if item.get_closest_marker("heavy") or item.get_closest_marker("slow"):
             item.add_marker("full")
+        # All that may start an engine share one process, so that only one works at a time.
+        if item.get_closest_marker("full") and item.path.stem not in LIGHT:
+            item.add_marker(pytest.mark.xdist_group("engines"))
 
 
 @pytest.fixture(autouse=True)

@@ -98,7 +98,9 @@ def without_safe_exc(data, load=pickle.loads):
 
 def environment(*paths):
     search = [*paths, TESTS, *TEST_FOLDERS, Path(safe_exc.__file__).parent.parent]
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, search))}
+    # Without bytecode files, each of a thousand processes would compile the package again.
+    caching = {"PYTHONDONTWRITEBYTECODE": ""}
+    return {**os.environ, **caching, "PYTHONPATH": os.pathsep.join(map(str, search))}
 
 
 @functools.cache

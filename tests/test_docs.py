@@ -16,8 +16,8 @@ import safe_exc.testing
 
 PAGES = [ROOT / "README.rst", *sorted((ROOT / "docs").glob("*.rst"))]
 # By the title of their section, the examples that need more than the core.
-MARKS = dict.fromkeys(["joblib", "Ray", "Dask", "submitit", "anyio"], pytest.mark.full)
-MARKS["Spark"] = pytest.mark.heavy
+MARKS = dict.fromkeys(["joblib", "Dask", "submitit", "anyio"], pytest.mark.full)
+MARKS.update(Ray=pytest.mark.slow, Spark=pytest.mark.heavy)
 
 
 def assert_prints(result, expected):

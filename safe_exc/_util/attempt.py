@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from .log import log_ignored
+from .signals import NO_ROOM
 
 T = TypeVar("T")
 D = TypeVar("D")
@@ -50,10 +51,11 @@ def or_else(default: D, func: Callable[..., T], *args: object) -> T | D:
     try:
         return func(*args)
     except Exception as error:
-        try:  # noqa: SIM105
+        try:
             log_ignored(error, 2)
-        except (RecursionError, MemoryError):  # There is no room even for that call.
-            pass
+        except Exception as fault:
+            if type(fault) not in NO_ROOM:  # Otherwise there is no room even for that call.
+                raise
         return default
 
 

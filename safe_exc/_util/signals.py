@@ -4,19 +4,25 @@ A time limit is mostly a handler for SIGALRM that raises an ordinary ``Exception
 any of our ``try`` blocks, and belongs to the program, so none of them may swallow it.
 """
 
+import gc
 import inspect
-import itertools
+from itertools import pairwise
 from types import FrameType
 
-from .cpython import peek_locals, signal_handlers
+from .cpython import signal_handlers
+
+# Not for an ``except`` clause: on a full stack, Python 3.15 cannot match against a tuple.
+NO_ROOM = RecursionError, MemoryError
 
 
 def raise_if_from_a_signal(error: BaseException) -> None:
     """Call it before you drop an error, even an ``OSError``: a ``TimeoutError`` is one."""
     try:
         is_from_a_signal = _has_a_handlers_frame(error)
-    except (RecursionError, MemoryError):  # The error is then most likely one of those too.
-        return
+    except Exception as fault:
+        if type(fault) in NO_ROOM:  # The error is then most likely one of those too.
+            return
+        raise
     if is_from_a_signal:
         raise error
 
@@ -35,10 +41,10 @@ def _has_a_handlers_frame(error: BaseException) -> bool:
 
 
 def _is_given(frame: FrameType, interrupted: FrameType) -> bool:
-    """Python calls a handler with the signal's number, and then the interrupted frame."""
-    code, values = frame.f_code, peek_locals(frame)
-    args = [values.get(name) for name in code.co_varnames[: code.co_argcount]]
-    if code.co_flags & inspect.CO_VARARGS:
-        more = values.get(code.co_varnames[code.co_argcount + code.co_kwonlyargcount])
-        args += more[-2:] if type(more) is tuple else ()
-    return any(type(one) is int and two is interrupted for one, two in itertools.pairwise(args))
+    """Python calls a handler with the signal's number, and then the interrupted frame.
+
+    We ask the collector for the frame's values, since ``f_locals`` can crash Python 3.12.
+    """
+    values = gc.get_referents(frame)
+    more = (each[-2:] for each in values if type(each) is tuple and len(each) >= 2)
+    return any(type(one) is int and two is interrupted for one, two in (*pairwise(values), *more))

@@ -197,6 +197,7 @@ def test_class_and_tasks_in_the_drivers_main(tmp_path):
     assert succeeds(python(tmp_path / "driver.py", engine="ray")).count("True resolved") == 2
 
 
+@pytest.mark.slow
 @isolated(engine=True)
 def test_worker_that_lacks_safe_exc_runs_as_before(tmp_path):
     (tmp_path / "safe_exc.py").write_text("raise ModuleNotFoundError('safe_exc')")
@@ -212,6 +213,7 @@ def test_worker_that_lacks_safe_exc_runs_as_before(tmp_path):
     ray.shutdown()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["entrypoint", "driver"])
 @isolated(engine="ray")
 def test_ray_data_map(mode):

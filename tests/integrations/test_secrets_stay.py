@@ -66,7 +66,7 @@ def test_joblib(case):
     work.assert_as_the_case_says(caught(joblib.Parallel(2), [joblib.delayed(work.job)()]), heard)
 
 
-@pytest.mark.full
+@pytest.mark.slow
 @CASES
 @isolated(engine=True)
 def test_ray(case):
