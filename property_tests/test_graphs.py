@@ -121,6 +121,7 @@ def test_values_that_point_into_the_graph_point_at_the_copies(send, exc, data):
         assert (value["in"][0] if deep else value) is copies[id(nodes[held])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "has_feature",
     [

@@ -20,7 +20,7 @@ def test_help_and_version():
 
 @pytest.mark.parametrize(
     ("flags", "bare"),
-    [([], "BrokenProcessPool"), pytest.param(["--ray"], "Unserializable", marks=pytest.mark.full)],
+    [([], "BrokenProcessPool"), pytest.param(["--ray"], "Unserializable", marks=pytest.mark.slow)],
 )
 def test_demo_shows_both_results(flags, bare):
     out = succeeds(cli("demo", *flags, engine=True))

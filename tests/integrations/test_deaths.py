@@ -222,6 +222,7 @@ def test_celery(serializer, tmp_path):
         assert without_safe_exc(stored)["result"].args == crashed.args
 
 
+@pytest.mark.slow
 @isolated(engine="ray", must_be_quiet=True)
 def test_ray_says_what_it_did_and_its_tasks_pools_are_covered():
     with local_ray(cpus=1) as (ray, _):

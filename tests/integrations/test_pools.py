@@ -65,7 +65,7 @@ def test_pipe_in_an_exception_is_still_handed_over():
     assert ours.recv() == "through"
 
 
-@pytest.mark.full
+@pytest.mark.slow
 @isolated(engine=True)
 def test_2000_mixed_tasks():
     work = load_work("entrypoint")

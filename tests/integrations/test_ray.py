@@ -445,6 +445,7 @@ def test_async_actor_never_gives_another_tasks_id():
             assert (labels["actor"], labels.get("task_id")) == ("Parser", None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["entrypoint", "driver"])
 @isolated(engine="ray")
 def test_compiled_graph(mode):

@@ -369,6 +369,7 @@ def test_data_past_a_limit_is_refused():
             from_dict(data)
 
 
+@pytest.mark.slow
 def test_whatever_to_dict_writes_from_dict_reads(monkeypatch):
     ring = []
     ring.append(ring)

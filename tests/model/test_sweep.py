@@ -100,7 +100,7 @@ def differences(modules, sent):
 
 
 @pytest.mark.parametrize(
-    ("libraries", "at_least"), [([], 250), pytest.param(LIBRARIES, 900, marks=pytest.mark.full)]
+    ("libraries", "at_least"), [([], 250), pytest.param(LIBRARIES, 900, marks=pytest.mark.slow)]
 )
 def test_every_class_makes_the_round_trip(libraries, at_least):
     nested = ["email.errors", "http.client", "urllib.error", "xml.dom", "xml.sax", "xmlrpc.client"]

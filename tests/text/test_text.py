@@ -196,7 +196,7 @@ def test_text_of_a_pools_worker_is_joined_to_the_callers():
         assert_joined(caught(pool.apply, classic))
 
 
-@pytest.mark.full
+@pytest.mark.slow
 @isolated(engine=True)
 def test_text_of_rays_worker_is_joined_to_the_callers():
     import ray
