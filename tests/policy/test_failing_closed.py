@@ -1,6 +1,7 @@
 """When our own code fails under a policy, less is sent."""
 
 import contextlib
+import gc
 import json
 import pickle
 import sys
@@ -129,10 +130,13 @@ def with_frames_left(left, func):
     def descend(levels):
         return descend(levels - 1) if levels else func()
 
+    gc.disable()  # It would run the finalisers of other tests' garbage, with no stack for them.
     try:
         return descend(room() - left)
     except (RecursionError, PermissionError, pickle.PicklingError) as error:
         return error
+    finally:
+        gc.enable()
 
 
 @EACH_ROUTE
