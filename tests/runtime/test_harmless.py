@@ -67,14 +67,14 @@ POOL = """
 
 @pytest.mark.parametrize("when", ["never", "before", "after"])
 def test_file_beside_the_script_with_a_standard_modules_name(tmp_path, when):
-    (tmp_path / "copy.py").write_text("print('my copy runs')\nMINE = True")
-    mine = "\n    import copy; print(copy.MINE)"
+    (tmp_path / "numbers.py").write_text("print('my file runs')\nMINE = True")
+    mine = "\n    import numbers; print(numbers.MINE)"
     source = (mine if when == "before" else "") + POOL + (mine if when == "after" else "")
     assert "[1]" in without_and_with(source, tmp_path, "-u")
 
 
 def test_script_with_a_standard_modules_name_runs_once(tmp_path):
-    assert without_and_with(POOL, tmp_path, name="dataclasses.py") == "[1]\n"
+    assert without_and_with(POOL, tmp_path, name="numbers.py") == "[1]\n"
 
 
 def test_names_that_were_imported_before_their_hooks_still_pickle(tmp_path):
