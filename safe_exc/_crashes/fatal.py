@@ -14,9 +14,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-with contextlib.suppress(
-    ImportError
-):  # A subinterpreter lacks it, but is never a worker's process.
+# A subinterpreter lacks it, but is never a worker's process.
+with contextlib.suppress(ImportError):
     import faulthandler
 
     # The real ones. A hook puts others in the module, which call those of `Shared`.

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._model.copying import construct_subclass
 from .._model.layout import ClassName, layout_of, members_of
-from .._model.native import cause_of, context_of, link, set_args, set_cause, suppresses
+from .._model.native import cause_of, chain_links, link, set_args, set_cause
 from .._model.restore import blank, restore
 from .._model.state import read_state
 from .._model.synthetic import real_class, subclass
@@ -45,7 +45,7 @@ def subclass_of_both(wrapper: BaseException, cause: BaseException) -> BaseExcept
 
 def mirror(cause: BaseException, error: BaseException, *, generated: bool) -> None:
     """Give `error` the chain and fields of `cause`. Otherwise its ``errno`` would read None."""
-    link(error, cause_of(cause), context_of(cause), suppresses(cause))
+    link(error, *chain_links(cause))
     record, fields = read_state(cause), layout_of(type(error)).fields
     for name, value in (record.fields or {}).items():
         if name in fields:

@@ -29,13 +29,15 @@ def raise_if_from_a_signal(error: BaseException) -> None:
 
 def _has_a_handlers_frame(error: BaseException) -> bool:
     tb = vars(BaseException)["__traceback__"].__get__(error)
+    handlers: set[int] | None = None  # By id() of their code. Listing them asks about every signal.
     while tb is not None and tb.tb_next is not None:
         interrupted, tb = tb.tb_frame, tb.tb_next
         code = tb.tb_frame.f_code
         if code.co_argcount >= 2 or code.co_flags & inspect.CO_VARARGS:
+            if handlers is None:
+                handlers = {id(getattr(each, "__code__", None)) for each in signal_handlers()}
             # A handler may have removed itself, or deleted its arguments, but hardly both.
-            is_set = any(getattr(each, "__code__", None) is code for each in signal_handlers())
-            if is_set or _is_given(tb.tb_frame, interrupted):
+            if id(code) in handlers or _is_given(tb.tb_frame, interrupted):
                 return True
     return False
 
