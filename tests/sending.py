@@ -2,6 +2,7 @@
 
 import concurrent.futures.process
 import dataclasses
+import dis
 import inspect
 import io
 import json
@@ -176,6 +177,8 @@ class Fault:
         code = frame.f_code
         if event == "c_call":
             counts = getattr(function, "__name__", "") not in _CLEAN_UPS
+            # Python 3.12 and 3.13 free `items` twice if a profiler raises at ``builtin(*items)``.
+            counts &= code.co_code[frame.f_lasti] != dis.opmap["CALL_FUNCTION_EX"]
         else:
             counts = event == "call" and not code.co_flags & inspect.CO_GENERATOR
         if counts and code.co_filename.startswith(_PACKAGE) and code.co_name not in _CLEAN_UPS:

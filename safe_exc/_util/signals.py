@@ -45,7 +45,7 @@ def _has_a_handlers_frame(error: BaseException) -> bool:
 def _is_given(frame: FrameType, interrupted: FrameType) -> bool:
     """Python calls a handler with the signal's number, and then the interrupted frame.
 
-    We ask the collector for the frame's values, since ``f_locals`` can crash Python 3.12.
+    We ask the collector for the frame's values, since ``f_locals`` would leave a copy on it.
     """
     values = gc.get_referents(frame)
     more = (each[-2:] for each in values if type(each) is tuple and len(each) >= 2)
