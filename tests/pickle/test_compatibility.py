@@ -8,6 +8,7 @@ import stored
 import stored_details
 import stored_engines
 import stored_references
+import stored_together
 from helpers import TESTS, caught, isolated, python, succeeds, without_safe_exc
 
 import safe_exc
@@ -39,6 +40,13 @@ def test_what_this_release_stores_opens_whole(tmp_path):
     stored.check(folder)
     succeeds(python(stored_references.__file__, tmp_path))
     stored_references.check(tmp_path)
+    succeeds(python(stored_together.__file__, folder))
+    stored_together.check(folder)
+
+
+@pytest.mark.parametrize("folder", sorted(SAMPLES.glob("*-together")), ids=lambda path: path.name)
+def test_failures_that_were_stored_together_open_whole(folder):
+    stored_together.check(folder)
 
 
 @pytest.mark.parametrize("folder", sorted(SAMPLES.glob("*-details")), ids=lambda path: path.name)
