@@ -76,7 +76,8 @@ def exceptions(draw, depth=0):
     exc = draw(
         st.one_of(
             st.builds(lambda c, a: c(*a), st.sampled_from(CLASSES), st.lists(VALUES, max_size=3)),
-            st.builds(OSError, st.integers(1, 40), st.text(max_size=3), ATOMS),
+            # From 11 on it can be a BlockingIOError, whose third argument must be a count.
+            st.builds(OSError, st.integers(1, 10), st.text(max_size=3), ATOMS),
             st.builds(json.JSONDecodeError, st.text(max_size=3), st.just("[1"), st.integers(0, 2)),
             st.builds(subprocess.CalledProcessError, st.integers(1, 9), VALUES),
             st.builds(lambda value: ExceptionGroup("g", [ValueError(value)]), VALUES),

@@ -6,7 +6,8 @@ import operator
 import pickle
 from typing import Any
 
-from .._pickle.picklers import PLAIN, PicklerTraits, traits_of_caller
+from .._pickle.caller import traits_of_caller
+from .._pickle.picklers import PLAIN, PicklerTraits
 from .._pickle.salvage import Salvage
 from .._pickle.steps import Call, portable
 from .._util.attempt import Caught, attempt

@@ -91,6 +91,9 @@ class Graph:
         self._looked = len(self.records)
         return self._copies[id(exc)] if id(exc) in self._copies else self.add(exc)
 
+    def record_of(self, exc: BaseException) -> Record:
+        return self.records[self.adopt(exc)]
+
     def _append(self, exc: BaseException) -> int:
         record = self._read(exc)
         record.suppress = suppresses(record.source)

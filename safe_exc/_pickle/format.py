@@ -102,14 +102,14 @@ class ChainRow(NamedTuple):
     table: Table
     rows: Sequence[Row]
     links: Sequence[Link] = ()
-    # For those that are more than plain data: an `Annex`.
-    annex: Row | None = None
+    # For those that are more than plain data: a `SealedChain`.
+    sealed: Row | None = None
 
 
-class Annex(NamedTuple):
-    """Inner pickles within someone else's."""
+class SealedChain(NamedTuple):
+    """Inner pickles within someone else's, for causes whose values might fail to load."""
 
-    # The unpickler's memo, which goes on from one annex of that pickle to the next.
+    # The unpickler's memo. It is written empty, and later steps look values up in it.
     memo: dict[int, Any]
     # The objects that the outer pickle holds. The inner ones refer to them by persistent id.
     outside: tuple[object, ...]

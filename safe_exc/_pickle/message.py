@@ -11,160 +11,34 @@ import binascii
 import functools
 import io
 import pickle
-import sys
-from collections.abc import Callable, Container
-from types import FunctionType, TracebackType
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from .._model.classes import is_exception_class
 from .._model.layout import layout_of
 from .._model.native import traceback_of
 from .._policy.faults import must_withhold
 from .._policy.gate import Gate, Outgoing, outgoing
-from .._policy.own_reducers import kept_out
 from .._policy.policy import Locals, Policy, with_keywords
 from .._policy.rules import PICKLE
 from .._policy.shrink import fit, shrink
 from .._traceback.stack import Stack
-from .._util.attempt import Caught, attempt
+from .._util.attempt import Caught
 from .._util.errors import DecodeError, require_exception
 from .._util.log import log_ignored
-from .._util.text import name_of, package_of
 from . import fallback, steps
 from . import format as fmt
-from .format import PROTOCOL, Labels, Notes, ParcelRow, Piece, Row, Table
-from .picklers import PLAIN, Override, PicklerTraits
+from .format import PROTOCOL, Notes, ParcelRow, Piece, Row, Table
+from .picklers import PLAIN, PicklerTraits
 from .read import open_sealed
-from .steps import Call, Helper, Later, Reduction
+from .steps import Call, Later, Reduction
+from .values import Pass, in_passes
 from .write import Writer
 
-T = TypeVar("T")
-
-MAX_LABELS = 1000
 MAX_BARE_CHAIN = 100
-# More bytes than it takes to say where a duplicated descriptor can be collected.
-HANDOVER_SIZE = 400
 # The size that a failure is cut to when there is no memory to pickle all of it, and what we take
 # its size to be, since we could not measure that.
 SHORT_OF_MEMORY, TOO_LARGE = 1 << 18, 1 << 30
 _ONE_PICKLE = tuple(Notes(pickles=1, labels={}, has_finalizers=False))
-
-
-class InnerPickler(Writer):
-    """The one pickler that we run ourselves. It imitates the pickler with these `traits`.
-
-    The exceptions whose indexes are in `sent` reach the table by other means.
-    """
-
-    # Whether the result is only measured, so that nobody would collect a duplicated descriptor.
-    is_rehearsal = has_finalizers = False
-
-    def __init__(
-        self,
-        graph: Outgoing,
-        table: Table,
-        traits: PicklerTraits,
-        file: io.BytesIO,
-        sent: Container[int],
-        persistent_id: Override | None = None,
-    ) -> None:
-        super().__init__(graph, table)
-        self._traits, self.sent = traits, sent
-        self.pickler = traits.pickler(file, self._reduce_any, persistent_id)
-        # By id(): each socket or pipe with its reduction, which duplicates it and so is made once.
-        self.handed_over: dict[int, tuple[object, Any]] = {}
-        # Types that need no second look, since a large value is mostly more of the same.
-        self._ordinary: set[type] = set()
-        # The values to label, and by id() what a class or function that may leave has led to.
-        self._opaque: list[object] = []
-        self._passed: dict[int, object] = {}
-
-    def traits(self) -> PicklerTraits:
-        return self._traits
-
-    def is_in_table(self, index: int) -> bool:
-        return index in self.sent
-
-    def close(self) -> None:
-        super().close()
-        self.pickler = None
-
-    def _reduce_any(self, obj: Any) -> Any:
-        """The pickler's ``reducer_override``, which it calls for all but builtin data."""
-        kind = type(obj)
-        if kind in self._ordinary or issubclass(kind, Helper):
-            return NotImplemented
-        traits, style = self._traits, steps.portable if self.is_portable else steps.direct
-        if issubclass(kind, BaseException):
-            return self.reduce(obj, self.graph.adopt(obj))
-        if kind is TracebackType:
-            return steps.reduce_traceback(self.graph.gate, obj, style)
-        if traits.keeps_out is not None and traits.keeps_out(obj):
-            return steps.reduce_placeholder(kept_out(obj), style)
-        if traits.can_send_code and self._must_go_by_name(obj):
-            if is_exception_class(obj):
-                return steps.reduce_class(obj, style)
-            return steps.reduce_global(str(obj.__module__), obj.__qualname__, style)
-        if kind is type or kind is FunctionType:
-            return traits.reduce(obj)
-        self.has_finalizers |= hasattr(kind, "__del__")
-        if traits.hands_over(obj):
-            return self._hand_over(obj)
-        if self._hides_its_type(kind) and len(self._opaque) < MAX_LABELS:
-            self._opaque.append(obj)
-        elif not (traits.can_send_code or traits.keeps_out or kind in traits.table):
-            self._ordinary.add(kind)
-        return traits.reduce(obj)
-
-    def _hand_over(self, obj: Any) -> Any:
-        if id(obj) not in self.handed_over:
-            dummy = self.is_rehearsal and (len, (bytes(HANDOVER_SIZE),))
-            self.handed_over[id(obj)] = obj, dummy or self._traits.table[type(obj)](obj)
-        return self.handed_over[id(obj)][1]
-
-    def _must_go_by_name(self, obj: Any) -> bool:
-        """cloudpickle and dill send some classes and functions whole, with their text.
-
-        We cannot redact a class's body, since the receiver's pickler would copy the result onto the
-        class that it has. So one that holds text which ``redact`` would change goes by name alone.
-        """
-        if not issubclass(type(obj), (type, FunctionType)) or id(obj) in self._passed:
-            return False
-        gate, traits, met = self.graph.gate, self._traits, {}
-        if not (gate.redacts() and traits.sends_whole(obj)):
-            return False
-        redactors = [gate.redactor(gate.rules), *gate.redactors.values()]
-
-        def look(part: object) -> None:
-            """A pickler shows ``persistent_id`` every object, even each text."""
-            met[id(part)] = part
-            if issubclass(type(part), BaseException) or any(r.changes(part) for r in redactors):
-                raise ValueError(f"it holds a {name_of(type(part))} that may not leave")
-
-        if attempt(traits.trial_pickler(traits.reduce_in_trial, persistent_id=look).dump, obj):
-            return True
-        self._passed.update(met)
-        return False
-
-    def _hides_its_type(self, kind: Any) -> bool:
-        """A reducer may name only a function, and then the receiver cannot say what failed."""
-        own = kind.__reduce__, kind.__reduce_ex__
-        has_reducer = own != (object.__reduce__, object.__reduce_ex__) or kind in self._traits.table
-        return has_reducer and package_of(kind) not in sys.stdlib_module_names
-
-    def labels(self) -> Labels:
-        """Pickler and unpickler number the objects alike, so a place in the memo names a value."""
-        memo = self.pickler.memo.copy() if self._opaque else {}
-        kept = (obj for obj in self._opaque if id(obj) in memo)
-        return {memo[id(obj)][0]: (name_of(type(obj)), None) for obj in kept}
-
-
-def with_distrust(write: Callable[[str | None], T]) -> T:
-    """``write(None)``. If even that fails, with each value tried first, only builtin data goes."""
-    written = attempt(write, None)
-    if isinstance(written, Caught):
-        return write(f"a value passed its trial and then failed ({written.reason})")
-    return written
 
 
 class _Message:
@@ -194,47 +68,42 @@ class _Message:
             links, rows = steps.links_of(graph, graph.order), list(self.rows.values())
             pickle.dump(((), links, self.table, rows, self.bare_root), file, PROTOCOL)  # A `Piece`.
             return _ONE_PICKLE
-        start = file.tell()
-        notes = attempt(self._try, file, start, False, None)
-        if not isinstance(notes, Caught):
-            return notes
+        return in_passes(functools.partial(self._write, file, file.tell()))
+
+    def _write(self, file: io.BytesIO, start: int, trust: Pass, reason: str) -> Row:
         if file.closed:  # As happens when it cannot grow.
             raise MemoryError("there is no room to pickle this failure")
-        return with_distrust(lambda distrust: self._try(file, start, True, distrust))
-
-    def _try(self, file: io.BytesIO, start: int, is_careful: bool, distrust: str | None) -> Row:
         file.seek(start)
         file.truncate()
-        inner = InnerPickler(self.graph, self.table, self.traits, file, self.rows)
-        inner.is_careful, inner.distrust = is_careful, distrust
-        inner.is_rehearsal, inner.handed_over = self.is_rehearsal, self.handed_over
+        writer = Writer(self.graph, self.table, self.rows, self.traits, file, trust, reason)
+        writer.is_rehearsal, writer.handed_over = self.is_rehearsal, self.handed_over
         try:
             pickles, rows = 0, list(self.rows.values())
             if self.is_portable or self.bare_root is not None:
                 # A receiver without us reads this one alone, so it cannot trip on a cause's value.
-                inner.is_portable = self.is_portable
-                inner.pickler.dump(tuple(self._for_any_receiver(inner)))
-                inner.is_portable, pickles = False, 1
-            while inner.has_more():
-                turns, links = inner.next_round()
+                writer.style = steps.portable
+                writer.pickler.dump(tuple(self._for_any_receiver(writer)))
+                writer.style, pickles = steps.direct, 1
+            while writer.has_more():
+                turns, links = writer.next_round()
                 if rows:  # As a step that goes first, since a value may hold one of them.
-                    turns.insert(
-                        0, Call(steps.direct((fmt.CHAIN, *fmt.ChainRow(self.table, rows))))
-                    )
+                    row = fmt.CHAIN, *fmt.ChainRow(self.table, rows)
+                    turns.insert(0, Call(steps.direct(row)))
                 if turns or links:
-                    inner.pickler.dump(tuple(Piece(turns, links, self.table)))
+                    writer.pickler.dump(tuple(Piece(turns, links, self.table)))
                     pickles, rows = pickles + 1, []
-            return tuple(Notes(pickles, inner.labels(), inner.has_finalizers))
+            return tuple(Notes(pickles, writer.labels(), writer.has_finalizers))
         finally:
-            inner.close()
+            writer.close()
 
-    def _for_any_receiver(self, inner: InnerPickler) -> Piece:
+    def _for_any_receiver(self, writer: Writer) -> Piece:
         if self.bare_root is not None:
             return Piece((), (), self.table, bare_root=self.bare_root)
-        turns, links = inner.next_round() if self.bare_chain else ([], [])
-        # Only a trial can find the nesting that postpones an exception.
-        turns = [inner.handle(0), *turns, *([Later(inner.drain)] if inner.is_careful else ())]
-        return Piece([*turns, *(_bare_chain(inner) if self.bare_chain else ())], links, self.table)
+        turns, links = writer.next_round() if self.bare_chain else ([], [])
+        turns.insert(0, writer.handle(0))
+        if writer.values.trust is not Pass.FAST:  # Only a trial finds the nesting that postpones.
+            turns.append(Later(writer.drain))
+        return Piece([*turns, *(_bare_chain(writer) if self.bare_chain else ())], links, self.table)
 
 
 def _bare_chain(writer: Writer) -> list[Call]:

@@ -1,4 +1,4 @@
-"""Which pickler is calling us, what it can do beyond plain pickle, and how to make one like it.
+"""What a pickler can do beyond plain pickle, and how to make another like it.
 
 A value that plain pickle refuses, such as a lambda, may be fine for cloudpickle. So a trial or an
 inner pickle must use the caller's kind of pickler, or we would replace values that it could send.
@@ -7,10 +7,7 @@ inner pickle must use the caller's kind of pickler, or we would replace values t
 import contextvars
 import copy
 import copyreg
-import dis
 import functools
-import gc
-import inspect
 import io
 import pickle
 import sys
@@ -18,7 +15,7 @@ import threading
 import types
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._installed import INSTALLED
 from .._model.classes import is_importable
@@ -26,8 +23,7 @@ from .._model.layout import layout_of
 from .._model.reducers import is_generic, library_reducer
 from .._model.synthetic import is_stand_in, real_class
 from .._util.attempt import Caught, attempt_with_room, or_else, warn
-from .._util.cache import Cache
-from .._util.cpython import PythonPickler, current_frame, peek_locals
+from .._util.cpython import PythonPickler
 from .._util.text import package_of
 from .format import PROTOCOL
 
@@ -78,9 +74,12 @@ class PicklerTraits:
     known = True
     # Keeps the pickler alive, if we made it.
     model: object = None
+    # The id() of the pickler that is calling us, if we have found that very object.
+    pickler_id: int | None = None
 
     def __init__(self, model: Any = None) -> None:
         cls = self.cls = type(model)
+        self.pickler_id = None if model is None else id(model)
         self.table: Mapping[type, Any] = getattr(model, "dispatch_table", copyreg.dispatch_table)
         if (override := getattr(model, "reducer_override", None)) is not None:
             self.asks_us = hasattr(override, DISPLACED)
@@ -247,198 +246,7 @@ def traits_of_class(cls: Any) -> PicklerTraits:
     if model is None:
         return PLAIN
     traits = PicklerTraits(model)
-    traits.model = model
+    traits.model, traits.pickler_id = model, None
     if isinstance(model, PythonPickler):
         traits.python_class, traits.known, traits.can_send_code = cls, True, True
     return traits
-
-
-# WHO IS CALLING
-#
-# A ``reducer_override`` is a method of the pickler, but a reducer in ``copyreg`` is given only the
-# object. The pickler in C has no frame, so the frame above ours is the line that called it, such as
-# ``pickle.dumps(x)`` or ``self.pickler.dump(x)``. We read the names on that line from its bytecode,
-# and look up what they hold now. If that leaves any doubt, the pickler is UNKNOWN.
-
-_PICKLERS = (pickle.Pickler, PythonPickler)
-_DUMPING = "dump", "dumps"
-_CALLS = (types.MethodType, types.BuiltinMethodType, functools.partial, map)
-# How many objects are searched for a pickler, behind one name.
-MAX_PARTS = 40
-_C_DUMP = pickle.Pickler.dump
-_PYTHON_SAVE = PythonPickler.save.__code__
-
-
-def treatment_for(frame: types.FrameType | None) -> str | None:
-    """What the module that asked for this pickle gets, or None for the usual. See `Treatment`."""
-    while frame is not None:
-        treatment = INSTALLED.callers.get(frame.f_globals.get("__name__"))
-        if treatment != "relay":
-            return treatment
-        frame = frame.f_back
-    return None
-
-
-def traits_of_caller(frame: types.FrameType | None = None) -> PicklerTraits:
-    """The traits of the pickler that `frame` called, or that called into this package."""
-    frame = frame or current_frame(1)
-    while frame is not None and frame.f_globals.get("__package__") == __package__:
-        frame = frame.f_back
-    if frame is None:
-        return UNKNOWN
-    code = frame.f_code
-    if code is _PYTHON_SAVE or code.co_name == "reducer_override":
-        return _traits_of_self(frame)
-    if id(code) in INSTALLED.second_tries:
-        return traits_of_class(INSTALLED.second_tries[id(code)])
-    call = _running_call(frame)
-    if call.only_dump is not None and _value_of(call.only_dump, frame) is pickle.dumps:
-        return PLAIN  # The usual case.
-    return _identify(frame, call.names)
-
-
-def has_looked_up(frame: types.FrameType | None, reducer: object) -> bool:
-    """Whether `frame` is no pickler, but has found `reducer` in ``copyreg`` and called it.
-
-    YAML does that. It can read a class's own reduction, and not ours.
-    """
-    if frame is None or "dispatch_table" not in frame.f_code.co_names:
-        return False
-    first = peek_locals(frame).get(next(iter(frame.f_code.co_varnames), ""))
-    if issubclass(type(first), _PICKLERS):
-        return False
-    values = [_value_of(name, frame) for name in _running_call(frame).names]
-    # Either ``copyreg.dispatch_table[cls](obj)``, or ``reducer(obj)``.
-    return any(value is copyreg.dispatch_table or value is reducer for value in values)
-
-
-class _Name(NamedTuple):
-    """A dotted name in the code. The root is None where an expression comes before the dots."""
-
-    root: str | None
-    is_global: bool
-    attributes: tuple[str, ...]
-
-    def last(self) -> str | None:
-        return self.attributes[-1] if self.attributes else self.root
-
-
-def _identify(frame: types.FrameType, names: list[_Name]) -> PicklerTraits:
-    """Taking another pickler for the plain one would lose values, so any doubt gives UNKNOWN."""
-    picklers: dict[int, object] = {}
-    is_plain = is_unexplained = False
-    values = [_value_of(name, frame) for name in names]
-    for name, value in zip(names, values, strict=True):
-        owner = _value_of(name._replace(attributes=name.attributes[:-1]), frame)
-        parts = _parts_of_call([value, owner] if name.last() == "dump" else [value])
-        found = {id(part): part for part in parts if issubclass(type(part), _PICKLERS)}
-        picklers.update(found)
-        is_plain |= any(part is pickle.dumps or part is pickle.dump for part in parts)
-        # Any other ``dumps`` is written in Python, and would have a frame of its own.
-        is_plain |= name.last() == "dumps" and value is None
-        is_unexplained |= name.last() == "dump" and not found and not _is_function(value)
-    if not is_unexplained:
-        if len(picklers) + is_plain != 1:
-            return UNKNOWN
-        return PLAIN if is_plain else PicklerTraits(*picklers.values())
-    if any(name.root == "super" for name in names) or any(v is _C_DUMP for v in values):
-        return _traits_of_self(frame)  # ``super().dump(obj)``, or ``Pickler.dump(self, obj)``.
-    classes = [v for v in values if issubclass(type(v), type) and issubclass(v, _PICKLERS)]
-    dumping = [name for name in names if name.last() in _DUMPING]
-    # ``ForkingPickler(file).dump(obj)``: we can make another, if that runs none of the user's code.
-    if len(classes) == len(dumping) == 1 and _has_standard_constructor(classes[0]):
-        return traits_of_class(classes[0])
-    return UNKNOWN
-
-
-def _parts_of_call(parts: list[Any]) -> list[Any]:
-    """These values, and what is inside those that are a call made ready, such as a partial."""
-    for part in parts:
-        is_small = type(part) in (tuple, dict) and len(part) <= MAX_PARTS
-        if len(parts) <= MAX_PARTS and (is_small or type(part) in _CALLS):
-            parts += gc.get_referents(part)
-    return parts
-
-
-def _has_standard_constructor(cls: type) -> bool:
-    own = (base for base in cls.__mro__ if package_of(base) not in sys.stdlib_module_names)
-    return all(vars(base).keys().isdisjoint(("__new__", "__init__", "__del__")) for base in own)
-
-
-def _is_function(value: object) -> bool:
-    return type(value) in (types.FunctionType, types.BuiltinFunctionType)
-
-
-def _traits_of_self(frame: types.FrameType) -> PicklerTraits:
-    first = peek_locals(frame).get(next(iter(frame.f_code.co_varnames), ""))
-    return PicklerTraits(first) if issubclass(type(first), _PICKLERS) else UNKNOWN
-
-
-def _value_of(name: _Name, frame: types.FrameType) -> Any:
-    """What the name holds now, or None. Runs no property and no ``__getattr__``."""
-    if name.root is None:
-        return None
-    value = None if name.is_global else peek_locals(frame).get(name.root)
-    if value is None:
-        value = frame.f_globals.get(name.root)
-    for attribute in name.attributes:
-        if type(value) is types.ModuleType:
-            value = vars(value).get(attribute)
-        else:
-            found = inspect.getattr_static(value, attribute, None)
-            is_slot = type(found) is types.MemberDescriptorType
-            value = or_else(None, found.__get__, value) if is_slot else found
-    return value
-
-
-class _Call(NamedTuple):
-    """The code from the start of a line to the call that is running, which may end lines later."""
-
-    names: list[_Name]
-    # The one name that ends in dump or dumps, if no other call comes before the running one.
-    only_dump: _Name | None
-    # Kept alive, because the cache's key holds its id().
-    code: types.CodeType
-
-
-_calls: Cache[tuple[int, int], _Call] = Cache(256)
-
-
-def _running_call(frame: types.FrameType) -> _Call:
-    code, end = frame.f_code, frame.f_lasti
-    known = _calls.get((id(code), end))
-    if known is None:
-        starts = (start for start, _, line in code.co_lines() if line == frame.f_lineno)
-        start = min(starts, default=end)
-        steps = [step for step in dis.get_instructions(code) if step.offset < end]
-        names = _read_names(steps, start)
-        dumping = [name for name in names if name.last() in _DUMPING]
-        is_first = not any(step.opname[:4] == "CALL" for step in steps if step.offset >= start)
-        only_dump = dumping[0] if is_first and len(dumping) == 1 else None
-        known = _calls.put((id(code), end), _Call(names, only_dump, code))
-    return known
-
-
-def _read_names(steps: list[dis.Instruction], start: int) -> list[_Name]:
-    """The names that are read from the offset `start` on. A dotted one can begin before that."""
-    names: list[_Name] = []
-    current = None
-    for step in steps:
-        opname, on_line = step.opname, step.offset >= start
-        if opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
-            if current is None or step.is_jump_target or opname == "LOAD_SUPER_ATTR":
-                current = _Name(None, False, ())
-            elif names and names[-1] is current:
-                names.pop()
-            current = current._replace(attributes=(*current.attributes, step.argval))
-        elif "LOAD_FAST" in opname or opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"):
-            # From 3.13, one instruction can load two locals.
-            *others, root = step.argval if type(step.argval) is tuple else (step.argval,)
-            names += (_Name(other, False, ()) for other in others if on_line)
-            current = _Name(root, opname == "LOAD_GLOBAL", ())
-        else:
-            current = current if opname == "EXTENDED_ARG" else None
-            continue
-        if on_line:
-            names.append(current)
-    return names

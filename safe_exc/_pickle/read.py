@@ -113,11 +113,11 @@ def _chain(*items: Any) -> None:
     chain = named(fmt.ChainRow, items)
     for row in chain.rows:
         _STEPS[row[0]](*row[1:])
-    if chain.annex is not None:
-        annex = named(fmt.Annex, chain.annex)
-        unpickler = TolerantUnpickler(annex.payload, {}, AFTER_LOSSES)
-        unpickler.memo, unpickler.persistent_load = annex.memo, annex.outside.__getitem__
-        for _ in range(annex.pickles):
+    if chain.sealed is not None:
+        sealed = named(fmt.SealedChain, chain.sealed)
+        unpickler = TolerantUnpickler(sealed.payload, {}, AFTER_LOSSES)
+        unpickler.memo, unpickler.persistent_load = sealed.memo, sealed.outside.__getitem__
+        for _ in range(sealed.pickles):
             unpickler.load()
     _link(chain.table, chain.links)
 

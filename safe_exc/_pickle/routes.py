@@ -14,7 +14,7 @@ from .._model.synthetic import Synthetic
 from .._policy.gate import Gate
 from .._policy.rules import OWN_PICKLE, PICKLE, UNASKED_PICKLE, UNASKED_WITH_CHAIN, Rules
 from .._util.attempt import or_else
-from .picklers import treatment_for
+from .caller import treatment_for
 
 _CHANNELS = "channel", "message"
 

@@ -45,8 +45,8 @@ class _NeedsRewriteError(Exception):
 class Salvage(Scan):
     """Judges each object once, however many values lead to it.
 
-    `stand_for` gives what the pickler must see for an exception or a traceback. With `distrust`,
-    which is the reason, only builtin data passes.
+    `stand_for` gives what the pickler must see for an exception or a traceback. With
+    `refusal`, only builtin data passes, and that is the reason given for everything else.
     """
 
     takes_reprs = True
@@ -56,16 +56,18 @@ class Salvage(Scan):
         traits: PicklerTraits,
         style: Style,
         stand_for: Callable[[Any], object] | None = None,
-        distrust: str | None = None,
+        refusal: str | None = None,
     ) -> None:
         super().__init__(traits)
-        self._style, self._stand_for, self._distrust = style, stand_for, distrust
+        self._style, self._stand_for, self._refusal = style, stand_for, refusal
         self._replacements: dict[int, object] = {}
         self._failed_trials = self._failed_deep_trials = 0
         # By id(): the objects that have passed a trial, and those met in the trial under way.
         self._cleared: dict[int, object] = {}
         self._met: dict[int, object] = {}
         self._ordinary_types: set[type] = set()
+        # Each exception that is found inside a value is added to this list.
+        self.exceptions_met: list[BaseException] = []
 
     def is_whole(self, obj: object) -> bool:
         """Whether `obj` has been judged, and travels as it is."""
@@ -75,11 +77,11 @@ class Salvage(Scan):
     def carry(self, value: object) -> tuple[object, bool]:
         """What to pickle for `value`, and whether that loses anything."""
         if self._is_special(value):
-            return self._stand_for(value), False  # type: ignore[misc]
+            return self._meet(value), False
         if self.is_whole(value):
             return value, False
         failure = None
-        may_try = self._failed_trials < MAX_FAILED_TRIALS and self._distrust is None
+        may_try = self._failed_trials < MAX_FAILED_TRIALS and self._refusal is None
         if may_try and id(value) not in self.parts:
             failure = self._trial(value, 0)
             if failure is None:
@@ -97,9 +99,17 @@ class Salvage(Scan):
     def _is_special(self, obj: object) -> bool:
         return self._stand_for is not None and issubclass(type(obj), (BaseException, TracebackType))
 
+    def _meet(self, obj: Any) -> object:
+        assert self._stand_for is not None
+        if type(obj) is not TracebackType:
+            self.exceptions_met.append(obj)
+        return self._stand_for(obj)
+
     def _trial(self, obj: object, depth: int) -> Caught | None:
-        """A value that only just fits the stack here would overflow it in the real dump, which
-        starts deeper. So we wrap it in tuples, each of which costs the pickler one level.
+        """Pickle `obj` to nowhere, and return the error if that fails.
+
+        The real dump starts deeper in the stack, so a value that only just fits here would overflow
+        there. We wrap it in tuples to make up the difference: each costs the pickler one level.
         """
         padded, self._met = obj, {id(obj): obj}
         for _ in range(HEADROOM + 3 * depth):
@@ -115,7 +125,7 @@ class Salvage(Scan):
             self._met[id(obj)] = obj
             return NotImplemented
         if self._is_special(obj):
-            if self._stand_for(obj) is not obj:  # type: ignore[misc]
+            if self._meet(obj) is not obj:
                 raise _NeedsRewriteError
             return tuple, ()  # It gets a turn of its own, so trials never nest.
         if issubclass(kind, type):
@@ -129,7 +139,7 @@ class Salvage(Scan):
     def inspect(self, part: Part) -> Iterable[tuple[Any, Any]]:
         obj = part.obj
         if self._is_special(obj):
-            stand = self._stand_for(obj)  # type: ignore[misc]
+            stand = self._meet(obj)
             return () if stand is obj else self._replace(part, stand)
         if id(obj) in self._cleared or type(obj) is Placeholder:
             return ()
@@ -137,8 +147,8 @@ class Salvage(Scan):
             if self._trial(obj, part.depth) is None:
                 return ()
             return self._replace(part, Call(reduce_class(obj, self._style)))
-        if self._distrust is not None and type(obj) not in CONTAINERS:
-            self.refuse(part, self._distrust)
+        if self._refusal is not None and type(obj) not in CONTAINERS:
+            self.refuse(part, self._refusal)
             return ()
         # What is rewritten costs the pickler more levels, so below here it is all or nothing.
         if part.depth + part.objects >= MAX_DEPTH:
@@ -246,10 +256,6 @@ class Salvage(Scan):
             return False
         parts = (self.parts.get(id(value)) for value in state.values())
         return any(part is not None and part.fault for part in parts)
-
-    def close(self) -> None:
-        super().close()
-        self._stand_for = None
 
 
 def _plain_reduction(call: tuple[Any, Any], rest: list[Any]) -> Reduction:

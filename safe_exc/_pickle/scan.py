@@ -155,7 +155,9 @@ class Scan:
         """Raise what the pickler would. Its memo stays, so a shared value is tried once."""
         trial = self._trial_pickler or self.traits.trial_pickler(self.reduce_in_trial)
         self._trial_pickler = None  # If the dump fails, its memo lists objects that did not pass.
+        trial.reducer_override = self.reduce_in_trial
         trial.dump(obj)
+        trial.reducer_override = None  # A cycle would keep the values alive after the failure.
         self._trial_pickler = trial
 
     def reduce_in_trial(self, obj: object) -> Any:
@@ -175,8 +177,7 @@ class Scan:
                 pending += [holder for holder, _ in part.holders]
 
     def close(self) -> None:
-        """Break our own cycles, so that the values are freed at once."""
-        self._trial_pickler = None
+        """Break the cycles among the parts of a cyclic value, so that it is freed sooner."""
         for part in self.finished:
             part.holders.clear()
 

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from types import TracebackType
 from typing import Any
 
+from .._model.freezing import must_freeze_unseen
 from .._model.layout import layout_of, pack_name
 from .._model.native import ATOMS, traceback_of
 from .._model.placeholder import Placeholder
@@ -91,7 +92,7 @@ class Later(Helper):
         return self.func(*self.args)
 
 
-class Loader(Helper):
+class _Loader(Helper):
     """Loads as the function that runs portable steps in the receiver."""
 
     def __reduce_ex__(self, protocol: object) -> Reduction:
@@ -120,7 +121,7 @@ def _as_ascii(data: Any, depth: int = MAX_DEPTH) -> Any:
     return data if all(map(operator.is_, items, data)) else items
 
 
-_LOADER = Loader()
+_LOADER = _Loader()
 
 
 def direct(row: Row, _programs: Programs = NO_PROGRAMS) -> Reduction:
@@ -128,9 +129,9 @@ def direct(row: Row, _programs: Programs = NO_PROGRAMS) -> Reduction:
     return load, (fmt.VERSION, *row)
 
 
-def portable(row: Row, programs: Programs, loader: object = _LOADER) -> Reduction:
+def portable(row: Row, programs: Programs) -> Reduction:
     """The style for any receiver."""
-    return loader, (_LoaderOptions((*programs, row)),)
+    return _LOADER, (_LoaderOptions((*programs, row)),)
 
 
 def for_binary_protocol(step: Reduction) -> Reduction:
@@ -142,6 +143,11 @@ def for_binary_protocol(step: Reduction) -> Reduction:
 def same_as(obj: object) -> Reduction:
     """Loads as whatever `obj` loads as. If the pickler has written that, it is the same object."""
     return operator.getitem, ((obj,), 0)
+
+
+def look_up(table: Table, key: int) -> Call:
+    """Loads as what an earlier step has put in `table`, or as None."""
+    return Call((dict.get, (table, key)))
 
 
 def first_loadable(first: object, second: object) -> CallableCall:
@@ -162,8 +168,63 @@ def size_of(reduction: Reduction) -> int:
 # EXCEPTIONS
 
 
+class Prepared:
+    """A record whose values are ready for the pickler."""
+
+    # The class itself, where the pickler sends it whole.
+    by_value: type | None = None
+    # A trial has seen, or could not rule out, exceptions inside its values.
+    may_hold_exceptions = False
+
+    def __init__(self, record: Record, is_plain: bool) -> None:
+        self.record = record
+        # Nothing in it can fail to load, or lead to another exception.
+        self.is_plain = is_plain
+
+
+def reduce_record(
+    prepared: Prepared, packer: Packer, table: Table, key: int, members: Any, style: Style
+) -> Reduction:
+    """The step that builds an exception and puts it in `table`. `members` is as in its row."""
+    record, by_value = prepared.record, prepared.by_value
+    row = row_of(record, packer, table, key, by_value, members)
+    if style is direct:
+        return direct(row)
+    func, args = bare_call(record, members and members[1])
+    func, state = by_value if func is None else func, bare_state(record)
+    name = layout_of(record.cls).bare_name if func is None else None
+    # A value may have needed the instance before its constructor could run.
+    shared = not prepared.is_plain or members is not None
+    programs = fallback.for_exception(name, True, shared, state is not None)
+    return style((*row, func, args, state, describe(record)), programs)  # With a `BareEnd`.
+
+
+def reduce_reference(
+    prepared: Prepared, table: Table, key: int, members: Any, style: Style, *, with_recipe: bool
+) -> Reduction:
+    """The step that makes an empty instance, which the exception's own step fills later.
+
+    A pickler remembers an object only after it has written the arguments of its reduction. So with
+    ``exc.task.error = exc``, it asks about `exc` again while it writes ``task``, and gets this.
+    """
+    record, by_value = prepared.record, prepared.by_value
+    layout, freeze = layout_of(record.cls), must_freeze_unseen(record)
+    # As in the bare pickle, a value that reads the instance while it loads finds its args.
+    with_recipe = with_recipe and not record.singleton and bool(record.recipe or not members)
+    recipe = bare_call(record, None) if with_recipe else None
+    row = fmt.ReferenceRow(
+        table, key, layout.packed_name, by_value, record.group, members, recipe, freeze
+    )
+    constructed = bool(with_recipe or members)
+    func, args = bare_call(record, members and members[1]) if constructed else (None, ())
+    end = fmt.BareEnd(by_value if func is None else func, args, None, describe(record))
+    name = layout.bare_name if end.func is None else None
+    programs = fallback.for_exception(name, constructed, shared=True, with_state=False)
+    return style((fmt.REFERENCE, *row, *end), programs)
+
+
 def row_of(
-    graph: Outgoing, record: Record, table: Table, key: int, by_value: object, members: object
+    record: Record, packer: Packer, table: Table, key: int, by_value: object, members: object
 ) -> Row:
     """A step's number, and then an `ExceptionRow`. Every failure needs one, so it is made plain."""
     return (
@@ -181,7 +242,7 @@ def row_of(
         record.state,
         record.message,
         record.lost,
-        graph.packer.pack(record.frames) if isinstance(record.frames, Stack) else None,
+        packer.pack(record.frames) if isinstance(record.frames, Stack) else None,
         record.origin,
         record.subject,
     )
@@ -200,7 +261,7 @@ def plain_rows(
         record = graph.records[index]
         is_plain = has_plain_values(record) and not (goes_whole and goes_whole(record.cls))
         if is_plain and (not record.members or rows.keys() >= set(record.members)):
-            rows[index] = row_of(graph, record, table, index, None, record.members or None)
+            rows[index] = row_of(record, graph.packer, table, index, None, record.members or None)
     return rows
 
 

@@ -1,59 +1,36 @@
-"""Hand a graph of records to one pickler, as one step for each exception.
+"""Hand a graph of records to a pickler that we run ourselves, as one step for each exception.
 
-We do not call the pickler for each exception. We give it objects, and it calls us back as it meets
-them. Each exception has one such object, its handle: the exception itself if the pickler found it,
-and otherwise a `Later`. The pickler remembers what it wrote for a handle, so an exception that is
-met twice arrives as one object.
+We give the pickler objects, and it calls us back as it meets them. Each exception has one such
+object, its handle: the exception itself if the pickler found it, and otherwise a `Later`. The
+pickler remembers what it wrote for a handle, so an exception that is met twice arrives once.
 
-An exception's values are written before its step runs, so an exception inside one of them is
-written as the pickler meets it. Causes and contexts are not written that way, since pickle would
-recurse once for each. They go in rounds, side by side in a list, and are linked by key at the end.
+An exception inside a value is written as the pickler meets it. Causes and contexts are not, since
+pickle would recurse once for each. They go in rounds, side by side in a list, and are linked by key
+at the end.
 """
 
-import copyreg
-import operator
+import io
 import sys
-from collections.abc import Iterator
-from types import TracebackType
+from collections.abc import Container, Iterator
+from types import FunctionType, TracebackType
 from typing import Any
 
-from .._model.classes import is_exception_class, is_importable, named_by
-from .._model.freezing import must_freeze_unseen
-from .._model.layout import layout_of
-from .._model.native import ATOMS
-from .._model.own_pickling import has_own_reducer
-from .._model.placeholder import Placeholder
+from .._model.classes import is_exception_class
 from .._model.record import Record
-from .._model.synthetic import is_stand_in, real_class
 from .._policy.gate import Outgoing
-from .._util.attempt import or_else
+from .._policy.own_reducers import kept_out
+from .._util.attempt import attempt
 from .._util.order import post_order
-from . import fallback, steps
-from . import format as fmt
-from .fallback import Programs
-from .format import BareEnd, Link, Row, Table
+from .._util.text import name_of, package_of
+from . import steps
+from .format import Labels, Link, Table
 from .picklers import PicklerTraits
-from .salvage import Salvage
-from .scan import has_plain_values
-from .steps import Call, Helper, Later, Reduction, bare_call, describe
+from .steps import Helper, Later, Reduction, Style
+from .values import MAX_NESTING, Pass, Values
 
-# Exceptions inside each other's values, beyond which the rest wait for a later round.
-MAX_NESTING = 12
-_PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__")
-
-
-class Prepared:
-    """A record whose values are ready for the pickler."""
-
-    # The class itself, where the pickler sends it whole.
-    by_value: type | None = None
-    # A trial has seen, or could not rule out, exceptions inside its values.
-    holds_exceptions = False
-
-    def __init__(self, record: Record, is_plain: bool) -> None:
-        self.record = record
-        # Nothing in it can fail to load, or lead to another exception.
-        self.is_plain = is_plain
+MAX_LABELS = 1000
+# More bytes than it takes to say where a duplicated descriptor can be collected.
+HANDOVER_SIZE = 400
 
 
 class _Marker(Helper):
@@ -67,154 +44,182 @@ class _Marker(Helper):
 
 
 class Writer:
-    """The base of `message.InnerPickler`, and of `embedded.Scope`."""
+    """One pass of a pickler that imitates the one with these `traits`.
 
-    # Whether each value gets a trial first, and if so, why only builtin data is to pass it.
-    is_careful = True
-    distrust: str | None = None
-    # Whether a receiver without us must be able to run the steps.
-    is_portable = False
-    # How many exceptions the pickler is in the middle of, and how much of the graph's order the
-    # rounds have covered.
-    nesting = covered = 0
-    _values: "Values | None" = None
+    The exceptions whose indexes are in `sent` reach the receiver's table by other means. `reason`
+    is why the pass before this one failed.
+    """
 
-    def __init__(self, graph: Outgoing, table: Table) -> None:
-        self.graph, self.table = graph, table
-        # How often the pickler has asked about each index. More than once means a cycle.
-        self.visits: dict[int, int] = {}
-        self.handles: dict[int, object] = {}
-        self.postponed: list[int] = []
-        self._prepared: dict[int, Prepared] = {}
+    # Whether the result is only measured, so that nobody would collect a duplicated descriptor.
+    is_rehearsal = False
+    has_finalizers = False
 
-    # What a subclass decides.
+    def __init__(
+        self,
+        graph: Outgoing,
+        table: Table,
+        sent: Container[int],
+        traits: PicklerTraits,
+        file: io.BytesIO,
+        trust: Pass,
+        reason: str,
+    ) -> None:
+        self.graph, self.table, self._sent, self._traits = graph, table, sent, traits
+        self.pickler = traits.pickler(file, self._reduce_any)
+        self.values = Values(
+            graph.gate, traits, self._step, graph.record_of, trust=trust, reason=reason
+        )
+        self.style: Style = steps.direct
+        # By index: each handle, and how often the pickler has asked. Twice means a cycle.
+        self._handles: dict[int, object] = {}
+        self._visits: dict[int, int] = {}
+        # How many exceptions the pickler is in the middle of, and those that lay too deep.
+        self._nesting = 0
+        self._postponed: list[int] = []
+        # How much of the graph's order the rounds have covered.
+        self._covered = 0
+        # By id(): each socket or pipe with its reduction, which duplicates it and so is made once.
+        self.handed_over: dict[int, tuple[object, Any]] = {}
+        # Types that need no second look, since a large value is mostly more of the same.
+        self._ordinary: set[type] = set()
+        # The values to label, and by id() what a class or function that may leave has led to.
+        self._opaque: list[object] = []
+        self._passed: dict[int, object] = {}
 
-    def traits(self) -> PicklerTraits:
-        raise NotImplementedError
+    def close(self) -> None:
+        """Break our own cycles, so that the failure's frames are freed at once."""
+        if self.values.salvage is not None:
+            self.values.salvage.close()
+        self._handles.clear()
+        del self.pickler, self.values
 
-    def step(self, row: Row, programs: Programs) -> Reduction:
-        return steps.portable(row, programs) if self.is_portable else steps.direct(row)
+    def _step(self, row: Any, programs: Any) -> Reduction:
+        return self.style(row, programs)
 
-    def kept_step(self, row: Row, programs: Programs) -> Reduction:
-        """A step for a value, which this writer keeps."""
-        return self.step(row, programs)
+    # ANY OBJECT
 
-    def is_in_table(self, index: int) -> bool:
-        """Whether the receiver gets this exception by some other means."""
+    def _reduce_any(self, obj: Any) -> Any:
+        """The pickler's ``reducer_override``, which it calls for all but builtin data."""
+        kind = type(obj)
+        if kind in self._ordinary or issubclass(kind, Helper):
+            return NotImplemented
+        traits, style = self._traits, self.style
+        if issubclass(kind, BaseException):
+            return self._reduce_exception(obj, self.graph.adopt(obj))
+        if kind is TracebackType:
+            return steps.reduce_traceback(self.graph.gate, obj, style)
+        if traits.keeps_out is not None and traits.keeps_out(obj):
+            return steps.reduce_placeholder(kept_out(obj), style)
+        if traits.can_send_code and self._must_go_by_name(obj):
+            if is_exception_class(obj):
+                return steps.reduce_class(obj, style)
+            return steps.reduce_global(str(obj.__module__), obj.__qualname__, style)
+        if kind is type or kind is FunctionType:
+            return traits.reduce(obj)
+        self.has_finalizers |= hasattr(kind, "__del__")
+        if traits.hands_over(obj):
+            return self._hand_over(obj)
+        if self._hides_its_type(kind) and len(self._opaque) < MAX_LABELS:
+            self._opaque.append(obj)
+        elif not (traits.can_send_code or traits.keeps_out or kind in traits.table):
+            self._ordinary.add(kind)
+        return traits.reduce(obj)
+
+    def _hand_over(self, obj: Any) -> Any:
+        if id(obj) not in self.handed_over:
+            dummy = self.is_rehearsal and (len, (bytes(HANDOVER_SIZE),))
+            self.handed_over[id(obj)] = obj, dummy or self._traits.table[type(obj)](obj)
+        return self.handed_over[id(obj)][1]
+
+    def _must_go_by_name(self, obj: Any) -> bool:
+        """Whether `obj` is a class or function that holds text which ``redact`` would change.
+
+        cloudpickle and dill send some of those whole. We cannot redact a class's body, since the
+        receiver's pickler would copy the result onto the class that it has.
+        """
+        if not issubclass(type(obj), (type, FunctionType)) or id(obj) in self._passed:
+            return False
+        gate, traits, met = self.graph.gate, self._traits, {}
+        if not (gate.redacts() and traits.sends_whole(obj)):
+            return False
+        redactors = [gate.redactor(gate.rules), *gate.redactors.values()]
+
+        def look(part: object) -> None:
+            """A pickler shows ``persistent_id`` every object, even each text."""
+            met[id(part)] = part
+            if issubclass(type(part), BaseException) or any(r.changes(part) for r in redactors):
+                raise ValueError(f"it holds a {name_of(type(part))} that may not leave")
+
+        if attempt(traits.trial_pickler(traits.reduce_in_trial, persistent_id=look).dump, obj):
+            return True
+        self._passed.update(met)
         return False
 
-    def new_handle(self, index: int) -> object:
-        return self.later(index, self._visit)
+    def _hides_its_type(self, kind: Any) -> bool:
+        """Whether a receiver that fails to load such a value may see only a function's name."""
+        own = kind.__reduce__, kind.__reduce_ex__
+        has_reducer = own != (object.__reduce__, object.__reduce_ex__) or kind in self._traits.table
+        return has_reducer and package_of(kind) not in sys.stdlib_module_names
 
-    def later(self, index: int, reduce: Any) -> Later:
-        return Later(reduce, index)
+    def labels(self) -> Labels:
+        """Return the type of each such value, by its place in the memo, which both sides share."""
+        memo = self.pickler.memo.copy() if self._opaque else {}
+        kept = (obj for obj in self._opaque if id(obj) in memo)
+        return {memo[id(obj)][0]: (name_of(type(obj)), None) for obj in kept}
 
-    def stand_for(self, obj: Any) -> object:
-        """What the pickler must be given for an exception or a traceback inside a value."""
-        return obj
+    # EXCEPTIONS
 
-    # Records.
+    def handle(self, index: int) -> object:
+        if index not in self._handles:
+            is_sent = index in self._sent
+            handle = steps.look_up(self.table, index) if is_sent else Later(self._visit, index)
+            self._handles[index] = handle
+        return self._handles[index]
 
-    def values(self) -> "Values":
-        self._values = self._values or Values(self)
-        return self._values
-
-    def sends_class_whole(self, cls: type[BaseException]) -> bool:
-        if layout_of(cls).static or not self.traits().can_send_code:
-            return False
-        return not is_stand_in(cls) and self.values().goes_whole(real_class(cls))
-
-    def prepare(self, index: int, depth: int = 0) -> Prepared:
-        prepared = self._prepared.get(index)
-        if prepared is None:
-            record = self.graph.records[index]
-            is_plain = has_plain_values(record)
-            prepared = self._prepared[index] = Prepared(record, is_plain)
-            if self.sends_class_whole(record.cls):
-                prepared.by_value, prepared.is_plain = real_class(record.cls), False
-            if not is_plain and (self.is_careful or _has_parts_to_name(record)):
-                self.values().carry(prepared, depth)
-        return prepared
-
-    # Steps.
-
-    def reduce(self, exc: BaseException, index: int) -> Reduction:
-        """The answer to a pickler that has met `exc`, whose record has this index."""
-        if self.is_in_table(index) or self.handles.setdefault(index, exc) is not exc:
+    def _reduce_exception(self, exc: BaseException, index: int) -> Reduction:
+        if index in self._sent or self._handles.setdefault(index, exc) is not exc:
             return steps.same_as(self.handle(index))
         return self._visit(index)
 
-    def handle(self, index: int) -> object:
-        if index not in self.handles:
-            look_up = self.is_in_table(index) and Call((operator.getitem, (self.table, index)))
-            self.handles[index] = look_up or self.new_handle(index)
-        return self.handles[index]
-
     def _visit(self, index: int) -> Reduction:
-        """A pickler remembers an object only after it has written the arguments of its reduction.
-
-        So with ``exc.task.error = exc``, it asks about `exc` again while it writes ``task``. That
-        time it gets an empty instance, which the first answer's step then fills.
-        """
-        visits = self.visits[index] = self.visits.get(index, 0) + 1
-        prepared = self.prepare(index)
-        if visits > 1:  # On the third, it is the recipe itself that leads back here.
-            return self.reference(index, prepared, with_recipe=visits == 2)
-        if prepared.holds_exceptions and self.nesting > MAX_NESTING:
-            self.postponed.append(index)
-            return self.reference(index, prepared, with_recipe=False)
-        return self._exception(index)
+        """Give the exception's own step the first time, and an empty instance within a cycle."""
+        visits = self._visits[index] = self._visits.get(index, 0) + 1
+        prepared = self.values.prepare(self.graph.records[index])
+        if visits == 1:
+            if not prepared.may_hold_exceptions or self._nesting <= MAX_NESTING:
+                return self._exception(index)
+            self._postponed.append(index)
+        members = self._members(prepared.record)
+        # On the third visit, it is the recipe itself that leads back here.
+        return steps.reduce_reference(
+            prepared, self.table, index, members, self.style, with_recipe=visits == 2
+        )
 
     def _exception(self, index: int) -> Reduction:
-        prepared = self._prepared[index]
-        record, by_value, programs = prepared.record, prepared.by_value, steps.NO_PROGRAMS
-        members = self._members(record) if record.members else None
-        row = steps.row_of(self.graph, record, self.table, index, by_value, members)
-        if self.is_portable:
-            func, args = bare_call(record, members and members[1])
-            func, state = by_value if func is None else func, steps.bare_state(record)
-            name = layout_of(record.cls).bare_name if func is None else None
-            # A value may have needed the instance before its constructor could run.
-            shared = not prepared.is_plain or members is not None
-            programs = fallback.for_exception(name, True, shared, state is not None)
-            row += BareEnd(func, args, state, describe(record))
-        if not prepared.holds_exceptions:
-            return self.step(row, programs)
-        self.nesting += 1
-        return *self.step(row, programs), None, self._after_values()
+        prepared = self.values.prepare(self.graph.records[index])
+        members, packer = self._members(prepared.record), self.graph.packer
+        step = steps.reduce_record(prepared, packer, self.table, index, members, self.style)
+        if not prepared.may_hold_exceptions:
+            return step
+        self._nesting += 1
+        return *step, None, self._after_values()
 
     def _after_values(self) -> Iterator[object]:
-        """A reduction's fourth item is an iterator of things to append to the object.
+        """Note that the pickler has written an exception's values.
 
-        The pickler reads it after it has written the arguments, so an empty generator there tells
-        us when that is done, and adds nothing to the pickle.
+        A reduction's fourth item is an iterator of things to append to the object. The pickler
+        reads it after the arguments, so an empty generator there adds nothing, and runs just then.
         """
-        self.nesting -= 1
+        self._nesting -= 1
         yield from ()
 
-    def reference(self, index: int, prepared: Prepared, *, with_recipe: bool) -> Reduction:
-        """An instance for a value to hold, which the exception's own step fills later."""
-        record, by_value = prepared.record, prepared.by_value
-        layout, freeze = layout_of(record.cls), must_freeze_unseen(record)
-        members = self._members(record) if record.members else None
-        # As in the bare pickle, a value that reads the instance while it loads finds its args.
-        with_recipe = with_recipe and not record.singleton and bool(record.recipe or not members)
-        recipe = bare_call(record, None) if with_recipe else None
-        row = fmt.ReferenceRow(
-            self.table, index, layout.packed_name, by_value, record.group, members, recipe, freeze
-        )
-        constructed = bool(with_recipe or members)
-        func, args = bare_call(record, members and members[1]) if constructed else (None, ())
-        end = BareEnd(by_value if func is None else func, args, None, describe(record))
-        name = layout.bare_name if end.func is None else None
-        programs = fallback.for_exception(name, constructed, shared=True, with_state=False)
-        return self.step((fmt.REFERENCE, *row, *end), programs)
-
-    def _members(self, record: Record) -> tuple[list[object], list[object]]:
-        """The handles of the groups further down, innermost first, and then of the members.
+    def _members(self, record: Record) -> tuple[list[object], list[object]] | None:
+        """Return the handles of the groups further down, innermost first, and of the members.
 
         With the inner groups written already, the pickler does not recurse through them.
         """
+        if not record.members:
+            return None
         records = self.graph.records
 
         def new_groups(group: Record) -> list[int]:
@@ -224,192 +229,36 @@ class Writer:
         return [self.handle(i) for i in below], [self.handle(i) for i in record.members]
 
     def _is_new(self, index: int) -> bool:
-        return index not in self.visits and not self.is_in_table(index)
+        return index not in self._visits and index not in self._sent
 
-    # Rounds.
+    # ROUNDS
 
     def has_more(self) -> bool:
-        return bool(self.postponed) or self.covered < len(self.graph.order)
+        return bool(self._postponed) or self._covered < len(self.graph.order)
 
     def next_round(self) -> tuple[list[object], list[Link]]:
         """What is still to be pickled, and the links of the records found since the last round."""
-        found = self.graph.order[self.covered :]
-        self.covered += len(found)
+        found = self.graph.order[self._covered :]
+        self._covered += len(found)
         turns = self._take_postponed() + [self.handle(i) for i in found if self._is_new(i)]
         return turns, steps.links_of(self.graph, found)
 
     def _take_postponed(self) -> list[object]:
-        postponed, self.postponed = self.postponed, []
-        return [self.later(index, self._exception) for index in postponed]
+        postponed, self._postponed = self._postponed, []
+        return [Later(self._exception, index) for index in postponed]
 
     def drain(self) -> Reduction:
         """The reduction of a list of the postponed exceptions, and of those that they postpone."""
         return list, (), None, self._postponed_turns()
 
     def _postponed_turns(self) -> Iterator[object]:
-        """A pickler may take many items from an iterator before it writes the first of them.
+        """Yield each postponed exception, until writing them postpones no more.
 
-        If we stopped then, we would miss what those items postpone. So we feed it None until it
-        has written a marker that follows them.
+        A pickler may take many items from an iterator before it writes the first. So we feed it
+        None until it has written a marker that follows them.
         """
-        while self.postponed:
+        while self._postponed:
             yield from self._take_postponed()
             yield (marker := _Marker())
             while not marker.reached:
                 yield None
-
-    def close(self) -> None:
-        """Break our own cycles, so that the failure's frames are freed at once."""
-        if self._values is not None and self._values.salvage is not None:
-            self._values.salvage.close()
-        self._values = None
-        self.handles.clear()
-        self._prepared.clear()
-
-
-class Values:
-    """Turns the values of a writer's records into what its pickler can be given."""
-
-    def __init__(self, writer: Writer) -> None:
-        self._writer, self._traits, self._style = writer, writer.traits(), writer.kept_step
-        self.salvage: Salvage | None = None
-        self._goes_whole: dict[int, bool] = {}
-        # The exceptions inside each value, by its id(), and those inside the value being judged.
-        self._held: dict[int, list[BaseException]] = {}
-        self._met: list[BaseException] = []
-
-    def carry(self, prepared: Prepared, depth: int) -> None:
-        writer, record = self._writer, prepared.record.copy()
-        prepared.record, cls, lost = record, record.cls, dict[str, None]()
-        untouched = self._in_the_bare_pickle(record)
-        # The exceptions that its message may quote.
-        quoted: list[BaseException] = []
-
-        def carry(name: str, value: object, *, shown: bool = False) -> Any:
-            if type(value) in ATOMS or type(value) is Call:
-                return value
-            if type(value) is Placeholder:
-                return Call(steps.reduce_placeholder(value, self._style))
-            if id(value) in untouched:
-                prepared.holds_exceptions = True
-                return value
-            if prepared.by_value is None:
-                sentinel = or_else(None, _sentinel_name, value, cls)
-                if sentinel is not None and not self._traits.persistent_id:
-                    return Call(steps.reduce_global(*sentinel, self._style))
-            if not writer.is_careful:
-                return value
-            self._met = self._held.setdefault(id(value), [])
-            carried, lossy = self._judge().carry(value)
-            if lossy:
-                lost[name] = None
-            if self._met:
-                prepared.holds_exceptions = True
-                quoted.extend(self._met if shown or not layout_of(cls).builtin_str else ())
-            return carried
-
-        if record.recipe is not None:
-            func, args = record.recipe
-            if func is not cls and func is not real_class(cls):
-                func = carry("recipe", self._by_name(func))
-            record.recipe = func, tuple([carry("recipe", self._by_name(arg)) for arg in args])
-        record.args = tuple([carry("args", arg, shown=True) for arg in record.args])
-        if record.fields:
-            record.fields = {k: carry(k, v, shown=True) for k, v in record.fields.items()}
-        if record.attributes:
-            record.attributes = {
-                k if type(k) is str else carry("key", k): carry(k if type(k) is str else "key", v)
-                for k, v in record.attributes.items()
-            }
-        if record.state is not None:
-            state, items, pairs, setter = (carry("state", part) for part in record.state)
-            record.state = state, items, pairs, setter
-        if quoted and depth < MAX_NESTING:  # If one of them prints differently, so will this one.
-            others = (writer.prepare(writer.graph.adopt(exc), depth + 1) for exc in quoted)
-            if any(other.record.lost for other in others):
-                lost["args"] = None
-        if lost:
-            record.message = writer.graph.gate.message(record)
-            record.lost = tuple(dict.fromkeys((*record.lost, *lost)))
-
-    def _in_the_bare_pickle(self, record: Record) -> set[int]:
-        """For a pickler that we cannot imitate: the values that it would be given without us.
-
-        A trial would prove nothing about those, so they go to it as they are.
-        """
-        if self._traits.known:
-            return set()
-        values = [*record.args, *(record.state or ()), *(record.recipe or (None, ()))[1]]
-        if not has_own_reducer(real_class(record.cls)):
-            values += (record.attributes or {}).values()
-        return set(map(id, values))
-
-    def _judge(self) -> Salvage:
-        if self.salvage is None:
-            self.salvage = Salvage(self._traits, self._style, self._meet, self._writer.distrust)
-            # The repr of a container would quote the exceptions in it, which are not yet redacted.
-            self.salvage.takes_reprs = not self._writer.graph.gate.redacts()
-        return self.salvage
-
-    def _meet(self, obj: Any) -> object:
-        if type(obj) is not TracebackType:
-            self._met.append(obj)
-        return self._writer.stand_for(obj)
-
-    def goes_whole(self, code: Any) -> bool:
-        """Whether the pickler will send this class or function itself, and not only its name."""
-        if not self._traits.can_send_code or self._writer.distrust is not None:
-            return False
-        if id(code) not in self._goes_whole:
-            self._goes_whole[id(code)] = self._traits.sends_whole(code) and (
-                not self._writer.is_careful or self._judge().carry(code)[0] is code
-            )
-        return self._goes_whole[id(code)]
-
-    def _by_name(self, obj: Any) -> object:
-        """Name a recipe's classes and functions, so that one which is missing breaks nothing."""
-        owner = named_by(obj)
-        if owner is None or self.goes_whole(owner):
-            return obj
-        if is_exception_class(obj):
-            return Call(steps.reduce_class(obj, self._style))
-        module, qualname = str(owner.__module__), owner.__qualname__
-        if not is_importable(owner, module, qualname):
-            return obj
-        qualname += f".{obj.__name__}" if owner is not obj else ""
-        return Call(steps.reduce_global(module, qualname, self._style))
-
-
-def _has_parts_to_name(record: Record) -> bool:
-    """Whether it has a recipe, a placeholder, or a value that may be a sentinel."""
-    values = record.values()
-    has_steps = record.recipe is not None or Placeholder in map(type, values)
-    return has_steps or any(map(_may_be_sentinel, values))
-
-
-def _may_be_sentinel(value: object) -> bool:
-    """Whether it has no attributes, and its class no say in how it is made or pickled."""
-    kind = type(value)
-    if kind.__new__ is not object.__new__:
-        return False
-    if kind.__dictoffset__ and or_else(1, object.__getattribute__, value, "__dict__"):
-        return False
-    return all(getattr(kind, name, None) is getattr(object, name, None) for name in _PICKLING)
-
-
-def _sentinel_name(value: object, cls: type) -> tuple[str, str] | None:
-    """The name of a stateless marker in the exception's module, such as ``UNSET = object()``.
-
-    The class's code tests it with ``is``, and pickle would make a copy that fails that test.
-    """
-    kind = type(value)
-    if not _may_be_sentinel(value):
-        return None
-    if value.__reduce_ex__(4)[:3] != (copyreg.__newobj__, (kind,), None):  # type: ignore[attr-defined]
-        return None
-    for module in dict.fromkeys(base.__module__ for base in cls.__mro__):
-        if module not in ("builtins", "__main__") and module in sys.modules:
-            for name, found in vars(sys.modules[module]).copy().items():
-                if found is value:
-                    return module, name
-    return None

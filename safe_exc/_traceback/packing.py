@@ -56,11 +56,6 @@ class Packer:
                 self._done[stack], self._first = alone.packed, alone
         return self._done[stack]
 
-    def parts_since(self, count: int) -> tuple[int, list[bytes]]:
-        """How many stacks it has packed, and the source of those after the first `count`."""
-        latest = itertools.islice(reversed(self._done.values()), len(self._done) - count)
-        return len(self._done), [part for packed in latest for part in packed[1:]]
-
     def _source_of(self, alone: _Alone) -> Packed:
         first = self._first
         if len(self._done) > 1:
