@@ -90,8 +90,7 @@ class Writer:
         """Break our own cycles, so that the failure's frames are freed at once."""
         if self.values.salvage is not None:
             self.values.salvage.close()
-        self._handles.clear()
-        del self.pickler, self.values
+        vars(self).clear()
 
     def _step(self, row: Any, programs: Any) -> Reduction:
         return self.style(row, programs)
