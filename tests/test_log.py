@@ -179,6 +179,6 @@ def test_every_broad_except_logs_or_raises():
 
 
 def test_fault_in_our_own_code_is_logged(log):
-    with mock.patch("safe_exc._policy.gate.Gate.apply", side_effect=LookupError("a fault")):
+    with mock.patch("safe_exc._policy.gate.capture_one", side_effect=LookupError("a fault")):
         assert repr(pickle.loads(installed_pickle(raised(KeyError("k"))))) == "KeyError('k')"
     assert str(errors(log, LookupError)[0]) == "a fault"

@@ -17,6 +17,7 @@ from ..integrations import (
     restore_frames,
     wrap,
 )
+from .formatting import format_once
 from .pools import LoadsAs, loaded, refuses_traceback, traceback_of
 
 own_exceptions("joblib", "loky")
@@ -62,6 +63,7 @@ def send(module: Any, patch: Patch) -> None:
 
     patch.around(module._ExceptionWithTraceback, "__init__", initialise, "self", "exc")
     patch.around(module._ExceptionWithTraceback, "__reduce__", reduce)
+    format_once(module, patch)
 
 
 def keep_frames(exc: BaseException, _text: str = "") -> BaseException:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..integrations import Patch, hook, ignore_errors, is_received, redact, wrap
+from .formatting import format_once
 
 _set_traceback = BaseException.with_traceback
 
@@ -87,6 +88,7 @@ def forking_pickler(package: str = "multiprocessing") -> Any:
 def send_from_pool(module: Any, patch: Patch) -> None:
     get_pickler = functools.partial(forking_pickler, module.__package__)
     cover_wrapper(module.ExceptionWithTraceback, patch, get_pickler, "exc", "tb")
+    format_once(module, patch)
 
 
 @hook("multiprocessing", "multiprocessing.pool")
@@ -162,6 +164,7 @@ def send_from_manager(module: Any, patch: Patch) -> None:
 @hook("concurrent.futures", "concurrent.futures.process")
 def send_from_executor(module: Any, patch: Patch) -> None:
     cover_wrapper(module._ExceptionWithTraceback, patch, forking_pickler, "exc", "tb")
+    format_once(module, patch)
 
 
 @hook("concurrent.futures", "concurrent.futures.process", side="caller")

@@ -15,7 +15,7 @@ from .freezing import must_freeze_copy
 from .graph import ExceptionClasses, Graph
 from .layout import layout_of
 from .native import ATOMS, traceback_of
-from .own_pickling import has_own_reducer, honour_own_pickling, is_plain_builtin
+from .own_pickling import chooses_its_pickling, has_own_reducer, honour_own_pickling
 from .placeholder import Placeholder
 from .record import Record, Subject
 from .state import read_state
@@ -62,7 +62,8 @@ def capture_one(exc: BaseException, reduction: Any = None, adds_unseen: bool = T
     layout = layout_of(record.cls)
     # A received exception of a synthetic class was cut down to its class's wishes by its sender.
     is_cut_down = layout.synthetic and (record.lost or is_stand_in(record.cls))
-    if reduction is not None or not (is_cut_down or is_plain_builtin(record.cls, layout)):
+    may_choose = layout.synthetic or chooses_its_pickling(record.cls, layout)
+    if reduction is not None or (may_choose and not is_cut_down):
         honour_own_pickling(record, reduction, adds_unseen)
         if record.singleton:
             _keep_likeness(record)

@@ -15,8 +15,8 @@ from .._util.cache import Cache
 from .._util.cpython import make_frame
 from .metadata import metadata_of
 from .native import set_traceback, traceback_of
-from .origin import describe_process
-from .record import Labels
+from .origin import describe_process, this_process
+from .record import Labels, Record
 
 # With one of these labels, the engine has said which task it was.
 _NAME_A_TASK = frozenset(["task", "key", "test"])
@@ -24,6 +24,15 @@ _NAME_A_TASK = frozenset(["task", "key", "test"])
 # By its line. A pool's worker has the same one for every failure of a task. `frame_for` has a cache
 # too, but making and hashing a site for it slows a small failure's round trip.
 _marks: Cache[str, Rebuilt] = Cache(256)
+
+
+def worker_line(root: Record, labels: Labels | None = None) -> str | None:
+    """Return the line for this process, or None if it has only passed the failure on."""
+    stack = root.frames
+    if root.origin and isinstance(stack, Stack) and stack.sites and not stack.sites[0].is_mark():
+        host, pid = this_process()
+        return mark_line(stack, host, pid, labels)
+    return None
 
 
 def mark_line(stack: Stack, host: str, pid: int, labels: Labels | None = None) -> str:

@@ -13,6 +13,7 @@ from .._util.attempt import or_else
 
 # Any pickler can send these, and any receiver can load them.
 ATOMS = frozenset({str, int, float, bool, bytes, complex, type(None)})
+CONTAINERS = frozenset({list, tuple, dict, set, frozenset})
 
 _BASE = vars(BaseException)
 args_of: Callable[[BaseException], tuple[object, ...]] = _BASE["args"].__get__

@@ -70,7 +70,7 @@ def describe_origin(host: str, pid: int, labels: Labels | None = None) -> str:
 
 
 def describe_process(host: str, pid: int, labels: Labels | None) -> str:
-    listed = ", ".join(f"{name}={value}" for name, value in (labels or {}).items())
+    listed = ", ".join([f"{name}={value}" for name, value in (labels or {}).items()])
     return f"{host}, pid {pid}" + (f" ({listed})" if listed else "")
 
 

@@ -62,9 +62,12 @@ def honour_own_pickling(record: Record, reduction: Any = None, adds_unseen: bool
         record.state = dict(record.attributes), None, None, None
 
 
-def is_plain_builtin(cls: type[BaseException], layout: Layout) -> bool:
-    """Whether it is sure to have no wishes, as most failures are."""
-    return layout.static and not layout.extension and library_reducer(cls) is None
+def chooses_its_pickling(cls: type[BaseException], layout: Layout) -> bool:
+    """Whether it has a reducer, a ``__getstate__`` or a ``__setstate__`` of its own."""
+    if layout.static and not layout.extension:  # As most failures are.
+        return library_reducer(cls) is not None
+    has_state_methods = _defines(cls, "__getstate__") or cls.__setstate__ not in _BUILTIN_METHODS
+    return has_state_methods or has_own_reducer(cls)
 
 
 def has_own_reducer(cls: type[BaseException]) -> bool:

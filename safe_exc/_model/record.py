@@ -7,6 +7,9 @@ from types import TracebackType
 from typing import Any
 
 from .._traceback.stack import Stack
+from .native import ATOMS, CONTAINERS
+
+MAX_PLAIN_ITEMS = 200
 
 # A group's message, and which of ``args`` is the sequence of members. That one is left empty.
 Group = tuple[str, int | None]
@@ -76,3 +79,24 @@ def add_note(record: Record, note: str) -> None:
     notes = (record.attributes or {}).get("__notes__", [])
     notes = list(notes) if type(notes) in (list, tuple) else [notes]
     record.attributes = {**(record.attributes or {}), "__notes__": [*notes, note]}
+
+
+def is_plain(values: list[Any]) -> bool:
+    """Whether these are a little builtin data, which needs no trial. Uses the list up."""
+    for value in values:
+        kind = type(value)
+        if kind not in ATOMS:
+            if kind not in CONTAINERS or len(values) + len(value) > MAX_PLAIN_ITEMS:
+                return False
+            values += value
+            if kind is dict:
+                values += value.values()
+    return True
+
+
+def has_plain_values(record: Record) -> bool:
+    values = [*record.args, record.fields, record.attributes, record.state]
+    if record.recipe is not None:
+        func, args = record.recipe
+        values += args if func is record.cls else (func,)
+    return is_plain(values)

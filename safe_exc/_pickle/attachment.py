@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 from .._model.held import exceptions_in
 from .._model.layout import members_of
 from .._model.native import ATOMS
+from .._model.record import has_plain_values
 from .._policy.faults import must_withhold
 from .._policy.gate import Outgoing
 from .._policy.reach import MAX_SEARCHED
@@ -29,7 +30,6 @@ from .bare import is_untouched
 from .format import Row, Table
 from .memory import Memory, NewExceptions, Written
 from .picklers import PLAIN, UNKNOWN
-from .scan import has_plain_values
 from .steps import Call, Later, Prepared, Reduction
 from .values import MAX_NESTING, Pass, Values, in_passes
 from .write import Writer
@@ -219,6 +219,7 @@ class Failure:
         """Write the causes that are more than plain data, and return their `SealedChain`."""
         values = (value for index in self._order for value in self._prepared[index].record.values())
         shared = {id(self._table), *(id(value) for value in values if type(value) not in ATOMS)}
+        shared.update(map(id, self.graph.packer.source_parts()))
         outside, file = list[object](), io.BytesIO()
         traits = copy.copy(self._traits if self._traits.known else PLAIN)
         traits.persistent_id = functools.partial(self._place_outside, shared, outside)

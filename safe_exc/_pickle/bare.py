@@ -12,12 +12,12 @@ from .._model.layout import layout_of, members_of
 from .._model.metadata import NO_METADATA, Marked, metadata_of
 from .._model.native import cause_of, context_of, suppresses, traceback_of
 from .._model.own_pickling import own_reduction, pickles_faithfully
+from .._model.record import is_plain
 from .._model.synthetic import Synthetic
 from .._policy.gate import Gate
 from .._util.log import ignore_errors
 from .caller import treatment_for
 from .picklers import PicklerTraits
-from .scan import is_plain
 from .steps import Reduction, same_as
 
 # Plain pickle recurses, and the verdict is not kept, so only a small exception is left to it.

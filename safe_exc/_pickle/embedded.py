@@ -20,6 +20,7 @@ from .._model import reducers
 from .._model.classes import every_exception_class
 from .._model.engines import is_engines_own
 from .._model.metadata import NO_METADATA, metadata_of
+from .._model.native import traceback_of
 from .._model.own_pickling import own_reduction
 from .._model.synthetic import Synthetic
 from .._policy.faults import is_restricted, must_withhold
@@ -27,7 +28,7 @@ from .._policy.gate import Gate, outgoing
 from .._policy.reach import holder_of
 from .._policy.rules import UNASKED_PICKLE, Rules
 from .._util.cpython import current_frame
-from . import bare, steps
+from . import bare, short_way, steps
 from .attachment import Failure
 from .caller import has_looked_up, traits_of_caller, treatment_for
 from .memory import Memory, memory_of, remembering
@@ -169,9 +170,14 @@ class _Asker(NamedTuple):
 def _answer(exc: BaseException, asker: _Asker, *, may_be_bare: bool = True) -> Any:
     """Choose among the three answers."""
     traits, key, route = asker
-    memory = memory_of(key) or Memory(traits)
-    if id(exc) in memory.expected:  # It is part of a failure that the pickler is writing.
+    memory = memory_of(key)
+    if memory is not None and id(exc) in memory.expected:  # The pickler is writing its failure.
         return memory.expected[id(exc)]()
+    # The short way remembers nothing, so a link to `exc` would still lead to its earlier copy.
+    is_new = traceback_of(exc) is not None and (memory is None or id(exc) not in memory.written)
+    if is_new and (records := short_way.records_for(route, exc, traits)):
+        return short_way.embedded(records)
+    memory = memory or Memory(traits)
     gate = Gate(route, exc, searched=memory.searched)
     if gate.must_see_every_value() or memory.nesting > MAX_NESTING:
         return _parcel(gate, traits)

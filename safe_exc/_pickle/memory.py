@@ -4,6 +4,7 @@ A value that has passed its trial is not tried again, and a cause that the pickl
 only referred to. A memory dies with its pickler.
 """
 
+import functools
 import operator
 import weakref
 from typing import Any, NamedTuple
@@ -62,19 +63,21 @@ class _Keeper(Helper):
 
 
 # By the id() of the pickler or, where we cannot reach that, of the frame that called it.
-_keepers: weakref.WeakValueDictionary[int, _Keeper] = weakref.WeakValueDictionary()
+_keepers: dict[int, weakref.ref[_Keeper]] = {}
 
 
 def memory_of(key: int) -> Memory | None:
-    return getattr(_keepers.get(key), "memory", None)
+    keeper = _keepers[key]() if key in _keepers else None
+    return None if keeper is None else keeper.memory
 
 
 def remembering(key: int, memory: Memory, steps: list[Any], attachment: object) -> Reduction:
-    """Loads as the last of `steps`. The pickler that writes it keeps `memory` alive.
-
-    No variable may hold the keeper, since an error's traceback can keep our frames.
-    """
-    return operator.getitem, ((_keepers.setdefault(key, _Keeper(memory)), *steps, attachment), -2)
+    """Loads as the last of `steps`. The pickler that writes it keeps `memory` alive."""
+    keeper = _keepers[key]() if key in _keepers else None
+    if keeper is None:
+        keeper = _Keeper(memory)
+        _keepers[key] = weakref.ref(keeper, functools.partial(_keepers.pop, key))
+    return operator.getitem, ((keeper, *steps, attachment), -2)
 
 
 class NewExceptions:

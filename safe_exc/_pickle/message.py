@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 
 from .._model.layout import layout_of
 from .._model.native import traceback_of
+from .._model.record import Record
 from .._policy.faults import must_withhold
-from .._policy.gate import Gate, Outgoing, outgoing
+from .._policy.gate import Gate, Outgoing, outgoing, plain_records
 from .._policy.policy import Locals, Policy, with_keywords
 from .._policy.rules import PICKLE
 from .._policy.shrink import fit, shrink
@@ -25,7 +26,7 @@ from .._traceback.stack import Stack
 from .._util.attempt import Caught
 from .._util.errors import DecodeError, require_exception
 from .._util.log import log_ignored
-from . import fallback, steps
+from . import fallback, short_way, steps
 from . import format as fmt
 from .format import PROTOCOL, Notes, ParcelRow, Piece, Row, Table
 from .picklers import PLAIN, PicklerTraits
@@ -144,7 +145,7 @@ def parcel_of(graph: Outgoing, wrapping: Wrapping) -> tuple[Reduction, Outgoing]
         if limit is None:
             return _parcel(_Message(graph, wrapping.traits), wrapping), graph
         # The programs for a receiver without us take room too, so under a tight limit they go.
-        for make in (_parcel, _short_parcel, _parcel_for_us_alone):
+        for make in (_parcel, _small_parcel, _parcel_for_us_alone):
             rehearsal = fit(graph, limit, functools.partial(_rehearse, make, wrapping))
             if rehearsal.size <= limit:
                 break
@@ -179,21 +180,39 @@ def _rehearse(make: _Make, wrapping: Wrapping, graph: Outgoing) -> tuple[_Rehear
 
 
 def _parcel(message: _Message, wrapping: Wrapping) -> Reduction:
-    root, name, state = message.graph.records[0], None, None
+    root = message.graph.records[0]
     if not (wrapping.bare_chain or root.members) and 0 in message.with_rows().rows:
-        name, state = layout_of(root.cls).bare_name, steps.bare_state(root)
-        message.bare_root = steps.bare_call(root, None)[1], state
+        message.bare_root = _bare_root(root)
     else:
         message.rows, message.is_portable, message.bare_chain = {}, True, wrapping.bare_chain
     notes = message.seal(file := io.BytesIO())
-    func, *extra = wrapping.otherwise or (None,)
-    texts = message.graph.mark, steps.describe(root)
-    row = ParcelRow(file.getvalue(), notes, wrapping.on_arrival, func, tuple(extra), *texts)
-    programs = fallback.for_parcel(name, state is not None, func is not None)
-    return steps.portable((fmt.PARCEL, *row), programs)
+    return _around(file.getvalue(), notes, root, message.bare_root, wrapping, message.graph.mark)
 
 
-def _short_parcel(message: _Message, wrapping: Wrapping) -> Reduction:
+def plain_parcel(records: list[Record], wrapping: Wrapping, line: str | None) -> Reduction:
+    """The short way to `parcel_of`. `line` is that of the ``<worker>`` frame."""
+    bare_root = _bare_root(records[0])
+    short_way.seal(records, file := io.BytesIO(), bare_root)
+    return _around(file.getvalue(), _ONE_PICKLE, records[0], bare_root, wrapping, line)
+
+
+def _bare_root(root: Record) -> tuple[Any, Any]:
+    return steps.bare_call(root, None)[1], steps.bare_state(root)
+
+
+def _around(
+    payload: bytes, notes: Row, root: Record, bare_root: Any, wrapping: Wrapping, line: str | None
+) -> Reduction:
+    """Return the step that opens `payload`, with the programs for a receiver without us."""
+    otherwise = wrapping.otherwise or (None,)
+    name = bare_root and layout_of(root.cls).bare_name
+    has_state = bare_root is not None and bare_root[1] is not None
+    programs = fallback.for_parcel(name, has_state, otherwise[0] is not None)
+    row = payload, notes, wrapping.on_arrival, otherwise[0], otherwise[1:]  # A `ParcelRow`.
+    return steps.portable((fmt.PARCEL, *row, line, steps.describe(root)), programs)
+
+
+def _small_parcel(message: _Message, wrapping: Wrapping) -> Reduction:
     """Without the usual programs, so a receiver that lacks us gets only a description."""
     ours = _parcel_for_us_alone(message, wrapping)
     theirs = Exception, (ascii(steps.describe(message.graph.records[0]))[1:-1][:60],)
@@ -238,6 +257,8 @@ def dumps(
     if locals is not None or policy is not None:
         policy = with_keywords(policy, locals=locals)
     try:
+        if policy is None and (records := plain_records(PICKLE, exc)):
+            return _encode_plain(records)
         graph = outgoing(Gate(PICKLE, exc, policy))
         if (limit := graph.gate.rules.max_bytes) is None:
             return _encode(graph)
@@ -252,7 +273,18 @@ def dumps(
 def _encode(graph: Outgoing) -> bytes:
     file = io.BytesIO()
     file.write(_OPENING)
-    notes = _Message(graph, PLAIN).with_rows().seal(file)
+    return _framed(file, _Message(graph, PLAIN).with_rows().seal(file))
+
+
+def _encode_plain(records: list[Record]) -> bytes:
+    file = io.BytesIO()
+    file.write(_OPENING)
+    short_way.seal(records, file)
+    return _framed(file, _ONE_PICKLE)
+
+
+def _framed(file: io.BytesIO, notes: Row) -> bytes:
+    """End a file that has the opening and a payload, and fill in the size and the checksum."""
     size = file.tell() - len(_OPENING)
     file.write(_USUAL_ENDING if notes == _ONE_PICKLE else _ending(notes))
     with file.getbuffer() as view:

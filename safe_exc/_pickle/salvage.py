@@ -14,6 +14,7 @@ from typing import Any
 
 from .._model.classes import is_exception_class
 from .._model.layout import MADE_FOR
+from .._model.native import CONTAINERS
 from .._model.placeholder import Placeholder
 from .._util.attempt import Caught, attempt, or_else
 from .._util.cpython import lock_of_condition, new_lock
@@ -21,7 +22,7 @@ from .._util.text import bounded_repr, name_of
 from . import fallback
 from . import format as fmt
 from .picklers import PicklerTraits
-from .scan import CONTAINERS, LOST, REWRITTEN, WHOLE, Part, Scan
+from .scan import LOST, REWRITTEN, WHOLE, Part, Scan
 from .steps import Call, Later, Reduction, Style, reduce_class
 
 # A trial in C clears a whole healthy value at once, but one that fails has told us nothing. After

@@ -9,40 +9,17 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .._model.native import ATOMS
+from .._model.native import ATOMS, CONTAINERS
 from .._model.own_pickling import split_reduction
-from .._model.record import Recipe, Record, State
+from .._model.record import Recipe, State
 from .._util.attempt import Caught, attempt
 from .picklers import PicklerTraits
 
-CONTAINERS = frozenset({list, tuple, dict, set, frozenset})
-MAX_PLAIN_ITEMS = 200
 # A hostile reducer can offer items for ever.
 MAX_ITEMS = 10_000_000
 
 # How a part travels: as it is, as something equal, or with a loss. A holder is as bad as its worst.
 WHOLE, REWRITTEN, LOST = range(3)
-
-
-def is_plain(values: list[Any]) -> bool:
-    """Whether these are a little builtin data, which needs no trial. Uses the list up."""
-    for value in values:
-        kind = type(value)
-        if kind not in ATOMS:
-            if kind not in CONTAINERS or len(values) + len(value) > MAX_PLAIN_ITEMS:
-                return False
-            values += value
-            if kind is dict:
-                values += value.values()
-    return True
-
-
-def has_plain_values(record: Record) -> bool:
-    values = [*record.args, record.fields, record.attributes, record.state]
-    if record.recipe is not None:
-        func, args = record.recipe
-        values += args if func is record.cls else (func,)
-    return is_plain(values)
 
 
 class Part:

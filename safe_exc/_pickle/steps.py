@@ -18,7 +18,7 @@ from .._model.freezing import must_freeze_unseen
 from .._model.layout import layout_of, pack_name
 from .._model.native import ATOMS, traceback_of
 from .._model.placeholder import Placeholder
-from .._model.record import Record
+from .._model.record import Record, has_plain_values
 from .._model.reducers import displaced_reducer
 from .._model.state import constructor_args
 from .._model.synthetic import real_class
@@ -37,7 +37,6 @@ from . import format as fmt
 from .fallback import Programs
 from .format import ExceptionRow, Link, Row, Table
 from .read import load, load_portable
-from .scan import has_plain_values
 
 Reduction = tuple[Any, ...]
 # Makes a step from a row, and from the programs that a receiver without us would run on it.

@@ -15,14 +15,13 @@ from .._model.layout import layout_of
 from .._model.native import ATOMS
 from .._model.own_pickling import has_own_reducer
 from .._model.placeholder import Placeholder
-from .._model.record import Record
+from .._model.record import Record, has_plain_values
 from .._model.synthetic import is_stand_in, real_class
 from .._policy.gate import Gate
 from .._util.attempt import Caught, attempt, or_else
 from . import steps
 from .picklers import PicklerTraits
 from .salvage import Salvage
-from .scan import has_plain_values
 from .steps import Call, Prepared, Style
 
 T = TypeVar("T")

@@ -6,12 +6,14 @@ from types import TracebackType
 from typing import Any
 
 from .._model.copying import add_missing_state, copy_as
+from .._model.marking import worker_line
 from .._model.metadata import metadata_of
 from .._model.native import set_traceback, traceback_of
-from .._model.record import Labels
+from .._model.record import Labels, Record
 from .._model.synthetic import widened_class
-from .._pickle.message import Wrapping, parcel_of
+from .._pickle.message import Wrapping, parcel_of, plain_parcel
 from .._pickle.picklers import PLAIN, traits_of_class
+from .._pickle.short_way import records_for
 from .._pickle.steps import (
     Call,
     Reduction,
@@ -22,7 +24,7 @@ from .._pickle.steps import (
 )
 from .._policy.engine_text import outgoing_beside
 from .._policy.faults import is_restricted, must_withhold
-from .._policy.gate import Gate, Outgoing, outgoing
+from .._policy.gate import Gate, outgoing
 from .._policy.last_resort import bare_substitute, withheld_text
 from .._policy.policy import Policy, require_policy
 from .._policy.reach import holder_of
@@ -37,15 +39,19 @@ from .._util.nested import with_leaves_replaced
 class Parcel:
     """What `wrap` returns. Any pickler can send it, and it loads as the exception."""
 
-    def __init__(self, reduction: Reduction, graph: Outgoing | None) -> None:
-        self._reduction = reduction
-        # Not the graph, since an engine may keep the parcel long after the failure.
+    def __init__(
+        self,
+        reduction: Reduction,
+        root: Record | None = None,
+        line: str | None = None,
+        is_restricted: bool = False,
+    ) -> None:
+        self._reduction, self._line = reduction, line
+        # Not the record, since an engine may keep the parcel long after the failure.
         self._frames: tuple[Stack, TracebackType, bool] | None = None
-        self._mark = None if graph is None else graph.mark
-        if graph is not None:
-            stack, tb = graph.records[0].frames, traceback_of(graph.gate.root)
-            if isinstance(stack, Stack) and tb is not None:
-                self._frames = stack, tb, graph.gate.rules.restricts
+        if root is not None and isinstance(root.frames, Stack):
+            tb = traceback_of(root.source)
+            self._frames = None if tb is None else (root.frames, tb, is_restricted)
 
     def __reduce__(self) -> Reduction:
         return self._reduction
@@ -55,7 +61,7 @@ class Parcel:
 
     def traceback(self, last: int | None = None) -> object:
         """For an engine that sends the traceback apart: it loads as the `last` frames, or all."""
-        return self._frames and Call(reduce_stack(*self._frames, last=last, mark=self._mark))
+        return self._frames and Call(reduce_stack(*self._frames, last=last, mark=self._line))
 
 
 def _handled() -> BaseException | None:
@@ -89,17 +95,23 @@ def wrap(
     name = on_arrival and (on_arrival.__module__, on_arrival.__qualname__)
     handled = _handled()
     try:
+        traits = PLAIN if pickler is None else traits_of_class(pickler)
+        if policy is None and not bare_chain and (records := records_for(route, exc, traits)):
+            line = worker_line(records[0])
+            reduction = plain_parcel(records, Wrapping(traits, name, otherwise), line)
+            return Parcel(reduction, records[0], line)
         gate = Gate(route, exc, policy, handled, is_hop=not stored)
-        traits = PLAIN if pickler is None else traits_of_class(pickler).for_sealing(exc)
+        traits = traits.for_sealing(exc)
         graph = outgoing(gate, None if pickler is None else traits)
         if otherwise is not None:
             func, *extra = otherwise
             otherwise = func, *(_within(gate, x) if type(x) is str else x for x in extra)
-        return Parcel(*parcel_of(graph, Wrapping(traits, name, otherwise, bare_chain)))
+        reduction, graph = parcel_of(graph, Wrapping(traits, name, otherwise, bare_chain))
+        return Parcel(reduction, graph.records[0], graph.mark, gate.rules.restricts)
     except Exception as fault:
         if not must_withhold(fault, exc, policy, handled):
             raise
-    return Parcel(reduce_withheld(exc), None)
+    return Parcel(reduce_withheld(exc))
 
 
 def _within(gate: Gate, text: str) -> str:

@@ -56,6 +56,9 @@ class Packer:
                 self._done[stack], self._first = alone.packed, alone
         return self._done[stack]
 
+    def source_parts(self) -> list[bytes]:
+        return [part for packed in self._done.values() for part in packed[1:]]
+
     def _source_of(self, alone: _Alone) -> Packed:
         first = self._first
         if len(self._done) > 1:

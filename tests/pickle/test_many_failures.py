@@ -130,7 +130,8 @@ def test_two_live_picklers_share_nothing(is_in_sight):
 
 
 def test_what_we_remember_dies_with_the_pickler():
-    exc = wrapping(failure(failure(job=Row())), job=Row(), lock=threading.Lock())
+    exc = wrapping(failure(failure()), lock=threading.Lock())
+    exc.job, exc.__cause__.__cause__.job = Row(), Row()
     jobs = [weakref.ref(each.job) for each in (exc, exc.__cause__.__cause__)]
     gc.disable()
     try:

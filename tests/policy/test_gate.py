@@ -1,4 +1,4 @@
-"""No codec can be reached but through `Gate.apply`."""
+"""No codec can be reached but through the gate."""
 
 import ast
 import pickle
@@ -26,6 +26,7 @@ def tighten_the_gate(monkeypatch):
         return record
 
     monkeypatch.setattr(Gate, "apply", apply)
+    monkeypatch.setattr("safe_exc._policy.gate.MAX_PLAIN_CHAIN", 0)  # Close its short way too.
 
 
 @EACH_ROUTE
