@@ -39,7 +39,7 @@ def _no_hooks_left_behind():
     INSTALLED.options_of.clear()
     INSTALLED.options = Options()
     INSTALLED.policy, INSTALLED.policy_time, INSTALLED.drivers_time = None, 0, 0
-    INSTALLED.is_listening = INSTALLED.has_marks = False
+    INSTALLED.is_listening = INSTALLED.has_worker_frames = False
     INSTALLED.lasting.clear()
     registry.bring_up_to_date()
     reducers.release_installed()

@@ -28,7 +28,7 @@ class Options(NamedTuple):
     excluded: frozenset[str] = frozenset()
 
 
-def added_up(options: Iterable[Options]) -> Options:
+def all_of(options: Iterable[Options]) -> Options:
     """What any of them asks for."""
     total = Options()
     for each in options:
@@ -66,9 +66,9 @@ class Installed:
         self.policy_time = self.drivers_time = 0
         # Whether an entrypoint's installation has put all of its hooks in place.
         self.is_complete = False
-        # The policies of single failures and calls, each held by a `Mark`. While there is none,
+        # The policies of single failures and calls, each held by a `PolicyTag`. While there is none,
         # no message needs to be searched for one.
-        self.marks: set[weakref.ref[Any]] = set()
+        self.policy_tags: set[weakref.ref[Any]] = set()
 
         # THE PARENT PROCESS. What it last sent, and whether that came with the task being loaded.
         self.parents_message: bytes | None = None
@@ -99,7 +99,7 @@ class Installed:
         # Whether the hooks for the caller's side stay in place even with no installation.
         self.is_listening = False
         # Whether some failure has got a ``<worker>`` frame. It may print after ``uninstall()``.
-        self.has_marks = False
+        self.has_worker_frames = False
         # By module and hook: its `Patch`, or the `Caught` error. And those that have warned.
         self.outcomes: dict[tuple[str, Any], Any] = {}
         self.warned: set[tuple[str, Any]] = set()

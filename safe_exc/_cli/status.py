@@ -5,7 +5,7 @@ import importlib
 import sys
 
 from .._installed import INSTALLED
-from .._policy.setting import VARIABLE, with_import
+from .._policy.setting import POLICY_VARIABLE, with_import
 from .._runtime import environment, registry
 from .._runtime.status import status
 from .._util.attempt import Caught
@@ -21,7 +21,11 @@ def print_status(*, check: bool) -> int:
         # So that a policy can be checked before it is switched on.
         given = with_import(environment.policy_setting())
         found = dataclasses.replace(found, problems=tuple(filter(None, [given.problem])))
-        names = INSTALLED.variables.keys() & {VARIABLE, environment.EXCLUDE, environment.HOOKS}
+        names = INSTALLED.variables.keys() & {
+            POLICY_VARIABLE,
+            environment.EXCLUDE,
+            environment.HOOKS,
+        }
         remarks += (
             f"{name} is set, but has no effect without SAFE_EXC=1." for name in sorted(names)
         )

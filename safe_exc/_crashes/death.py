@@ -47,10 +47,10 @@ def death_of(story: Story, *, ended_for: str = "", others: Iterable[Story] = ())
     functions = {*map(last_part, story.tasks), *(frame.function for frame in frames)}
     complete_policy()
     may_be_more = story.thread.frames and not story.thread.is_whole
-    applying = limits.that_apply(story.limits, None if may_be_more else functions)
+    applying = limits.limits_that_apply(story.limits, None if may_be_more else functions)
     labels = story.labels | {k: v for each in applying for k, v in each.get("labels", {}).items()}
     attach_metadata(died).origin = this_process()[0], story.pid, *([labels] if labels else ())
-    return loads(dumps(died, policy=limits.as_policy(applying)))
+    return loads(dumps(died, policy=limits.limits_as_policy(applying)))
 
 
 def _signal_of(story: Story) -> int | None:

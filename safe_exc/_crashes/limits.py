@@ -29,7 +29,7 @@ def limit_of(policy: Policy | None) -> Limit:
     return limit | ({"redact": redact} if redact else {})
 
 
-def in_force() -> list[Limit]:
+def limits_in_force() -> list[Limit]:
     """Entrypoints whose limits are equal share one, since a worker may have hundreds."""
     shared: dict[str, Limit] = {}
     for key, limit, function in INSTALLED.entrypoints.copy().values():
@@ -42,7 +42,7 @@ def in_force() -> list[Limit]:
     return [limit_of(INSTALLED.policy), *shared.values()]
 
 
-def that_apply(limits: Iterable[Limit], functions: Set[str] | None) -> list[Limit]:
+def limits_that_apply(limits: Iterable[Limit], functions: Set[str] | None) -> list[Limit]:
     """This process's own, and those for a death within `functions`. None stands for any."""
     return [
         limit
@@ -51,7 +51,7 @@ def that_apply(limits: Iterable[Limit], functions: Set[str] | None) -> list[Limi
     ]
 
 
-def as_policy(limits: list[Limit]) -> Policy:
+def limits_as_policy(limits: list[Limit]) -> Policy:
     """Keeps back all that any of them does."""
     fields: dict[str, Any] = {
         name: False for name in _SWITCHES if any(limit.get(name) is False for limit in limits)

@@ -3,11 +3,11 @@
 import contextlib
 import functools
 
-UNKNOWN = -1
+UNKNOWN_KILLS = -1
 
 
 @functools.cache
-def counters() -> tuple[str, ...]:
+def _oom_counters() -> tuple[str, ...]:
     """The files that may hold the count: our control group's, and then the whole machine's."""
     found = []
     with contextlib.suppress(OSError, ValueError), open("/proc/self/cgroup") as groups:
@@ -20,10 +20,10 @@ def counters() -> tuple[str, ...]:
     return *found, "/proc/vmstat"
 
 
-def kills() -> int:
-    for path in counters():
+def oom_kills() -> int:
+    for path in _oom_counters():
         with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
             for line in file:
                 if line.startswith(b"oom_kill "):
                     return int(line.split()[1])
-    return UNKNOWN
+    return UNKNOWN_KILLS

@@ -62,7 +62,7 @@ class Recorder:
         import json  # See NEEDED_LATER.
 
         facts = {"labels": self._labels, "copy_to": fatal.SHARED.copy_to}
-        data = json.dumps(facts | {"limits": limits.in_force()}).encode()
+        data = json.dumps(facts | {"limits": limits.limits_in_force()}).encode()
         if len(data) >= FACTS.stop - FACTS.start:
             data = json.dumps(facts | {"limits": [limits.STRICTEST]}).encode()
         self.head[FACTS.start : FACTS.start + len(data) + 1] = data + b"\0"
@@ -122,7 +122,7 @@ class Recorder:
         NUMBER.pack_into(self.head, POSITION, self._file.tell())
         if (now := time.monotonic()) - self._counted_at >= MAX_AGE_OF_COUNT:
             self._counted_at = now
-            NUMBER.pack_into(self.head, KILLS, memory.kills())
+            NUMBER.pack_into(self.head, KILLS, memory.oom_kills())
 
     def leave(self) -> None:
         """For a process that the worker has forked, which must not write in its journal."""
@@ -134,12 +134,12 @@ class Recorder:
         self._file.close()
 
 
-def start(file: IO[bytes]) -> None:
+def start_recording(file: IO[bytes]) -> None:
     INSTALLED.recorder = Recorder(file)
     INSTALLED.recorder.catch_signals()
 
 
-def stop() -> None:
+def stop_recording() -> None:
     recorder, INSTALLED.recorder = INSTALLED.recorder, None
     if recorder is not None:
         recorder.leave()

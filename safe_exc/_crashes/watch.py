@@ -69,7 +69,7 @@ class Watch:
         (kills,) = journal.NUMBER.unpack_from(head, journal.KILLS)
         (position,) = journal.NUMBER.unpack_from(head, journal.POSITION)
         if number == signal.SIGKILL:
-            story.memory_ran_out = memory.UNKNOWN != kills < memory.kills()
+            story.memory_ran_out = memory.UNKNOWN_KILLS != kills < memory.oom_kills()
         elif any(number == getattr(signal, name) for name in dump.FATAL_SIGNALS):
             text = journal.read_dump(file, position)
             if dump.FATAL in text:
@@ -138,7 +138,7 @@ def _remember(story: Story | None) -> None:
 
 
 @contextlib.contextmanager
-def starting(process: Any) -> Iterator[None]:
+def starting_worker(process: Any) -> Iterator[None]:
     """Around the start of a worker's process. Its journal then lasts as long as `process` does."""
     for name in recorder.NEEDED_LATER:
         or_else(None, importlib.import_module, name)
@@ -170,7 +170,7 @@ def inherited_journal() -> IO[bytes] | None:
 
 
 def _after_fork() -> None:
-    or_else(None, recorder.stop)
+    or_else(None, recorder.stop_recording)
     own = _thread.own = journal_to_send()
     _thread.watch = None
     _live.clear()

@@ -4,7 +4,7 @@ from typing import Any
 
 from .._installed import INSTALLED
 from .._runtime.registry import Hook, add_hook
-from .._traceback.mark import MarkName
+from .._traceback.mark import WorkerFileName
 from ..integrations import Patch
 
 INSTALLED.printers.update(
@@ -20,7 +20,7 @@ def show_the_line_in_rich(module: Any, patch: Patch) -> None:
 
     def initialise(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
-        if isinstance(self.filename, MarkName):
+        if isinstance(self.filename, WorkerFileName):
             self.name = f"{self.name} {self.filename.line}".rstrip()
 
     patch.around(module.Frame, "__init__", initialise, "self", "filename")
@@ -30,10 +30,10 @@ def show_the_frame_in_pytest(module: Any, patch: Patch) -> None:
     """pytest leaves such a frame out of any traceback that has no test in it, as a cause's."""
 
     def filter_traceback(original: Any, entry: Any) -> Any:
-        return isinstance(entry.frame.code.raw.co_filename, MarkName) or original(entry)
+        return isinstance(entry.frame.code.raw.co_filename, WorkerFileName) or original(entry)
 
     patch.around(module, "filter_traceback", filter_traceback, "entry")
 
 
-add_hook("rich.traceback", Hook("rich", "marks", show_the_line_in_rich))
-add_hook("_pytest.python", Hook("pytest", "marks", show_the_frame_in_pytest))
+add_hook("rich.traceback", Hook("rich", "printers", show_the_line_in_rich))
+add_hook("_pytest.python", Hook("pytest", "printers", show_the_frame_in_pytest))

@@ -102,7 +102,7 @@ def receive_frames(module: Any, patch: Patch) -> None:
 
 
 @hook("celery", "celery.result", side="caller")
-def receive_with_a_mark(module: Any, patch: Patch) -> None:
+def receive_with_a_worker_frame(module: Any, patch: Patch) -> None:
     """Not as it is decoded, since a store gives the frames that it was given."""
 
     def set_cache(original: Any, self: Any, d: Any) -> Any:

@@ -15,7 +15,7 @@ from .._policy.gate import Gate, Outgoing, outgoing
 from .._policy.last_resort import class_name, withheld_fields, withheld_text
 from .._policy.policy import Locals, Policy, require_policy, with_keywords
 from .._policy.rules import HOP_JSON, JSON, STORED_JSON, Rules
-from .._policy.shrink import fit, mark
+from .._policy.shrink import cut_notice, fit
 from .._traceback.stack import Stack
 from .._util.errors import require_exception
 from . import limits
@@ -136,8 +136,8 @@ def _document(graph: Outgoing, max_size: int | None) -> dict[str, Any]:
     _limit_repeats(graph, entries)
     _mark_frozen(graph, entries, refers=bool(referred))
     document = {"format": limits.FORMAT, "version": limits.VERSION, "exceptions": entries}
-    if graph.mark is not None:
-        document["mark"] = graph.mark
+    if graph.worker_line is not None:
+        document["mark"] = graph.worker_line
     return {**document, "sources": sources} if (sources := frames.sources()) else document
 
 
@@ -146,7 +146,7 @@ def _if_kept(position: int | None) -> int | None:
 
 
 def _note(entry: dict[str, Any], text: str) -> None:
-    entry.setdefault("notes", []).append(mark(text))
+    entry.setdefault("notes", []).append(cut_notice(text))
 
 
 def _describe(record: Record, values: ValueWriter) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from .._util.text import message_of
 from .capture import capture_local
 from .graph import ExceptionClasses, Graph
 from .layout import layout_of, members_of
-from .metadata import mark_of, marks_of, metadata_of
+from .metadata import metadata_of, tag_of, tags_of
 from .native import chain_links, link, traceback_of
 from .own_pickling import own_reduction
 from .record import Record
@@ -51,7 +51,7 @@ def copy_as(exc: BaseException, cls: type[BaseException]) -> BaseException:
     restore(record, exc=duplicate)
     link(duplicate, *chain_links(exc))
     metadata = metadata_of(duplicate)
-    metadata.frames, metadata.mark = metadata_of(exc).frames, mark_of(exc)
+    metadata.frames, metadata.tag = metadata_of(exc).frames, tag_of(exc)
     return duplicate
 
 
@@ -101,6 +101,6 @@ def _restore_copies(
 def _mark_as_copy(duplicate: BaseException, record: Record) -> None:
     metadata, source = metadata_of(duplicate), metadata_of(record.source)
     metadata.frames, metadata.variables = source.frames, source.variables
-    marks = marks_of(record.source)
-    metadata.mark, metadata.kept_chain = marks.mark, marks.kept_chain
+    tags = tags_of(record.source)
+    metadata.tag, metadata.kept_chain = tags.tag, tags.kept_chain
     metadata.original = record.source if source.original is None else source.original

@@ -7,10 +7,10 @@ from typing import TypeGuard
 from .._installed import INSTALLED
 from .._traceback.context import is_installed
 from .._traceback.frames import Rebuilt, frame_for
-from .._traceback.mark import MARK_FILE, mark_site
+from .._traceback.mark import WORKER_FILE, worker_site
 from .._traceback.sites import WORKER, CallSite
 from .._traceback.stack import Stack, stack_of
-from .._traceback.uncaught import show_marks_if_uncaught
+from .._traceback.uncaught import show_worker_lines_if_uncaught
 from .._util.cache import Cache
 from .._util.cpython import make_frame
 from .metadata import metadata_of
@@ -23,19 +23,24 @@ _NAME_A_TASK = frozenset(["task", "key", "test"])
 
 # By its line. A pool's worker has the same one for every failure of a task. `frame_for` has a cache
 # too, but making and hashing a site for it slows a small failure's round trip.
-_marks: Cache[str, Rebuilt] = Cache(256)
+_worker_frames: Cache[str, Rebuilt] = Cache(256)
 
 
-def worker_line(root: Record, labels: Labels | None = None) -> str | None:
+def line_for_this_worker(root: Record, labels: Labels | None = None) -> str | None:
     """Return the line for this process, or None if it has only passed the failure on."""
     stack = root.frames
-    if root.origin and isinstance(stack, Stack) and stack.sites and not stack.sites[0].is_mark():
+    if (
+        root.origin
+        and isinstance(stack, Stack)
+        and stack.sites
+        and not stack.sites[0].is_worker_frame()
+    ):
         host, pid = this_process()
-        return mark_line(stack, host, pid, labels)
+        return _line_for(stack, host, pid, labels)
     return None
 
 
-def mark_line(stack: Stack, host: str, pid: int, labels: Labels | None = None) -> str:
+def _line_for(stack: Stack, host: str, pid: int, labels: Labels | None = None) -> str:
     if stack.task is None:
         stack.task = _task_among(stack.sites) or ""
     labels = labels or {}
@@ -48,7 +53,7 @@ def _task_among(sites: Sequence[CallSite]) -> str | None:
     """The first frames are the engine's. The task is the user's first, or else any other's."""
     engine, other = (sites[0].module or "").partition(".")[0], None
     for site in sites:
-        if site.is_mark():
+        if site.is_worker_frame():
             break
         package = (site.module or "").partition(".")[0]
         if package not in (engine, "safe_exc") and site.filename != "<safe_exc>":
@@ -58,25 +63,27 @@ def _task_among(sites: Sequence[CallSite]) -> str | None:
     return other and (other.qualname or other.name)
 
 
-def _lacks_a_mark(tb: TracebackType | None) -> TypeGuard[TracebackType]:
+def _lacks_worker_frame(tb: TracebackType | None) -> TypeGuard[TracebackType]:
     return tb is not None and tb.tb_frame.f_code.co_name != WORKER
 
 
-def marked(tb: TracebackType | None, line: str | None) -> TracebackType | None:
-    if not line or not _lacks_a_mark(tb):
+def after_worker_frame(tb: TracebackType | None, line: str | None) -> TracebackType | None:
+    if not line or not _lacks_worker_frame(tb):
         return tb
-    INSTALLED.has_marks = True
-    show_marks_if_uncaught()
-    mark = _marks.get(line) or _marks.put(line, frame_for(mark_site(line), None, ()))
-    MARK_FILE.refresh()
-    return TracebackType(tb, make_frame(mark.code, mark.frame_globals, {}), 0, mark.lineno)
+    INSTALLED.has_worker_frames = True
+    show_worker_lines_if_uncaught()
+    frame = _worker_frames.get(line) or _worker_frames.put(
+        line, frame_for(worker_site(line), None, ())
+    )
+    WORKER_FILE.refresh()
+    return TracebackType(tb, make_frame(frame.code, frame.frame_globals, {}), 0, frame.lineno)
 
 
-def add_mark(exc: BaseException, line: str | None) -> None:
+def add_worker_frame(exc: BaseException, line: str | None) -> None:
     """Only while it has just the frames that it arrived with, and not yet the caller's."""
     metadata = metadata_of(exc)
     if metadata.frames is not None and metadata.frames is traceback_of(exc):
-        metadata.frames = marked(metadata.frames, line)
+        metadata.frames = after_worker_frame(metadata.frames, line)
         set_traceback(exc, metadata.frames)
 
 
@@ -88,5 +95,5 @@ def mark_worker(exc: object) -> None:
     """
     if isinstance(exc, BaseException):
         metadata = metadata_of(exc)
-        if metadata.origin is not None and _lacks_a_mark(metadata.frames):
-            add_mark(exc, mark_line(stack_of(metadata.frames), *metadata.origin))
+        if metadata.origin is not None and _lacks_worker_frame(metadata.frames):
+            add_worker_frame(exc, _line_for(stack_of(metadata.frames), *metadata.origin))

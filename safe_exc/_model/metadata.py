@@ -13,11 +13,11 @@ from .native import Chain, native_reduce, set_dict
 from .record import Recipe, Sender, State
 
 
-class Marked(dict[str, Any]):
+class Tagged(dict[str, Any]):
     """A ``__dict__`` in whose own attributes we leave what must never travel as an attribute."""
 
     # The entrypoint's policy, and the locals that it read before the frames could be cleared.
-    mark: Any = None
+    tag: Any = None
     variables: Any = None
     # What `keep_chain` remembered.
     kept_chain: Chain | None = None
@@ -27,7 +27,7 @@ class Marked(dict[str, Any]):
         return dict, (), None, None, iter(self.items())
 
 
-class Metadata(Marked):
+class Metadata(Tagged):
     """The ``__dict__`` of each exception that we build. Its own attributes are the metadata."""
 
     origin: Sender | None = None
@@ -60,24 +60,24 @@ def attach_metadata(exc: BaseException) -> Metadata:
     return metadata
 
 
-def marks_of(exc: BaseException) -> Marked:
+def tags_of(exc: BaseException) -> Tagged:
     """For reading only, since an exception that has none gives a shared, empty one."""
     attributes = native_reduce(exc)[-1]
-    return attributes if isinstance(attributes, Marked) else NO_METADATA
+    return attributes if isinstance(attributes, Tagged) else NO_METADATA
 
 
-def attach_marks(exc: BaseException) -> Marked:
+def attach_tags(exc: BaseException) -> Tagged:
     """For writing. An exception that we did not build stays one that we did not build."""
     native = native_reduce(exc)
     attributes = native[2] if len(native) > 2 else {}
-    if not isinstance(attributes, Marked):
-        set_dict(exc, attributes := Marked(attributes))
+    if not isinstance(attributes, Tagged):
+        set_dict(exc, attributes := Tagged(attributes))
     return attributes
 
 
-def mark_of(exc: BaseException) -> Any:
-    return marks_of(exc).mark
+def tag_of(exc: BaseException) -> Any:
+    return tags_of(exc).tag
 
 
-def set_mark(exc: BaseException, mark: object) -> None:
-    attach_marks(exc).mark = mark
+def set_tag(exc: BaseException, tag: object) -> None:
+    attach_tags(exc).tag = tag

@@ -206,11 +206,11 @@ def _honour_reducer(
     if isinstance(trial, str):
         module = getattr(exc, "__module__", "builtins")
         recipe: Recipe = pkgutil.resolve_name, (f"{module}:{trial}",)
-        return _mark_singleton(record, recipe, is_importable(exc, module, trial))
+        return _send_as_singleton(record, recipe, is_importable(exc, module, trial))
     func, args = trial.recipe
     if trial.probe is exc:
         leads_back = or_else(None, lambda: func(*copy.deepcopy(args))) is exc
-        return _mark_singleton(record, trial.recipe, leads_back)
+        return _send_as_singleton(record, trial.recipe, leads_back)
     try:
         is_picklers = reduction is not None
         return _follow_probe(record, cls, trial, is_picklers=is_picklers, adds_unseen=adds_unseen)
@@ -298,7 +298,7 @@ def _covers(state: object, attributes: dict[str, Any] | None) -> bool:
     return isinstance(state, dict) and state.keys() >= (attributes or {}).keys()
 
 
-def _mark_singleton(record: Record, recipe: Recipe, leads_back: bool) -> bool:
+def _send_as_singleton(record: Record, recipe: Recipe, leads_back: bool) -> bool:
     """A reference that leads nowhere, even in this process, travels as a copy."""
     record.singleton = True
     record.recipe = recipe if leads_back else None

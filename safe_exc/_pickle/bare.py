@@ -9,7 +9,7 @@ from typing import Any
 from .._model import reducers
 from .._model.classes import is_importable
 from .._model.layout import layout_of, members_of
-from .._model.metadata import NO_METADATA, Marked, metadata_of
+from .._model.metadata import NO_METADATA, Tagged, metadata_of
 from .._model.native import cause_of, context_of, suppresses, traceback_of
 from .._model.own_pickling import own_reduction, pickles_faithfully
 from .._model.record import is_plain
@@ -32,7 +32,7 @@ def left_alone(exc: BaseException, caller: FrameType | None) -> Any:
 
 def bare_reduction(exc: BaseException) -> Any:
     reduction = (reducers.displaced_reducer(type(exc)) or own_reduction)(exc)
-    if type(reduction) is tuple and len(reduction) == 3 and isinstance(reduction[2], Marked):
+    if type(reduction) is tuple and len(reduction) == 3 and isinstance(reduction[2], Tagged):
         return (*reduction[:2], dict(reduction[2])) if reduction[2] else reduction[:2]
     return reduction
 

@@ -148,7 +148,7 @@ class ParcelRow(NamedTuple):
     otherwise: Any = None
     extra: tuple[Any, ...] = ()
     # The line of the ``<worker>`` frame. An earlier release's row has its description here.
-    mark: str | None = None
+    worker_line: str | None = None
     # It is for a receiver without us, which takes the row's last item.
     description: str = ""
 

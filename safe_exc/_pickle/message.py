@@ -186,7 +186,9 @@ def _parcel(message: _Message, wrapping: Wrapping) -> Reduction:
     else:
         message.rows, message.is_portable, message.bare_chain = {}, True, wrapping.bare_chain
     notes = message.seal(file := io.BytesIO())
-    return _around(file.getvalue(), notes, root, message.bare_root, wrapping, message.graph.mark)
+    return _around(
+        file.getvalue(), notes, root, message.bare_root, wrapping, message.graph.worker_line
+    )
 
 
 def plain_parcel(records: list[Record], wrapping: Wrapping, line: str | None) -> Reduction:

@@ -9,7 +9,7 @@ from .._model.classes import LoadedClasses, find_global, loaded_class, resolve
 from .._model.constructing import add_what_the_constructor_sets
 from .._model.held import exceptions_in
 from .._model.layout import members_of, unpack_name
-from .._model.marking import add_mark, marked
+from .._model.marking import add_worker_frame, after_worker_frame
 from .._model.metadata import NO_METADATA, attach_metadata, metadata_of
 from .._model.native import native_reduce, set_args
 from .._model.placeholder import Placeholder, holds_placeholder, placeholder_with_names
@@ -165,7 +165,7 @@ def _parcel(*items: Any) -> object:
     row = named(fmt.ParcelRow, items)
     exc = open_sealed(row.payload, row.notes)
     if len(items) >= len(fmt.ParcelRow._fields) and isinstance(exc, BaseException):
-        or_else(None, add_mark, exc, row.mark)
+        or_else(None, add_worker_frame, exc, row.worker_line)
     or_else(None, upcalls.parcel_arrived)
     if row.on_arrival is not None and callable(func := find_global(*row.on_arrival)):
         or_else(None, func, exc, *row.extra)
@@ -179,7 +179,7 @@ def _class(name: str) -> type[BaseException]:
 def _traceback(frames: Packed, *rest: Any) -> object:
     """The last item is for a receiver without us. Before it may come the line of a mark."""
     tb = unpack_stack(frames).to_traceback()
-    return or_else(tb, marked, tb, rest[0]) if len(rest) > 1 else tb
+    return or_else(tb, after_worker_frame, tb, rest[0]) if len(rest) > 1 else tb
 
 
 def _placeholder(*items: Any) -> Placeholder:

@@ -9,7 +9,7 @@ from types import FrameType
 from .._installed import INSTALLED
 from .._model import reducers
 from .._model.layout import layout_of
-from .._model.metadata import NO_METADATA, mark_of, metadata_of
+from .._model.metadata import NO_METADATA, metadata_of, tag_of
 from .._model.synthetic import Synthetic
 from .._policy.gate import Gate
 from .._policy.rules import OWN_PICKLE, PICKLE, UNASKED_PICKLE, UNASKED_WITH_CHAIN, Rules
@@ -35,7 +35,7 @@ def is_ours(exc: BaseException, caller: FrameType | None = None) -> bool:
 
 def _has_entrypoints_policy(exc: BaseException) -> bool:
     """Such a policy stays with its failure, and covers any exception that holds the failure."""
-    return bool(INSTALLED.marks and Gate(PICKLE, exc).policies)
+    return bool(INSTALLED.policy_tags and Gate(PICKLE, exc).policies)
 
 
 def route_for(exc: BaseException, treatment: str | None) -> Rules:
@@ -43,6 +43,6 @@ def route_for(exc: BaseException, treatment: str | None) -> Rules:
     if treatment in _CHANNELS:
         return PICKLE
     is_asked = INSTALLED.options.plain_pickle or not INSTALLED.installations
-    if is_asked or metadata_of(exc).original is not None or mark_of(exc) is not None:
+    if is_asked or metadata_of(exc).original is not None or tag_of(exc) is not None:
         return OWN_PICKLE
     return UNASKED_WITH_CHAIN if reducers.has_generic_reducer(type(exc)) else UNASKED_PICKLE

@@ -91,7 +91,7 @@ class Salvage(Scan):
         part = self.visit(value)
         if part.status == WHOLE and failure is not None:  # No single part is to blame.
             self._replace(part, self._placeholder(value, failure.reason))
-            self.mark(part, LOST)
+            self.raise_status(part, LOST)
         rewritten = attempt(self._rewrite, value)
         if isinstance(rewritten, Caught):
             self._replacements[id(value)] = rewritten = self._placeholder(value, rewritten.reason)
@@ -166,12 +166,12 @@ class Salvage(Scan):
             self.try_dump(obj)  # Half a class is of no use.
             return ()
         if type(obj) is threading.Condition:
-            self.mark(part, LOST)
+            self.raise_status(part, LOST)
             return self.open_reduction(part, (threading.Condition, (lock_of_condition(obj),)))
         children = attempt(super().inspect, part)
         if not isinstance(children, Caught):
             return children
-        self.mark(part, LOST)
+        self.raise_status(part, LOST)
         if type(obj) in _NEW_LOCK:
             return self._replace(part, Call((_NEW_LOCK[type(obj)], ())))
         if type(obj) is memoryview:
@@ -189,7 +189,7 @@ class Salvage(Scan):
 
     def _replace(self, part: Part, replacement: object) -> tuple[()]:
         self._replacements[id(part.obj)] = replacement
-        self.mark(part, REWRITTEN)
+        self.raise_status(part, REWRITTEN)
         return ()
 
     def _rewrite(self, obj: Any) -> Any:

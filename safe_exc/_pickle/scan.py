@@ -71,7 +71,7 @@ class Scan:
                     path.append((part, self._enter(part)))
                     break
                 part.holders.append((holder, key))
-                self.mark(holder, part.status)
+                self.raise_status(holder, part.status)
             else:
                 self.finished.append(path.pop()[0])
         return root
@@ -142,10 +142,10 @@ class Scan:
 
     def refuse(self, part: Part, reason: str) -> None:
         part.fault = reason
-        self.mark(part, LOST)
+        self.raise_status(part, LOST)
 
     @staticmethod
-    def mark(part: Part, status: int) -> None:
+    def raise_status(part: Part, status: int) -> None:
         pending = [part]
         while pending:
             part = pending.pop()

@@ -376,13 +376,13 @@ def reduce_stack(
     is_restricted: bool,
     style: Style = portable,
     last: Any = None,
-    mark: str | None = None,
+    worker_line: str | None = None,
 ) -> Reduction:
     """`stack` is what the gate has left of `tb`. With `last`, only so many frames are sent."""
     if last is not None:
         stack, tb = Stack(stack.sites[-last:]), list(walk(tb))[-last:][0]
     bare = None if style is direct else bare_traceback(stack, tb, is_restricted)
-    row = fmt.TRACEBACK, Packer().pack(stack), *([mark] if mark else ()), bare
+    row = fmt.TRACEBACK, Packer().pack(stack), *([worker_line] if worker_line else ()), bare
     return style(row, fallback.GIVE_LAST_ITEM)
 
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from .._traceback.mark import PRINTED_MARK
+from .._traceback.mark import PRINTED_WORKER_FRAME
 from .._util.attempt import or_else
 from .._util.lazy import lazy_pattern
 from .._util.text import message_of
@@ -37,7 +37,7 @@ def outgoing_beside(gate: Gate, data: Any) -> Any:
         nonlocal is_changed
         new = reworded(text, wordings)
         if not rules.origin:  # The failure may have come from another worker.
-            new = PRINTED_MARK.sub("", new)
+            new = PRINTED_WORKER_FRAME.sub("", new)
         if hides_source:
             new = _FRAME.sub(r"\g<head>" if rules.frames else "", new)
         is_changed |= new != text

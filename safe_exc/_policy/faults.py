@@ -13,7 +13,7 @@ def is_restricted(
     exc: BaseException, given: Policy | None = None, handled: BaseException | None = None
 ) -> bool:
     """Whether a policy keeps back something of `exc`. If we cannot tell, it may."""
-    if given is None and INSTALLED.policy is None and not INSTALLED.marks:
+    if given is None and INSTALLED.policy is None and not INSTALLED.policy_tags:
         return False
     try:
         return Gate(PICKLE, exc, given, handled).rules.restricts
@@ -42,5 +42,5 @@ def must_withhold(
 
 def _log(fault: Exception, given: Policy | None) -> None:
     """The call's gate may never have been made, so put its policy in force for the log."""
-    _in_force = given and reach.Mark(given)
+    _in_force = given and reach.PolicyTag(given)
     log_ignored(fault, 3)

@@ -21,8 +21,8 @@ def fit_for_log(error: BaseException) -> BaseException:
     We cannot tell which failure the error is about, so every policy in force applies. Its message
     may quote any part of that failure, so it is withheld if one of them turns a part off.
     """
-    marks = [reference() for reference in INSTALLED.marks.copy()]
-    policies = [*filter(None, [INSTALLED.policy]), *(mark.policy for mark in marks if mark)]
+    tags = [reference() for reference in INSTALLED.policy_tags.copy()]
+    policies = [*filter(None, [INSTALLED.policy]), *(tag.policy for tag in tags if tag)]
     rules = JSON
     for policy in policies:
         rules = rules.within(policy, JSON)

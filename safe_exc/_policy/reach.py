@@ -1,8 +1,8 @@
 """Keep an entrypoint's policy with the failure that it raised, and find it again in a message.
 
 An engine pickles a failure long after the entrypoint has raised it, perhaps on another thread and
-inside an error of its own. So the policy cannot be a context variable. It is a mark on the
-exception itself, and each gate searches its message for marks.
+inside an error of its own. So the policy cannot be a context variable. It is a tag on the
+exception itself, and each gate searches its message for tags.
 """
 
 import weakref
@@ -14,7 +14,7 @@ from .._installed import INSTALLED
 from .._model.engines import wrapped_cause
 from .._model.graph import every_link
 from .._model.held import exceptions_in, values_of
-from .._model.metadata import mark_of, set_mark
+from .._model.metadata import set_tag, tag_of
 from .._model.native import traceback_of
 from .._traceback.sites import is_rebuilt, walk
 from .._util.cpython import keep_alive_with
@@ -25,7 +25,7 @@ from .policy import Policy, merged
 MAX_SEARCHED = 100_000
 
 
-class Mark:
+class PolicyTag:
     """A policy that is in force for as long as this object lives.
 
     A failure holds one for the entrypoints that it has come out of. A call that is given a policy
@@ -36,12 +36,12 @@ class Mark:
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        INSTALLED.marks.add(weakref.ref(self, INSTALLED.marks.discard))
+        INSTALLED.policy_tags.add(weakref.ref(self, INSTALLED.policy_tags.discard))
 
 
 # A traceback can be sent without its exception, and has room for neither an attribute nor a weak
 # reference. So its entries are listed here, for as long as the exception or its last frame lives.
-_by_entry: weakref.WeakValueDictionary[tuple[int, ...], Mark] = weakref.WeakValueDictionary()
+_by_entry: weakref.WeakValueDictionary[tuple[int, ...], PolicyTag] = weakref.WeakValueDictionary()
 
 
 def _key(entry: TracebackType) -> tuple[int, ...]:
@@ -51,29 +51,29 @@ def _key(entry: TracebackType) -> tuple[int, ...]:
 
 def attach(policy: Policy, exceptions: Iterable[BaseException]) -> None:
     """Add `policy` to what each of these exceptions carries already."""
-    outer: dict[Mark | None, Mark] = {}
+    outer: dict[PolicyTag | None, PolicyTag] = {}
     for exc in exceptions:
-        inner = mark_of(exc)
+        inner = tag_of(exc)
         if inner not in outer:
-            outer[inner] = Mark(policy if inner is None else merged(inner.policy, policy))
-        set_mark(exc, mark := outer[inner])
+            outer[inner] = PolicyTag(policy if inner is None else merged(inner.policy, policy))
+        set_tag(exc, tag := outer[inner])
         entries = list(walk(traceback_of(exc)))
-        _by_entry.update((_key(entry), mark) for entry in entries)
+        _by_entry.update((_key(entry), tag) for entry in entries)
         # A rebuilt frame is shared with other failures.
         own = [entry.tb_frame for entry in entries if not is_rebuilt(entry.tb_frame)]
         if own:
-            keep_alive_with(own[-1], mark)
+            keep_alive_with(own[-1], tag)
 
 
 def holder_of(tb: TracebackType) -> BaseException:
     """An exception with nothing but `tb`, and the policy of the failure that `tb` is from."""
     holder, policy = Exception().with_traceback(tb), None
-    if INSTALLED.marks:
-        for mark in dict.fromkeys(_by_entry.get(_key(entry)) for entry in walk(tb)):
-            if mark is not None:
-                policy = merged(policy, mark.policy)
+    if INSTALLED.policy_tags:
+        for tag in dict.fromkeys(_by_entry.get(_key(entry)) for entry in walk(tb)):
+            if tag is not None:
+                policy = merged(policy, tag.policy)
     if policy is not None:
-        set_mark(holder, Mark(policy))
+        set_tag(holder, PolicyTag(policy))
     return holder
 
 
@@ -100,11 +100,11 @@ def policies_in(
     if id(root) in searched:
         return None, []
     chain = chain_of(root) if handled is None else chain_of(root, handled)
-    linked = [mark.policy for mark in map(mark_of, chain) if mark is not None]
+    linked = [tag.policy for tag in map(tag_of, chain) if tag is not None]
     searched.update((id(exc), exc) for exc in chain)
     values = [value for exc in chain for value in values_of(exc)]
     held = exceptions_in(values, MAX_SEARCHED, searched, with_links=True)
-    found = [*linked, *(mark.policy for mark in map(mark_of, held) if mark is not None)]
+    found = [*linked, *(tag.policy for tag in map(tag_of, held) if tag is not None)]
     if found:
         searched.clear()
     # Many failures of one entrypoint carry the same policy.

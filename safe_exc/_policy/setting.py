@@ -10,12 +10,12 @@ from .._util.attempt import Caught, attempt, shorten
 from .._util.lazy import lazy_pattern
 from .policy import OFF_SWITCHES, Policy
 
-VARIABLE = "SAFE_EXC_POLICY"
+POLICY_VARIABLE = "SAFE_EXC_POLICY"
 
 _NAME = lazy_pattern(r"\w+(\.\w+)*:\w+(\.\w+)*")
 _FIELDS = [field.name for field in dataclasses.fields(Policy)]
 # See `redaction.withholds_all`.
-_WITHHOLD = f"<withheld: see {VARIABLE}>".format
+_WITHHOLD = f"<withheld: see {POLICY_VARIABLE}>".format
 # What stands for a value that we cannot read.
 _STRICTEST = {**dict.fromkeys(OFF_SWITCHES, False), "source": "none"}
 # These keep nothing back, and can conflict with the fields that do.
@@ -32,7 +32,7 @@ class Setting(NamedTuple):
     names_redact: bool = False
 
 
-def read(text: str) -> Setting:
+def read_setting(text: str) -> Setting:
     """This imports nothing that the text names. `with_import` does that."""
     text = text.strip()
     if not text:
@@ -94,7 +94,7 @@ def _problem_with(name: str, value: Any) -> str | None:
 
 def _bad(fields: dict[str, Any], problem: str) -> Setting:
     kept = {name: value for name, value in fields.items() if name not in _LOOSENING}
-    return Setting(Policy(**{**kept, "redact": _WITHHOLD}), f"{VARIABLE} is bad: {problem}")
+    return Setting(Policy(**{**kept, "redact": _WITHHOLD}), f"{POLICY_VARIABLE} is bad: {problem}")
 
 
 def with_import(setting: Setting, *, may_wait: bool = True) -> Setting:
@@ -120,4 +120,4 @@ def with_import(setting: Setting, *, may_wait: bool = True) -> Setting:
     except (Exception, SystemExit) as error:  # A script may exit as it is imported.
         reason = f"does not import ({Caught(error).reason})"
     subject = f"redact {setting.name!r}" if setting.names_redact else repr(setting.name)
-    return setting._replace(problem=f"{VARIABLE} is bad: {subject} {reason}")
+    return setting._replace(problem=f"{POLICY_VARIABLE} is bad: {subject} {reason}")

@@ -1,7 +1,7 @@
 """Cut a failure down until its encoding fits in ``max_bytes``.
 
 The cuts form a ladder, from the mildest to the harshest, and we look for the first rung that fits.
-Each rung keeps the cuts of those before it, and each cut leaves a mark.
+Each rung keeps the cuts of those before it, and each cut leaves a notice.
 """
 
 import bisect
@@ -103,14 +103,14 @@ def _replaceable(record: Record) -> Iterator[object]:
         yield from (site.around, site.variables, site.values)
 
 
-def mark(text: str) -> str:
+def cut_notice(text: str) -> str:
     return f"[safe_exc: {text}]"
 
 
 def shorten_text(text: Any, limit: int) -> Any:
     if len(text) <= limit + 40:
         return text
-    end = "... " + mark(f"{len(text) - limit:,} more cut")
+    end = "... " + cut_notice(f"{len(text) - limit:,} more cut")
     return text[:limit] + (end if isinstance(text, str) else end.encode())
 
 
@@ -125,10 +125,13 @@ class _Cutter:
         self.full, self.cut, self.ranks = full, cut, ranks
         # By index in `full`: the next exception of its chain that stays, and how many are skipped.
         self.next: dict[int, tuple[int | None, int]] = {}
-        self.no_members = Exception(mark("members cut")), BaseException(mark("members cut"))
+        self.no_members = (
+            Exception(cut_notice("members cut")),
+            BaseException(cut_notice("members cut")),
+        )
         self.graph = Outgoing(full.gate, self._read, self._links)
         self.graph.add(full.records[0].source)
-        self.graph.work_out_mark()
+        self.graph.work_out_worker_line()
 
     def _next_in_chain(self, index: int) -> tuple[int | None, int]:
         if index not in self.next:
@@ -182,7 +185,7 @@ class _Cutter:
             record.origin, record.cls = None, _with_short_name(record.cls, cut.text)
             gone = ["all else"]
         if gone:
-            add_note(record, mark(f"{', '.join(gone)} cut"))
+            add_note(record, cut_notice(f"{', '.join(gone)} cut"))
         return record
 
     def _is_replaced(self, value: object) -> bool:
@@ -238,7 +241,7 @@ class _Cutter:
         sites, cut = record.frames.sites, self.cut
         if len(sites) > cut.keep:
             head, tail = _ends(sites, cut.keep)
-            name = mark(f"{len(sites) - cut.keep:,} frames cut")
+            name = cut_notice(f"{len(sites) - cut.keep:,} frames cut")
             gap = CallSite("<safe_exc>", None, "", name, None, 0, 0, None, None, None, None, "")
             sites = (*head, gap, *tail)
         gone: set[str] = set()
@@ -285,11 +288,11 @@ class _Cutter:
 
 def _cut_notes(notes: Any, cut: Cut) -> Any:
     if type(notes) is not list or not all(type(note) is str for note in notes):
-        return notes if cut.keep == _ALL else [mark("notes cut")]
+        return notes if cut.keep == _ALL else [cut_notice("notes cut")]
     short = notes
     if len(notes) > cut.keep:
         head, tail = _ends(notes, cut.keep)
-        short = [*head, mark(f"{len(notes) - cut.keep:,} notes cut"), *tail]
+        short = [*head, cut_notice(f"{len(notes) - cut.keep:,} notes cut"), *tail]
     short = [shorten_text(note, cut.text) for note in short]
     return notes if short == notes else short
 

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._crashes import recorder
-from .._installed import INSTALLED, Options, added_up, complete_policy
+from .._installed import INSTALLED, Options, all_of, complete_policy
 from .._pickle.steps import Call, first_loadable
 from .._policy.policy import Policy, merged_in_order, without_redact
 from .._policy.redaction import WITHHELD
@@ -80,7 +80,7 @@ def _message(by_value: Dumps, leave_out: tuple[object, ...]) -> bytes | None:
     """What `follow_parent` needs. An entrypoint's installation is only about its own task."""
     with LOCK:
         ours = [policy for key, policy in INSTALLED.installations.items() if key not in leave_out]
-        options = added_up(v for key, v in INSTALLED.options_of.items() if key not in leave_out)
+        options = all_of(v for key, v in INSTALLED.options_of.items() if key not in leave_out)
         earlier = INSTALLED.parents_policies
     if not ours:
         return None
@@ -157,7 +157,7 @@ def keep_journal(descriptor: Any) -> None:
     def start() -> None:
         file = open(descriptor.detach(), "r+b", buffering=0)  # noqa: SIM115
         os.set_inheritable(file.fileno(), False)
-        recorder.start(file)
+        recorder.start_recording(file)
         if not INSTALLED.options.crashes:
             activate(FROM_PARENT, Options(crashes=True))
 

@@ -11,7 +11,7 @@ from .._policy.policy import Locals, Policy, with_keywords
 from . import registry
 from .guards import guard
 from .inherited import function_of, inherited
-from .raising import Options, is_guard
+from .raising import Arguments, is_guard
 from .sanitize import Skip, skip_classes
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -57,7 +57,7 @@ def entrypoint(
     return _decorate(target, options)
 
 
-def _decorate(target: Any, options: Options) -> Any:
+def _decorate(target: Any, options: Arguments) -> Any:
     if task_body(target) is not None:
         raise TypeError(
             f"@safe_exc.entrypoint got the engine's {type(target).__name__} object. "
@@ -81,7 +81,7 @@ def _decorate(target: Any, options: Options) -> Any:
     return guard(target, options)
 
 
-def _decorate_class(cls: type, options: Options) -> type:
+def _decorate_class(cls: type, options: Arguments) -> type:
     members: dict[str, Any] = {}
     for base in reversed(cls.__mro__):
         # An engine's own methods are not the user's work.

@@ -27,7 +27,7 @@ START_MODULE = "_safe_exc_start"
 
 
 def _ours_among(variables: Mapping[str, str]) -> dict[str, str]:
-    names = *_SWITCHES, setting.VARIABLE, EXCLUDE, HOOKS
+    names = *_SWITCHES, setting.POLICY_VARIABLE, EXCLUDE, HOOKS
     return {name: value for name in names if (value := variables.get(name, "").strip())}
 
 
@@ -45,7 +45,7 @@ def is_on() -> bool:
 
 
 def policy_setting() -> setting.Setting:
-    return setting.read(INSTALLED.variables.get(setting.VARIABLE, ""))
+    return setting.read_setting(INSTALLED.variables.get(setting.POLICY_VARIABLE, ""))
 
 
 def install_if_asked() -> None:

@@ -14,7 +14,7 @@ import types
 from typing import Any
 
 from .handler import Handler
-from .raising import Options
+from .raising import Arguments
 
 # A guard can go by value to a worker that lacks safe_exc, so it uses only builtins and its closure.
 # There, `_safe_exc_handler` is false. A parameter is unlikely to have a name with this prefix.
@@ -80,7 +80,7 @@ _ENDINGS = {
 }
 
 
-def guard(func: Any, options: Options) -> Any:
+def guard(func: Any, options: Arguments) -> Any:
     is_function = type(func) is types.FunctionType
     model = func if is_function else _any_callable
     # An object is a coroutine or generator function if its ``__call__`` is.

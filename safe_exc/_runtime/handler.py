@@ -10,7 +10,7 @@ from .._crashes.recorder import add_entrypoint
 from .._model.native import context_of, set_context, set_traceback, traceback_of
 from .._pickle.steps import Call, CallableCall, Reduction, first_loadable
 from .._policy.rules import hides
-from .raising import Options, to_raise
+from .raising import Arguments, to_raise
 
 
 class _Replacement:
@@ -21,7 +21,7 @@ class _Replacement:
 
     __slots__ = ("context", "exc", "tb")
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Arguments) -> None:
         handled: Any = sys.exc_info()[1]
         self.exc: BaseException = to_raise(handled, options)
         self.context, self.tb = context_of(self.exc), traceback_of(self.exc)
@@ -38,7 +38,7 @@ class _Replacement:
 class Handler:
     """Where safe_exc is missing it loads as False, unless its policy hides something."""
 
-    def __init__(self, options: Options, function: str | None = None) -> None:
+    def __init__(self, options: Arguments, function: str | None = None) -> None:
         """`function` is the name of the guard. One that came by value does not say."""
         self.options = options
         for policy in options[2:]:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from .._crashes import recorder
-from .._installed import INSTALLED, Options, added_up
+from .._installed import INSTALLED, Options, all_of
 from .._model.reducers import release_installed
 from .._pickle import embedded
 from .._policy.policy import Policy, merged_in_order, require_policy, without_redact
@@ -128,7 +128,7 @@ def _apply() -> None:
 def _settle(now: int) -> None:
     """Work out what the installations add up to, now that one has changed."""
     before = INSTALLED.policy, INSTALLED.options
-    options = added_up(INSTALLED.options_of.values())
+    options = all_of(INSTALLED.options_of.values())
     if not options.excluded.isdisjoint(registry.PLAIN_PICKLE):
         options = options._replace(plain_pickle=False)
     # A child may import a module late, whose ``install()`` ran early in the parent. That must not

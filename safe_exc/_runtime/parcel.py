@@ -6,7 +6,7 @@ from types import TracebackType
 from typing import Any
 
 from .._model.copying import add_missing_state, copy_as
-from .._model.marking import worker_line
+from .._model.marking import line_for_this_worker
 from .._model.metadata import metadata_of
 from .._model.native import set_traceback, traceback_of
 from .._model.record import Labels, Record
@@ -29,7 +29,7 @@ from .._policy.last_resort import bare_substitute, withheld_text
 from .._policy.policy import Policy, require_policy
 from .._policy.reach import holder_of
 from .._policy.rules import PICKLE, STORED_PICKLE
-from .._policy.shrink import mark
+from .._policy.shrink import cut_notice
 from .._traceback.stack import Stack
 from .._util.attempt import or_else
 from .._util.errors import require_exception
@@ -61,7 +61,7 @@ class Parcel:
 
     def traceback(self, last: int | None = None) -> object:
         """For an engine that sends the traceback apart: it loads as the `last` frames, or all."""
-        return self._frames and Call(reduce_stack(*self._frames, last=last, mark=self._line))
+        return self._frames and Call(reduce_stack(*self._frames, last=last, worker_line=self._line))
 
 
 def _handled() -> BaseException | None:
@@ -97,7 +97,7 @@ def wrap(
     try:
         traits = PLAIN if pickler is None else traits_of_class(pickler)
         if policy is None and not bare_chain and (records := records_for(route, exc, traits)):
-            line = worker_line(records[0])
+            line = line_for_this_worker(records[0])
             reduction = plain_parcel(records, Wrapping(traits, name, otherwise), line)
             return Parcel(reduction, records[0], line)
         gate = Gate(route, exc, policy, handled, is_hop=not stored)
@@ -107,7 +107,7 @@ def wrap(
             func, *extra = otherwise
             otherwise = func, *(_within(gate, x) if type(x) is str else x for x in extra)
         reduction, graph = parcel_of(graph, Wrapping(traits, name, otherwise, bare_chain))
-        return Parcel(reduction, graph.records[0], graph.mark, gate.rules.restricts)
+        return Parcel(reduction, graph.records[0], graph.worker_line, gate.rules.restricts)
     except Exception as fault:
         if not must_withhold(fault, exc, policy, handled):
             raise
@@ -118,7 +118,7 @@ def _within(gate: Gate, text: str) -> str:
     """The engine's own text, which travels inside the parcel. Its end says most."""
     text = outgoing_beside(gate, text)
     room = len(text) if gate.rules.max_bytes is None else gate.rules.max_bytes // 10
-    return text if len(text) <= room else f"{mark('start cut')} ...{text[-room:]}"
+    return text if len(text) <= room else f"{cut_notice('start cut')} ...{text[-room:]}"
 
 
 def redact(exc: BaseException, data: Any, *, policy: Policy | None = None) -> Any:

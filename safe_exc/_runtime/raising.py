@@ -14,7 +14,7 @@ from .._policy.frame_locals import read_early
 from .._policy.gate import Gate
 from .._policy.last_resort import bare_substitute
 from .._policy.policy import Locals, Policy, with_keywords
-from .._policy.reach import Mark, attach, chain_of
+from .._policy.reach import PolicyTag, attach, chain_of
 from .._policy.rules import PICKLE, restricts
 from .._traceback.sites import is_rebuilt, walk
 from .._util.attempt import or_else, warn
@@ -25,7 +25,7 @@ from .sanitize import sendable_copies
 
 # The classes to skip, how to read locals, and a policy if there is one. It is a plain tuple, so
 # that a worker on any release can load it.
-Options = tuple[Any, ...]
+Arguments = tuple[Any, ...]
 
 
 def is_guard(code: types.CodeType) -> bool:
@@ -35,10 +35,12 @@ def is_guard(code: types.CodeType) -> bool:
     )
 
 
-def to_raise(exc: BaseException, options: Options) -> BaseException:
+def to_raise(exc: BaseException, options: Arguments) -> BaseException:
     """A sanitized copy of `exc` if it is a failure and that works, or else `exc` itself."""
     policy = options[2] if options[2:] else None
-    _in_force = policy and or_else(None, Mark, policy)  # For the log, until the failure has it.
+    _in_force = policy and or_else(
+        None, PolicyTag, policy
+    )  # For the log, until the failure has it.
     copy = or_else(None, _copy_to_raise, exc, options)
     if policy is None or not restricts(policy) or isinstance(exc, GeneratorExit):
         return exc if copy is None else copy
@@ -72,7 +74,7 @@ def _is_in_event_loop() -> bool:
     return True
 
 
-def _copy_to_raise(exc: BaseException, options: Options) -> BaseException | None:
+def _copy_to_raise(exc: BaseException, options: Arguments) -> BaseException | None:
     """None for what must pass untouched."""
     if isinstance(exc, (KeyboardInterrupt, SystemExit, GeneratorExit)):
         return None

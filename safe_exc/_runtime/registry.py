@@ -24,8 +24,8 @@ class Hook(NamedTuple):
     # Its name in the report, in which "{module}" stands for the module that it patched.
     name: str
     # A hook for "crashes" is in place only while some installation asks for those. One for
-    # "marks" is like one for the caller, and also stays once a ``<worker>`` frame has been made.
-    side: Side | Literal["crashes", "marks"]
+    # "printers" is like one for the caller, and also stays once a ``<worker>`` frame has been made.
+    side: Side | Literal["crashes", "printers"]
     run: HookFunction
 
     def name_for(self, module: str) -> str:
@@ -84,7 +84,7 @@ def _is_wanted(module: str, hook: Hook) -> bool:
 def _is_asked_for(hook: Hook) -> bool:
     if hook.side == "crashes":
         return INSTALLED.options.crashes
-    if hook.side == "marks" and INSTALLED.has_marks:
+    if hook.side == "printers" and INSTALLED.has_worker_frames:
         return True
     return bool(INSTALLED.installations) or (INSTALLED.is_listening and hook.side != "worker")
 

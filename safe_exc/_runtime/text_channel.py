@@ -10,7 +10,7 @@ import zlib
 
 from .._json.read import from_dict
 from .._json.write import to_dict_for_hop
-from .._model.marking import add_mark
+from .._model.marking import add_worker_frame
 from .._model.record import Labels
 from .._policy.policy import Policy, checked_labels, require_policy
 from .._util.attempt import or_else
@@ -76,8 +76,8 @@ def _read(rest: str) -> tuple[BaseException, str]:
     if type(data) is str:
         data = json.loads(zlib.decompressobj().decompress(binascii.a2b_base64(data), MAX_DOCUMENT))
     exc = from_dict(data)
-    if type(mark := data.get("mark")) is str:
-        add_mark(exc, mark)
+    if type(line := data.get("mark")) is str:
+        add_worker_frame(exc, line)
     return exc, rest[:end]
 
 

@@ -117,12 +117,12 @@ def _known_length(printed: Printed) -> int | None:
         return 1
     if (error := OS_ERROR.fullmatch(first)) and error[3]:
         return 1
-    notes = (n for n, line in enumerate(printed.text) if n and _is_marked_note(line or ""))
+    notes = (n for n, line in enumerate(printed.text) if n and _is_cut_notice(line or ""))
     lengths = next(notes, None), printed.workers_lines, _length_in_source(printed)
     return min(filter(None, lengths), default=None)
 
 
-def _is_marked_note(line: str) -> bool:
+def _is_cut_notice(line: str) -> bool:
     return is_origin_note(line) or line.startswith(("[safe_exc: ", "[NOTE] "))
 
 
@@ -162,7 +162,7 @@ def settle(printed: Printed, setting: Setting) -> None:
     printed.unsettled = rest.split("\n") if rest else []
     del printed.text[end:]
     notes = text[max(known, printed.workers_lines or 0) : end] if known else ()
-    printed.is_in_doubt = bool(rest) or not all(map(_is_marked_note, notes))
+    printed.is_in_doubt = bool(rest) or not all(map(_is_cut_notice, notes))
 
 
 def _own_lines(printed: Printed, text: list[str], known: int | None, setting: Setting) -> int:

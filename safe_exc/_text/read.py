@@ -11,7 +11,7 @@ from .._json.read import read_document
 from .._json.trust import Trust, already_imported
 from .._model.freezing import prints_by_own_code
 from .._model.layout import GROUP_NAMES, ClassName, layout_of
-from .._policy.shrink import mark
+from .._policy.shrink import cut_notice
 from .._util.errors import DecodeError, WorkerDied
 from .ending import message_length
 from .frames import FrameDecoder, carets_of
@@ -111,9 +111,9 @@ class _Document:
             gaps.append(CUT_SHORT)
         length = counted[0] + 1 if counted else message_length(printed)
         message = "\n".join(printed.lines()[:length])
-        notes = [*printed.text[length:], *map(mark, dict.fromkeys(gaps))]
+        notes = [*printed.text[length:], *map(cut_notice, dict.fromkeys(gaps))]
         if printed.unsettled:
-            notes += mark(UNSETTLED), *printed.unsettled
+            notes += cut_notice(UNSETTLED), *printed.unsettled
         if notes:
             entry["notes"] = notes
         entry.update(message=message, args=[message] if message else [])
@@ -139,7 +139,7 @@ class _Document:
         members = [self._index(member) for member in printed.members]
         if count := min(printed.unprinted, self._unprinted_left):
             self._unprinted_left -= count
-            members += [self._index(Printed(text=[mark("Python did not print it")]))] * count
+            members += [self._index(Printed(text=[cut_notice("Python did not print it")]))] * count
         return members
 
 

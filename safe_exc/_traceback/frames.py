@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from .._util.cache import Cache
 from .._util.cpython import make_code
 from .display import ShownFile, file_that_shows
-from .mark import MARK_FILE, MarkFile
+from .mark import WORKER_FILE, WorkerFile
 from .sites import MAX_SITES, REBUILT, CallSite, with_own_source
 from .variables import Shown
 
@@ -19,7 +19,7 @@ class Rebuilt(NamedTuple):
     frame_globals: dict[str, Any]
     frame_locals: dict[str, Any]
     lineno: int
-    file: ShownFile | MarkFile | None
+    file: ShownFile | WorkerFile | None
 
 
 _frames: Cache[CallSite, Rebuilt] = Cache(MAX_SITES)
@@ -34,10 +34,10 @@ def frame_for(site: CallSite, load: object, unread: Container[str]) -> Rebuilt:
     return _frames.put(site, rebuilt) if site.is_shareable() else rebuilt
 
 
-def _file_of(site: CallSite, *, may_read: bool) -> tuple[str, ShownFile | MarkFile | None]:
+def _file_of(site: CallSite, *, may_read: bool) -> tuple[str, ShownFile | WorkerFile | None]:
     """The name under which the frame prints, and what keeps its lines in ``linecache``."""
-    if site.is_mark():
-        return MARK_FILE.name_for(site.text), MARK_FILE
+    if site.is_worker_frame():
+        return WORKER_FILE.name_for(site.text), WORKER_FILE
     # A tracer, such as a coverage tool's, looks for the file, and no path may hold a NUL.
     filename = site.filename.replace("\0", "\\x00")
     line = site.line or 0
@@ -50,7 +50,7 @@ def _build(site: CallSite, *, may_read: bool) -> Rebuilt:
     # Holding the file keeps its lines in ``linecache`` for as long as the frame lives.
     frame_globals: dict[str, Any] = {"__file__": filename, REBUILT: (site, file)}
     frame_globals["__builtins__"] = __builtins__
-    if file is MARK_FILE:
+    if file is WORKER_FILE:
         frame_globals["__loader__"] = filename
     if site.module is not None:
         frame_globals["__name__"] = site.module

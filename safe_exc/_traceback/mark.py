@@ -21,19 +21,19 @@ from .sites import WORKER, CallSite
 TOO_LONG_TO_GROUP_BY = 121
 PRINTED_PLACE = f'File "{WORKER}", line 1, in {WORKER}'
 # A mark as Python prints it, with or without its line. Inside a group, each line starts with a bar.
-PRINTED_MARK = lazy_pattern(
+PRINTED_WORKER_FRAME = lazy_pattern(
     rf"^(?P<margin>(?: +\|)? +){PRINTED_PLACE}\n(?:(?P=margin)  .*\n?)?", re.MULTILINE
 )
 
 _asked = threading.local()
 
 
-def mark_site(text: str) -> CallSite:
+def worker_site(text: str) -> CallSite:
     line = " ".join(text.split()) + "\n"
     return CallSite(WORKER, WORKER, "", WORKER, None, 1, 1, 1, 1, None, None, line)
 
 
-class MarkName(str):
+class WorkerFileName(str):
     """The file name of one mark. It is also that frame's ``__loader__``."""
 
     line = ""
@@ -53,9 +53,9 @@ class _Key(str):
     __hash__ = str.__hash__
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, MarkName):
+        if isinstance(other, WorkerFileName):
             _asked.line = other.line
-        return other is self or isinstance(other, MarkName)
+        return other is self or isinstance(other, WorkerFileName)
 
 
 class _Entry(tuple[Any, ...]):
@@ -65,7 +65,7 @@ class _Entry(tuple[Any, ...]):
         return [getattr(_asked, "line", "\n")] if index == 2 else super().__getitem__(index)
 
 
-class MarkFile:
+class WorkerFile:
     """Keeps the marks' entry in ``linecache``, as `RemoteFile` does for a file."""
 
     name = WORKER
@@ -77,11 +77,11 @@ class MarkFile:
         cache[self._key] = self._entry
         return True
 
-    def name_for(self, line: str | None) -> MarkName:
+    def name_for(self, line: str | None) -> WorkerFileName:
         self.refresh()
-        name = MarkName(WORKER)
+        name = WorkerFileName(WORKER)
         name.line = line or "\n"
         return name
 
 
-MARK_FILE = MarkFile()
+WORKER_FILE = WorkerFile()

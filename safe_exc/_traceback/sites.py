@@ -50,7 +50,7 @@ class CallSite(NamedTuple):
     # Locals that travel as values, where `variables` has reprs.
     values: tuple[tuple[str, Any], ...] = ()
 
-    def is_mark(self) -> bool:
+    def is_worker_frame(self) -> bool:
         return self.filename == WORKER and self.name == WORKER
 
     def is_shareable(self) -> bool:

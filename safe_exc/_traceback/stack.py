@@ -9,7 +9,7 @@ from .._util.cpython import make_frame
 from .context import is_installed, numbered
 from .display import RemoteFile, ShownFile
 from .frames import frame_for
-from .mark import MarkFile
+from .mark import WorkerFile
 from .sites import MAX_SITES, CallSite, site_of, walk
 from .source import known_files, read_file
 
@@ -17,18 +17,18 @@ from .source import known_files, read_file
 class Stack:
     """Call sites, outermost first."""
 
-    __slots__ = ("_files", "_frames", "_variants", "has_marks", "packed", "sites", "task")
+    __slots__ = ("_files", "_frames", "_variants", "has_worker_frames", "packed", "sites", "task")
 
     def __init__(self, sites: Iterable[CallSite]) -> None:
         self.sites = tuple(sites)
-        self.has_marks = any(site.is_mark() for site in self.sites)
+        self.has_worker_frames = any(site.is_worker_frame() for site in self.sites)
         # Kept here by `packing`.
         self.packed: Any = None
         # Kept here by `marking`: the name of the task that these frames seem to be of, or "".
         self.task: str | None = None
         # Innermost first. They are plain tuples, which unpack faster than named ones.
         self._frames: list[tuple[Any, ...]] | None = None
-        self._files: Iterable[ShownFile | MarkFile] = ()
+        self._files: Iterable[ShownFile | WorkerFile] = ()
         self._variants: dict[str, Stack] = {}
 
     def is_shareable(self) -> bool:
@@ -41,10 +41,12 @@ class Stack:
         new = {key: change(site) for key, site in distinct.items()}
         return Stack([new[id(site)] for site in self.sites])
 
-    def without_marks(self) -> "Stack":
-        if "no marks" not in self._variants:
-            self._variants["no marks"] = Stack(s for s in self.sites if not s.is_mark())
-        return self._variants["no marks"]
+    def without_worker_frames(self) -> "Stack":
+        if "no worker frames" not in self._variants:
+            self._variants["no worker frames"] = Stack(
+                s for s in self.sites if not s.is_worker_frame()
+            )
+        return self._variants["no worker frames"]
 
     def with_source(self, amount: str) -> "Stack":
         """With "none" of the source, the failing "line", or each whole "file"."""
@@ -91,7 +93,7 @@ def _one_line(site: CallSite) -> CallSite:
 
 
 def _no_source(site: CallSite) -> CallSite:
-    if site.is_mark():
+    if site.is_worker_frame():
         return site
     # With a digest of the code, a caller that has sent it would show its own source.
     return site._replace(around=(), text="", version=site.version if site.text else "")

@@ -112,10 +112,10 @@ def test_what_passes_untouched_still_carries_the_policy(cls):
 
 def test_policy_does_not_travel_or_outlive_its_failure():
     gc.collect()
-    before = set(INSTALLED.marks)
+    before = set(INSTALLED.policy_tags)
     exc = refused(redact=scrub)
-    assert INSTALLED.marks - before
+    assert INSTALLED.policy_tags - before
     assert b"scrub" not in pickle.dumps(exc)
     del exc
     gc.collect()
-    assert not INSTALLED.marks - before
+    assert not INSTALLED.policy_tags - before

@@ -77,12 +77,12 @@ def give_each_worker_a_journal(module: Any, patch: Patch) -> None:
     def start(original: Any, self: Any) -> Any:
         if _preparation_for(self) is None or self._popen is not None:
             return original(self)
-        with watch.starting(self):
+        with watch.starting_worker(self):
             return original(self)
 
     def bootstrap(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
         if (file := watch.inherited_journal()) is not None:
-            recorder.start(file)
+            recorder.start_recording(file)
         own: Recorder | None = INSTALLED.recorder
         if own is not None and (prepare := _preparation_for(self)) is not None:
             prepare(own, *self._args)
