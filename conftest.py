@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
+from safe_exc._hooks import registry
 from safe_exc._installed import INSTALLED, Options
-from safe_exc._model import reducers
-from safe_exc._runtime import registry
+from safe_exc._model.copyreg_entries import release_installed
 
 # These need the libraries of the ``test`` extra, but start no cluster and no broker's worker.
 LIGHT = (
@@ -42,7 +42,7 @@ def _no_hooks_left_behind():
     INSTALLED.is_listening = INSTALLED.has_worker_frames = False
     INSTALLED.lasting.clear()
     registry.bring_up_to_date()
-    reducers.release_installed()
+    release_installed()
 
 
 @pytest.fixture(autouse=True)

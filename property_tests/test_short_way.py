@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 import safe_exc
 from safe_exc import integrations
-from safe_exc._integrations import formatting
-from safe_exc._policy import gate, rules
+from safe_exc._integrations._formatting import _format
+from safe_exc._policy import gate
+from safe_exc._policy.policy import PICKLE
 
 
 class Awkward(Exception):
@@ -83,10 +84,10 @@ WRITERS = pytest.mark.parametrize(
 @WRITERS
 @given(chains())
 def test_both_ways_load_alike(write, exc):
-    assert gate.plain_records(rules.PICKLE, exc) is not None
+    assert gate.plain_records(PICKLE, exc) is not None
     short = write(exc)
     with mock.patch.object(gate, "MAX_PLAIN_CHAIN", 0):
-        assert gate.plain_records(rules.PICKLE, exc) is None
+        assert gate.plain_records(PICKLE, exc) is None
         general = write(exc)
     assert facts(pickle.loads(short)) == facts(pickle.loads(general))
     if write is not safe_exc.dumps:
@@ -99,7 +100,7 @@ def test_kept_text_is_what_python_formats(exc, each_args):
         with contextlib.suppress(AttributeError):
             exc.args = exc.__cause__.args = tuple(args)
         info = type(exc), exc, exc.__traceback__
-        kept = formatting._format(traceback.format_exception, *info)
+        kept = _format(traceback.format_exception, *info)
         assert "".join(kept) == "".join(traceback.format_exception(*info))
 
 
@@ -107,6 +108,6 @@ def test_text_is_formatted_once_for_each_place():
     original = mock.Mock(wraps=traceback.format_exception)
     for number in range(3):
         exc = caught(int, f"row {number}")
-        text = "".join(formatting._format(original, type(exc), exc, exc.__traceback__))
+        text = "".join(_format(original, type(exc), exc, exc.__traceback__))
         assert text.endswith(f"'row {number}'\n")
     assert original.call_count <= 1

@@ -8,15 +8,15 @@ from ._util.lazy import eager_imports as _eager_imports
 with _eager_imports():
     from . import _wire as _wire  # Every pickle that we write names it.
     from . import integrations as integrations
+    from ._decorator.entrypoint import entrypoint
+    from ._decorator.sanitize import sanitize
     from ._model.origin import Origin, origin
     from ._model.placeholder import Placeholder
     from ._pickle.message import dumps, loads
     from ._policy.policy import Policy
-    from ._runtime.entrypoint import entrypoint
-    from ._runtime.environment import install_if_asked as _install_if_asked
-    from ._runtime.install import Installation, install
-    from ._runtime.sanitize import sanitize
-    from ._runtime.status import Status, status
+    from ._switch.environment import install_if_asked as _install_if_asked
+    from ._switch.install import Installation, install
+    from ._switch.status import Status, status
     from ._util.errors import DecodeError, RemoteError, WorkerDied
     from ._util.lazy import on_first_use as _on_first_use
     from ._util.version import VERSION as _VERSION
@@ -73,7 +73,7 @@ for _name in globals().keys() & __all__:
 # All that pickles a failure loads now: a failing process, or a forked child, may be unable to
 # import. The integrations only register their hooks, and import none of their libraries.
 with _eager_imports():
-    for _name in ("_runtime.wiring", "_entrypoint", "_integrations"):
+    for _name in ("_switch.wiring", "_entrypoint", "_integrations"):
         _importlib.import_module(f"{__name__}.{_name}")
 
 _install_if_asked()

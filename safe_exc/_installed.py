@@ -1,9 +1,9 @@
 """The one object that holds what safe_exc has put in place in this process.
 
-It only holds. `_runtime/install` changes the installations, `_runtime/registry` the hooks,
-`_model/reducers` the entries in ``copyreg``, and `_integrations` what is known about libraries.
-Every layer reads it, so it lies beneath them, and says ``Any`` for their types. Hold `LOCK` for a
-change that takes more than one step.
+It only holds. `_switch/install` changes the installations, `_hooks/registry` the hooks,
+`_model/copyreg_entries` the reducers, and `_integrations` what is known about libraries. Every
+layer reads it, so it lies beneath them, and says ``Any`` for their types. Hold `LOCK` for a change
+that takes more than one step.
 """
 
 import operator
@@ -66,8 +66,8 @@ class Installed:
         self.policy_time = self.drivers_time = 0
         # Whether an entrypoint's installation has put all of its hooks in place.
         self.is_complete = False
-        # The policies of single failures and calls, each held by a `PolicyTag`. While there is none,
-        # no message needs to be searched for one.
+        # The policies of single failures and calls, each held by a `PolicyTag`. While there is
+        # none, no message needs to be searched for one.
         self.policy_tags: set[weakref.ref[Any]] = set()
 
         # THE PARENT PROCESS. What it last sent, and whether that came with the task being loaded.

@@ -3,28 +3,27 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ._installed import INSTALLED
-from ._model.marking import mark_worker
-from ._model.origin import is_received
-from ._runtime.chains import keep_chain, restore_chain
-from ._runtime.children import with_switch
-from ._runtime.hooked_call import unhooked
-from ._runtime.parcel import (
+from ._hooks.parcel import (
     Parcel,
     also_caught_as,
+    keep_chain,
     last_resort,
     redact,
+    restore_chain,
     restore_frames,
     wrap,
 )
-from ._runtime.patch import Patch
-from ._runtime.registry import Hook, HookFunction, Side, add_hook
+from ._hooks.patch import Patch, unhooked
+from ._hooks.registry import Hook, HookFunction, Side, add_hook
+from ._installed import INSTALLED
+from ._model.origin import is_received, mark_worker
+from ._switch.children import with_switch
+from ._util.attempt import ignore_errors, log_ignored
 from ._util.lazy import on_first_use
-from ._util.log import ignore_errors, log_ignored
 
 if TYPE_CHECKING:
+    from ._hooks.text import pack_text, unpack_text
     from ._json.write import to_stored_dict
-    from ._runtime.text_channel import pack_text, unpack_text
 else:
     __getattr__, __dir__ = on_first_use(
         globals(),

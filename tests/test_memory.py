@@ -13,7 +13,7 @@ from failures import QuotaError, Reducing, classic
 from helpers import ExceptionGroup, caught, isolated, printed, raised, through_dumps
 
 import safe_exc
-from safe_exc._model import layout, reducers
+from safe_exc._model import copyreg_entries, layout
 from safe_exc._traceback import frames, packing, sites, stack
 from safe_exc._util.lock import LOCK
 
@@ -112,7 +112,7 @@ def test_cached_frames_do_not_hold_the_receivers_frames():
 def test_caches_are_bounded():
     caches = sites._sites, frames._frames, stack._stacks, packing._received, layout._layouts
     for cache in caches:
-        cache.capacity = reducers.MAX_LASTING = 50
+        cache.capacity = copyreg_entries.MAX_LASTING = 50
     before, classes = len(copyreg.dispatch_table), []
     for n in range(500):
         name, cls = f"<cell {n}>", type(f"Error{n}", (Exception,), {})

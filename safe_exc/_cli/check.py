@@ -3,22 +3,24 @@
 import contextlib
 import functools
 import importlib
+import inspect
 import json
 import os
 import pickle
 import pkgutil
+import subprocess
 import sys
+import tempfile
 import types
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from .._diagnose.report import Culprit, diagnose
 from .._model.classes import is_exception_class
 from .._model.engines import task_body
-from .._util.attempt import Caught, or_else, shorten
+from .._util.attempt import Caught, attempt, or_else, shorten
 from .._util.text import name_of
-from .fresh import load_elsewhere
-from .samples import sample_instance
 
 _FRESH_ADVICE = "Define each class that it uses at the top level of a module that workers import."
 
@@ -177,3 +179,101 @@ def _unnamed_copy(func: types.FunctionType) -> types.FunctionType:
     copy.__module__ = func.__module__
     vars(copy).update(vars(func))
     return copy
+
+
+# SAMPLE ARGUMENTS
+#
+# Guess arguments with which an exception class can be called.
+
+_FILLERS: list[object] = [None, 1, [], {}, ValueError("inner"), [ValueError("inner")]]
+_BY_ANNOTATION = {"int": 1, "float": 1.5, "bool": True, "bytes": b"x", "list": [], "dict": {}}
+
+
+def sample_instance(cls: type[BaseException]) -> BaseException | Caught:
+    """An instance, or why the likeliest call failed."""
+    failures = []
+    for args, kwargs in _calls(cls):
+        made = attempt(lambda: cls(*args, **kwargs))  # noqa: B023
+        if isinstance(made, BaseException):
+            return made
+        failures.append(made)
+    return failures[0]
+
+
+def _calls(cls: type[BaseException]) -> Iterator[tuple[tuple[Any, ...], dict[str, Any]]]:
+    for method in (cls.__init__, cls.__new__):
+        signature = or_else(None, inspect.signature, method) if inspect.isfunction(method) else None
+        parameters = [] if signature is None else list(signature.parameters.values())[1:]
+        needed = [
+            p
+            for p in parameters
+            if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        ]
+        for filler in _FILLERS if needed else ():
+            values = {p.name: _guess(p, filler) for p in needed}
+            keywords = {p.name: values.pop(p.name) for p in needed if p.kind is p.KEYWORD_ONLY}
+            yield tuple(values.values()), keywords
+    yield ("message",), {}
+    yield (), {}
+    # The builtins whose constructors are particular.
+    yield ("message", [ValueError("inner")]), {}
+    yield ("utf-8", b"x", 0, 1, "reason"), {}
+    yield ("utf-8", "x", 0, 1, "reason"), {}
+    yield ("x", 0, 1, "reason"), {}
+
+
+def _guess(parameter: inspect.Parameter, filler: object) -> object:
+    annotation = parameter.annotation
+    name = annotation if isinstance(annotation, str) else getattr(annotation, "__name__", "")
+    name = name.partition("[")[0].lower()
+    if name in _BY_ANNOTATION:
+        return _BY_ANNOTATION[name]
+    is_text = name == "str" or parameter.name in ("message", "msg")
+    return f"a {parameter.name}" if filler is None or is_text else filler
+
+
+# LOADING IN A NEW PROCESS
+#
+# Load pickles in a new process, as a worker would.
+#
+# In the process that wrote them, cloudpickle finds each class in its cache, and never builds it.
+
+SECONDS = 120
+
+# It imports nothing of ours. A load can print, so the answers go to a file, one line each.
+_LOADER = """
+import json, os, pickle, sys
+with open(sys.argv[1], "rb") as file:
+    sys.path[:], pickles = pickle.load(file)
+with open(sys.argv[2], "w", buffering=1) as answers:
+    for data in pickles:
+        try:
+            pickle.loads(data)
+            problem = None
+        except BaseException as error:
+            problem = f"{type(error).__name__}: {error}"
+        print(json.dumps(problem), file=answers)
+os._exit(0)
+"""
+
+
+def load_elsewhere(pickles: list[bytes]) -> list[str | None]:
+    """For each pickle, why it does not load, or None if it does."""
+    problems: list[str | None] = []
+    while rest := pickles[len(problems) :]:
+        with tempfile.TemporaryDirectory() as folder:
+            request, answers = Path(folder, "request"), Path(folder, "answers")
+            request.write_bytes(pickle.dumps((sys.path, rest)))
+            answers.touch()
+            command = [sys.executable, "-c", _LOADER, str(request), str(answers)]
+            try:
+                done = subprocess.run(
+                    command, stdin=subprocess.DEVNULL, timeout=SECONDS + len(rest)
+                )
+                ending = f"loading it ended the process, with status {done.returncode}"
+            except subprocess.TimeoutExpired:
+                ending = "loading it did not finish"
+            problems += map(json.loads, answers.read_text().splitlines())
+        if len(problems) < len(pickles):
+            problems.append(ending)
+    return problems

@@ -7,8 +7,7 @@ from itertools import islice
 
 from .._pickle.message import is_dumps_data, loads
 from .._util.errors import DecodeError
-from .failures import Failures, one_line
-from .files import open_bytes
+from .failures import Failures, one_line, open_bytes
 from .show import format_failure
 
 

@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .._runtime.hooked_call import unhooked
-from .._runtime.install import install
+from .._hooks.patch import unhooked
+from .._switch.install import install
 from .._util.attempt import shorten
 from .._util.errors import WorkerDied
 

@@ -4,10 +4,11 @@ import dataclasses
 import importlib
 import sys
 
+from .._hooks import registry
 from .._installed import INSTALLED
-from .._policy.setting import POLICY_VARIABLE, with_import
-from .._runtime import environment, registry
-from .._runtime.status import status
+from .._switch import environment
+from .._switch.environment import POLICY_VARIABLE, with_import
+from .._switch.status import status
 from .._util.attempt import Caught
 
 

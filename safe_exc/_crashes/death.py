@@ -15,15 +15,14 @@ from .._traceback.sites import CallSite
 from .._traceback.source import SourceFile, excerpt, read_file
 from .._traceback.stack import Stack
 from .._util.errors import WorkerDied
-from . import limits
-from .journal import LOADING, STARTING
-from .names import last_part
-from .watch import Story
+from .journal import LOADING, STARTING, last_part, limits_as_policy, limits_that_apply
+from .parent import Story
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 # The frames of our hooks are left out, as they are from any failure.
 _HOOKS = tuple(
-    os.path.join(_PACKAGE, name, "") for name in ("_crashes", "_integrations", "_runtime")
+    os.path.join(_PACKAGE, name, "")
+    for name in ("_crashes", "_decorator", "_hooks", "_integrations", "_switch")
 )
 
 
@@ -47,10 +46,10 @@ def death_of(story: Story, *, ended_for: str = "", others: Iterable[Story] = ())
     functions = {*map(last_part, story.tasks), *(frame.function for frame in frames)}
     complete_policy()
     may_be_more = story.thread.frames and not story.thread.is_whole
-    applying = limits.limits_that_apply(story.limits, None if may_be_more else functions)
+    applying = limits_that_apply(story.limits, None if may_be_more else functions)
     labels = story.labels | {k: v for each in applying for k, v in each.get("labels", {}).items()}
     attach_metadata(died).origin = this_process()[0], story.pid, *([labels] if labels else ())
-    return loads(dumps(died, policy=limits.limits_as_policy(applying)))
+    return loads(dumps(died, policy=limits_as_policy(applying)))
 
 
 def _signal_of(story: Story) -> int | None:

@@ -4,9 +4,9 @@ import marshal
 from collections.abc import Iterator
 
 from .._model.capture import capture_one
+from .._model.layout import read_state
 from .._model.placeholder import placeholders_in
 from .._model.record import Record
-from .._model.state import read_state
 from .._util.attempt import or_else
 from .._util.text import name_of, repr_of
 

@@ -10,10 +10,10 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from .._model.copyreg_entries import BareTable
 from .._model.engines import task_body
 from .._model.native import cause_of, context_of, traceback_of
 from .._model.placeholder import Placeholder
-from .._model.reducers import BareTable
 from .._model.synthetic import suppress_finalizer
 from .._pickle.picklers import PicklerTraits, traits_of_class
 from .._pickle.read import AFTER_LOSSES

@@ -1,17 +1,17 @@
-"""One file for each library. Importing a file registers its hooks, and changes nothing else.
+"""One file or package for each library. Importing one registers its hooks, and patches nothing.
 
-A file for an engine uses only the public names. Those whose names start with an underscore help
-with pickling itself, or with the classes that Ray generates, and so use private ones.
+The hooks that send and receive a failure use only the public names of ``safe_exc.integrations``.
+Those for dead workers, for pickling itself and for Ray's generated classes use private ones. A file
+whose name starts with an underscore is shared by several libraries.
 """
 
 import importlib
 
 # By name, since a program in a zip archive or a frozen one cannot list this folder.
 LIBRARIES = (
-    *("_facts", "_picklers", "_loguru", "_tblib", "streams", "sqlalchemy", "pools", "pebble"),
-    *("_children", "celery", "celery_store", "celery_results", "dask", "django", "joblib"),
-    *("ray", "_ray_exports", "ray_libraries", "torch", "spark", "submitit", "anyio"),
-    *("_printers", "_deaths"),
+    *("picklers", "copiers", "printers", "loguru", "tblib", "sqlalchemy"),
+    *("multiprocessing", "executor", "joblib", "pebble", "anyio", "torch", "django"),
+    *("celery", "dask", "ray", "spark", "submitit"),
 )
 
 for _library in LIBRARIES:

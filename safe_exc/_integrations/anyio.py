@@ -14,7 +14,7 @@ import types
 from typing import Any
 
 from ..integrations import Patch, hook, last_resort, log_ignored, mark_worker, with_switch, wrap
-from .pools import LoadsAs, by_value, own_copy, traceback_of
+from ._shared import LoadsAs, by_value, own_copy, traceback_of
 
 
 def hook_the_loop(request: object) -> object:

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import Placeholder
 from ..integrations import Patch, hook, ignore_errors, wrap
-from .pools import LoadsAs, forking_pickler, traceback_of
+from ._shared import LoadsAs, forking_pickler, traceback_of
 
 
 class _ExcInfo(tuple[Any, ...]):

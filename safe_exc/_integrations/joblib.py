@@ -6,6 +6,8 @@ import threading
 import traceback
 from typing import Any
 
+from .._installed import INSTALLED
+from .._switch.children import for_child, task_loaded
 from ..integrations import (
     Patch,
     hook,
@@ -17,10 +19,13 @@ from ..integrations import (
     restore_frames,
     wrap,
 )
-from .formatting import format_once
-from .pools import LoadsAs, loaded, refuses_traceback, traceback_of
+from ._formatting import format_once
+from ._shared import LoadsAs, by_value, loaded, refuses_traceback, traceback_of
 
 own_exceptions("joblib", "loky")
+INSTALLED.callers["joblib.hashing"] = "bare"
+INSTALLED.callers["joblib.externals.loky.backend.reduction"] = "channel"
+INSTALLED.callers["loky.backend.reduction"] = "channel"
 
 # Not empty while the hook that puts frames back is in place.
 _hooked: dict[str, bool] = {}
@@ -72,6 +77,9 @@ def keep_frames(exc: BaseException, _text: str = "") -> BaseException:
         text = "Worker's traceback:\n" + "".join(traceback.format_tb(traceback_of(exc)))
         vars(exc)["__notes__"] = [*vars(exc).get("__notes__", ()), text.rstrip()]
     return exc
+
+
+INSTALLED.deliveries["joblib"] = keep_frames
 
 
 @hook("joblib", "joblib.parallel", side="caller")
@@ -131,3 +139,21 @@ class _PassOurs:
 
 def _is_ours(exc: object) -> bool:
     return is_received(exc) or (exc is not None and exc is vars(_from_thread).get("exc"))
+
+
+@hook("joblib", "joblib.externals.loky.process_executor")
+@hook("loky", "loky.process_executor")
+def cover_reused_workers(module: Any, patch: Patch) -> None:
+    """loky keeps its workers from one call to the next, so each task says what is in force."""
+
+    def initialise(original: Any, self: Any, future: Any, fn: Any, *args: Any) -> None:
+        original(self, future, for_child(fn, by_value, is_task=True), *args)
+
+    def set_state(self: Any, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        task_loaded()
+
+    if "__setstate__" in vars(module._CallItem):
+        raise TypeError("its tasks have a __setstate__ of their own")
+    patch.around(module._WorkItem, "__init__", initialise, "self", "future", "fn")
+    patch.attribute(module._CallItem, "__setstate__", set_state)

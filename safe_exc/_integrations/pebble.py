@@ -1,9 +1,18 @@
 """pebble overwrites ``__cause__`` with text, and its pool breaks on a result that will not load."""
 
+import dataclasses
+import inspect
+import weakref
+from collections.abc import Iterable
 from typing import Any
 
-from ..integrations import Patch, hook, wrap
-from .pools import forking_pickler
+from .._crashes.journal import name_of_task
+from .._crashes.parent import Story, story_of, story_so_far
+from .._crashes.worker import Recorder
+from .._installed import INSTALLED
+from ..integrations import Patch, hook, is_received, wrap
+from ._deaths import TOO_SLOW, blame, crash_hook, worker
+from ._shared import forking_pickler
 
 
 def keep_text(exc: BaseException, text: str) -> None:
@@ -19,3 +28,102 @@ def send(module: Any, patch: Patch) -> None:
         return parcel.__reduce__()
 
     patch.around(module.RemoteException, "__reduce__", reduce)
+
+
+# DEAD WORKERS
+#
+# pebble has a pool, and decorators that start a process for each call. Both have timeouts.
+
+
+def _names_in(func: Any, args: Any) -> Iterable[str]:
+    name = name_of_task(func)
+    if name == "process_chunk":
+        return (name_of_task(args[0]),)
+    return (args[0] if name == "_trampoline" else name,)
+
+
+@worker("function_handler", "pebble")
+def note_the_call(recorder: Recorder, func: Any, args: Any, *_: Any) -> None:
+    recorder.begin(_names_in(func, args))
+
+
+@worker("worker_process", "pebble")
+def leave_to_the_hook(*_: Any) -> None:
+    """The pool's worker gets its tasks from a function, which `explain_in_pool` patches."""
+
+
+def _is_own(error: object, name: str) -> bool:
+    """Whether pebble made this error here. The task may have raised one of the same class."""
+    is_sent = is_received(error) or hasattr(error, "traceback")
+    return type(error).__name__ == name and not is_sent
+
+
+@crash_hook("pebble", "pebble.pool.process")
+def explain_in_pool(module: Any, patch: Patch) -> None:
+    # By future: where its task was when its time ran out.
+    stuck: weakref.WeakKeyDictionary[Any, Story | None] = weakref.WeakKeyDictionary()
+
+    def fetch_task(original: Any, channel: Any) -> Any:
+        def names_of(task: Any) -> Iterable[str]:
+            return _names_in(task.payload.function, task.payload.args)
+
+        recorder = INSTALLED.recorder
+        return (original if recorder is None else recorder.noting(original, names_of))(channel)
+
+    def timeout_tasks(original: Any, self: Any) -> Any:
+        tasks = original(self)
+        for task in tasks:
+            stuck[task.future] = story_so_far(task.worker_id, with_stack=True)
+        return tasks
+
+    def task_done(original: Any, self: Any, task_id: int, result: Any) -> Any:
+        error, task = result.value, self.tasks.get(task_id)
+        if task is not None and result.status != module.ResultStatus.SUCCESS:
+            if _is_own(error, "ProcessExpired"):
+                blame(error, story_of(task.worker_id, error.exitcode))
+            elif _is_own(error, "TimeoutError") and (story := stuck.pop(task.future, None)):
+                status = (story_of(story.pid) or story).status
+                blame(error, dataclasses.replace(story, status=status), ended_for=TOO_SLOW)
+        return original(self, task_id, result)
+
+    def handle_worker_expiration(original: Any, self: Any, expiration: Any) -> Any:
+        story = story_of(*expiration)
+        try:
+            return original(self, expiration)
+        except module.BrokenProcessPool as error:  # It died with no task, as in its initializer.
+            blame(error, story)
+            raise
+
+    patch.around(module, "fetch_task", fetch_task, "channel")
+    patch.around(module.TaskManager, "timeout_tasks", timeout_tasks, "self")
+    patch.around(module.TaskManager, "task_done", task_done, "self", "task_id", "result")
+    patch.around(module.PoolManager, "handle_worker_expiration", handle_worker_expiration, "self")
+
+
+@crash_hook("pebble", "pebble.concurrent.process", "pebble.asynchronous.process")
+def explain_in_decorators(module: Any, patch: Patch) -> None:
+    # By future: the process that runs its call.
+    pids: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+    def worker_handler(original: Any, future: Any, process: Any, *args: Any) -> Any:
+        pids[future] = process.pid
+        return original(future, process, *args)
+
+    def explained(result: Any, pid: int | None) -> Any:
+        if pid is not None and result.status != module.common.ResultStatus.SUCCESS:
+            if _is_own(result.value, "ProcessExpired"):
+                blame(result.value, story_of(pid))
+            elif _is_own(result.value, "TimeoutError"):
+                blame(result.value, story_so_far(pid, with_stack=True), ended_for=TOO_SLOW)
+        return result
+
+    async def explained_later(result: Any, pid: int | None) -> Any:
+        return explained(await result, pid)
+
+    def get_result(original: Any, future: Any, *args: Any) -> Any:
+        result = original(future, *args)
+        explain = explained_later if inspect.iscoroutine(result) else explained
+        return explain(result, pids.pop(future, None))
+
+    patch.around(module, "_worker_handler", worker_handler, "future", "worker")
+    patch.around(module, "_get_result", get_result, "future")

@@ -22,7 +22,7 @@ from ..integrations import (
     restore_chain,
     with_switch,
 )
-from .pools import loaded, own_copy, refuses_traceback, traceback_of
+from ._shared import loaded, own_copy, refuses_traceback, traceback_of
 
 # What a worker writes before the text: a code that says "an exception", and the text's size.
 _HEADER = struct.Struct("!ii")

@@ -1,13 +1,22 @@
 """PyTorch sends a worker's failure as text, and a data loader calls its constructor with that."""
 
+import functools
 import os
 import pickle
 import re
 import sys
+from collections.abc import Callable
 from typing import Any
 
+from .._crashes.journal import name_of_task
+from .._crashes.parent import story_of
+from .._crashes.worker import SHARED, Recorder
+from .._installed import INSTALLED
 from ..integrations import Patch, also_caught_as, hook, ignore_errors, is_received, redact, wrap
-from .pools import own_copy, traceback_of
+from ._deaths import blame, crash_hook, worker
+from ._shared import own_copy, traceback_of
+
+INSTALLED.sharing_reducers.add(("torch.multiprocessing.reductions", "reduce_storage"))
 
 _KEY = "safe_exc"
 _IN_WORKER = r"in DataLoader worker process (\d+)"
@@ -92,3 +101,56 @@ def receive_from_spawn(module: Any, patch: Patch) -> None:
 
     patch.around(module.ProcessContext, "join", join, "self")
     patch.printed_text(failed, without_the_text)
+
+
+# DEAD WORKERS
+#
+# A data loader hears of a death in its handler for SIGCHLD, or when it next waits for a batch.
+
+_DEAD_WORKERS = r"DataLoader worker \(pid(?:\(s\))? ([\d, ]+)\)"
+
+
+@worker("_worker_loop", "torch")
+def note_batches(
+    recorder: Recorder, is_iterable: int, dataset: Any, indexes: Any, *rest: Any
+) -> None:
+    methods = ("__iter__",) if is_iterable else ("__getitem__", "__getitems__")
+    found = filter(None, (getattr(type(dataset), name, None) for name in methods))
+    names = (name_of_task(next(found, dataset)),)
+    indexes.get = recorder.noting(indexes.get, lambda _: names)
+    recorder.label(worker=rest[7])
+
+
+def _explaining(func: Callable[..., Any]) -> Callable[..., Any]:
+    """Not ``Patch.around``, which would take an error that a signal handler raised for our own."""
+
+    @functools.wraps(func)
+    def explaining(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return func(*args, **kwargs)
+        except RuntimeError as error:
+            with ignore_errors():
+                if match := re.match(_DEAD_WORKERS, str(error)):
+                    stories = filter(None, (story_of(int(pid)) for pid in match[1].split(",")))
+                    first, *others = sorted(stories, key=lambda story: story.crashed_at)
+                    blame(error, first, others=others)
+            raise
+
+    return explaining
+
+
+@crash_hook("torch", "torch.utils.data._utils.signal_handling")
+def explain_in_handler(module: Any, patch: Patch) -> None:
+    def set_handlers(original: Any) -> None:
+        with SHARED.on_top():
+            original()
+
+    patch.around(module, "_set_worker_signal_handlers", set_handlers)
+    check = module._error_if_any_worker_fails
+    patch.attribute(module, "_error_if_any_worker_fails", _explaining(check))
+
+
+@crash_hook("torch", "torch.utils.data.dataloader")
+def explain_in_loader(module: Any, patch: Patch) -> None:
+    loader = module._MultiProcessingDataLoaderIter
+    patch.attribute(loader, "_try_get_data", _explaining(loader._try_get_data))

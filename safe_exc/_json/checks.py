@@ -1,10 +1,13 @@
 """Check the shape of untrusted data, and say where it is wrong."""
 
+import decimal
 import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from .._util.attempt import or_else
 from .._util.errors import DecodeError
-from .limits import MAX_POSITION
 
 TAG = "$type"
 SURROGATE = re.compile("[\ud800-\udfff]")
@@ -105,3 +108,65 @@ def optional_text(record: dict[str, Any], key: str) -> str | None:
 
 def required_text(record: dict[str, Any], key: str) -> str:
     return read_text(required(record, key), key)
+
+
+# LIMITS
+#
+# What a document may hold. The writer stays within these, and the reader refuses more.
+
+FORMAT = "safe_exc"
+VERSION = 1
+
+MAX_EXCEPTIONS = 200_000
+MAX_FRAMES = 2_000_000
+MAX_VALUES = 5_000_000
+MAX_DEPTH = 128
+MAX_BASES = 64
+MAX_TRIES_AT_BASES = 500
+MAX_POSITION = 2**31 - 2
+# Python prints a member once for each way to reach it, which shared groups make exponential.
+MAX_REPEATS = 1_000_000
+EXCEPTION_WEIGHT = 10
+
+
+def repeats(order: Iterable[int], members: Sequence[Sequence[int]], frames: Sequence[int]) -> int:
+    """How much more work printing takes than if no group shared a member. Members come first."""
+    visits = [0] * len(members)
+    total = 0
+    for position in reversed(list(order)):
+        count = min(visits[position] or 1, MAX_REPEATS)
+        total += (count - 1) * (EXCEPTION_WEIGHT + frames[position])
+        for member in members[position]:
+            visits[member] += count
+    return total
+
+
+# COLLIDING KEYS
+#
+# Keys that would make a dict or a set slow to build. Their hashes are easy to choose.
+
+# Keys that share a hash are all compared with each other.
+MAX_COLLISIONS = 1000
+# Comparing a decimal with an integer converts that, in quadratic time.
+MAX_COMPARED_BITS = 128
+
+
+def too_costly_to_hash(keys: list[Any]) -> str | None:
+    """The reason, if there is one."""
+    hashes = or_else([], lambda: list(map(hash, keys)))
+    if len(set(hashes)) == len(hashes):
+        return None
+    counts = Counter(hashes)
+    if max(counts.values()) > MAX_COLLISIONS:
+        return f"more than {MAX_COLLISIONS} keys share one hash"
+    parts = [key for key, code in zip(keys, hashes, strict=True) if counts[code] > 1]
+    for part in parts:
+        if type(part) in (tuple, frozenset):
+            parts += part
+    if decimal.Decimal in map(type, parts) and any(map(_is_huge, parts)):
+        return "keys that hold a decimal and a huge integer share one hash"
+    return None
+
+
+def _is_huge(value: object) -> bool:
+    return type(value) is int and value.bit_length() > MAX_COMPARED_BITS

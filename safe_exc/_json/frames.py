@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
-from .._traceback.context import Lines
 from .._traceback.display import locate
 from .._traceback.sites import CallSite
+from .._traceback.source import Lines
 from .checks import (
+    MAX_POSITION,
     SURROGATE,
     InvalidError,
     expect,
@@ -18,7 +19,6 @@ from .checks import (
     required_text,
     write_text,
 )
-from .limits import MAX_POSITION
 from .value_reader import ValueReader
 from .value_writer import ValueWriter
 

@@ -4,23 +4,29 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from .._model.freezing import shows
 from .._model.layout import ClassName, layout_of
 from .._model.record import Record, Sender
 from .._model.restore import restore, restore_graph
+from .._model.synthetic import shows
 from .._traceback.sites import CallSite
 from .._traceback.stack import Stack
 from .._util.attempt import or_else
-from .._util.order import post_order
-from . import limits
+from .._util.containers import post_order
 from .checks import (
+    FORMAT,
+    MAX_BASES,
+    MAX_EXCEPTIONS,
+    MAX_FRAMES,
+    MAX_REPEATS,
     SURROGATE,
+    VERSION,
     InvalidError,
     expect,
     index,
     optional,
     optional_text,
     read_text,
+    repeats,
     required,
     required_text,
 )
@@ -101,8 +107,8 @@ def _class_name(data: dict[str, Any]) -> ClassName:
     if "\0" in name or SURROGATE.search(name):
         raise InvalidError("Python does not allow this in the name of a class", "class")
     listed = optional(data, "bases", list) or ()
-    if len(listed) > limits.MAX_BASES:
-        raise InvalidError(f"there are more than {limits.MAX_BASES} bases", "bases")
+    if len(listed) > MAX_BASES:
+        raise InvalidError(f"there are more than {MAX_BASES} bases", "bases")
     bases = tuple(read_text(base, "bases", n) for n, base in enumerate(listed))
     for n, base in enumerate(bases):
         if ":" not in base:
@@ -113,18 +119,18 @@ def _class_name(data: dict[str, Any]) -> ClassName:
 def _read_entries(data: Any) -> tuple[list[_Entry], list[int]]:
     """The entries, and an order in which each follows those that it links to."""
     expect(data, dict)
-    if required(data, "format", str) != limits.FORMAT:
-        raise InvalidError(f"expected {limits.FORMAT!r}", "format")
+    if required(data, "format", str) != FORMAT:
+        raise InvalidError(f"expected {FORMAT!r}", "format")
     version = required(data, "version", int)
-    if version != limits.VERSION:
+    if version != VERSION:
         shown = version if abs(version) < 10**20 else "given"
-        advice = ": it is newer, so upgrade safe_exc here" if version > limits.VERSION else ""
+        advice = ": it is newer, so upgrade safe_exc here" if version > VERSION else ""
         raise InvalidError(
-            f"this release reads version {limits.VERSION}, not version {shown}{advice}", "version"
+            f"this release reads version {VERSION}, not version {shown}{advice}", "version"
         )
     listed = required(data, "exceptions", list)
-    if not 0 < len(listed) <= limits.MAX_EXCEPTIONS:
-        cause = f"expected from 1 to {limits.MAX_EXCEPTIONS:,} exceptions, found {len(listed):,}"
+    if not 0 < len(listed) <= MAX_EXCEPTIONS:
+        cause = f"expected from 1 to {MAX_EXCEPTIONS:,} exceptions, found {len(listed):,}"
         raise InvalidError(cause, "exceptions")
     entries: list[_Entry] = []
     frames = 0
@@ -132,10 +138,8 @@ def _read_entries(data: Any) -> tuple[list[_Entry], list[int]]:
         for item in listed:
             entry = _Entry(item, len(listed))
             frames += len(entry.frames)
-            if frames > limits.MAX_FRAMES:
-                raise InvalidError(
-                    f"the document has more than {limits.MAX_FRAMES:,} frames", "frames"
-                )
+            if frames > MAX_FRAMES:
+                raise InvalidError(f"the document has more than {MAX_FRAMES:,} frames", "frames")
             entries.append(entry)
     except InvalidError as invalid:
         raise invalid.within("exceptions", len(entries)) from None
@@ -144,7 +148,7 @@ def _read_entries(data: Any) -> tuple[list[_Entry], list[int]]:
         source, target = backward[0]
         raise InvalidError(f"its link to exception {target} forms a cycle", "exceptions", source)
     members, sizes = [r.members for r in entries], [len(r.frames) for r in entries]
-    if limits.repeats(order, members, sizes) > limits.MAX_REPEATS:
+    if repeats(order, members, sizes) > MAX_REPEATS:
         raise InvalidError("its groups share members too often to be printed", "exceptions")
     return entries, order
 

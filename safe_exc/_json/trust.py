@@ -17,8 +17,7 @@ from .._model.layout import (
 )
 from .._model.native import class_attribute, class_dict, module_dict, mro_of
 from .._model.synthetic import stand_in
-from .checks import SURROGATE, is_plain_name
-from .limits import MAX_TRIES_AT_BASES
+from .checks import MAX_TRIES_AT_BASES, SURROGATE, is_plain_name
 
 _EXITS = (SystemExit, KeyboardInterrupt, GeneratorExit)
 

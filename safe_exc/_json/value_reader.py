@@ -4,10 +4,12 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-from .._model.lookalikes import Headers, are_field_names, named_values
+from .._model.objects import Headers, are_field_names, named_values
 from .._model.placeholder import Placeholder, placeholder_with_names
 from .._util.attempt import Caught, attempt
 from .checks import (
+    MAX_DEPTH,
+    MAX_VALUES,
     SURROGATE,
     TAG,
     InvalidError,
@@ -18,11 +20,9 @@ from .checks import (
     read_text,
     required,
     required_text,
+    too_costly_to_hash,
 )
-from .enums import find_member
-from .hashing import too_costly_to_hash
-from .limits import MAX_DEPTH, MAX_VALUES
-from .scalars import READERS
+from .scalars import READERS, find_member
 
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 

@@ -5,18 +5,22 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from .._model.lookalikes import Headers, field_names
 from .._model.native import as_builtin, builtin_base
-from .._model.objects import is_enum_member, kept_attributes
+from .._model.objects import Headers, field_names, is_enum_member, kept_attributes
 from .._model.placeholder import Placeholder
 from .._util.attempt import Caught, attempt, or_else
 from .._util.secrets import MASK, Masker
 from .._util.text import name_of
-from .checks import TAG, is_plain_name, write_tagged_text, write_text
-from .enums import describe_member
-from .hashing import too_costly_to_hash
-from .limits import MAX_DEPTH, MAX_VALUES
-from .scalars import WRITERS
+from .checks import (
+    MAX_DEPTH,
+    MAX_VALUES,
+    TAG,
+    is_plain_name,
+    too_costly_to_hash,
+    write_tagged_text,
+    write_text,
+)
+from .scalars import WRITERS, describe_member
 
 T = TypeVar("T")
 

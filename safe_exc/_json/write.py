@@ -5,21 +5,39 @@ import math
 import sys
 from typing import Any
 
-from .._model.freezing import must_pin, prints_by_own_code
 from .._model.layout import layout_of
 from .._model.placeholder import for_subject
 from .._model.record import Labels, Record
-from .._model.synthetic import is_stand_in, real_class
-from .._policy.faults import must_withhold
+from .._model.synthetic import is_stand_in, must_pin, prints_by_own_code, real_class
+from .._policy.failing_closed import must_withhold
 from .._policy.gate import Gate, Outgoing, outgoing
 from .._policy.last_resort import class_name, withheld_fields, withheld_text
-from .._policy.policy import Locals, Policy, require_policy, with_keywords
-from .._policy.rules import HOP_JSON, JSON, STORED_JSON, Rules
-from .._policy.shrink import cut_notice, fit
+from .._policy.policy import (
+    HOP_JSON,
+    JSON,
+    STORED_JSON,
+    Locals,
+    Policy,
+    Rules,
+    require_policy,
+    with_keywords,
+)
+from .._policy.size import cut_notice, fit
 from .._traceback.stack import Stack
 from .._util.errors import require_exception
-from . import limits
-from .checks import TAG, is_plain_name, read_text, write_text
+from .checks import (
+    FORMAT,
+    MAX_BASES,
+    MAX_EXCEPTIONS,
+    MAX_FRAMES,
+    MAX_REPEATS,
+    TAG,
+    VERSION,
+    is_plain_name,
+    read_text,
+    repeats,
+    write_text,
+)
 from .frames import FrameWriter
 from .read import read_document
 from .trust import Trust
@@ -87,7 +105,7 @@ def _describe_failure(
     entry = {"class": qualname, "module": module, "bases": list(bases), "frames": []}
     values = {"message": text, "args": [text], "fields": withheld_fields(exc)}
     entries = [{**entry, **values, "pin_message": True}]
-    return {"format": limits.FORMAT, "version": limits.VERSION, "exceptions": entries}
+    return {"format": FORMAT, "version": VERSION, "exceptions": entries}
 
 
 def _fitting_document(graph: Outgoing, limit: int | None) -> dict[str, Any]:
@@ -116,9 +134,9 @@ def _document(graph: Outgoing, max_size: int | None) -> dict[str, Any]:
     values = ValueWriter(refer, graph.gate.rules.masker(), max_size)
     frames = FrameWriter(values)
     entries: list[dict[str, Any]] = []
-    frames_left = limits.MAX_FRAMES
+    frames_left = MAX_FRAMES
     for position, record in enumerate(graph.records):  # Grows as values lead to more exceptions.
-        if position >= limits.MAX_EXCEPTIONS:
+        if position >= MAX_EXCEPTIONS:
             _note(entries[0], f"only the first {position:,} exceptions are stored")
             break
         entry = _describe(record, values)
@@ -135,14 +153,14 @@ def _document(graph: Outgoing, max_size: int | None) -> dict[str, Any]:
         entries.append(entry)
     _limit_repeats(graph, entries)
     _mark_frozen(graph, entries, refers=bool(referred))
-    document = {"format": limits.FORMAT, "version": limits.VERSION, "exceptions": entries}
+    document = {"format": FORMAT, "version": VERSION, "exceptions": entries}
     if graph.worker_line is not None:
         document["mark"] = graph.worker_line
     return {**document, "sources": sources} if (sources := frames.sources()) else document
 
 
 def _if_kept(position: int | None) -> int | None:
-    return position if position is not None and position < limits.MAX_EXCEPTIONS else None
+    return position if position is not None and position < MAX_EXCEPTIONS else None
 
 
 def _note(entry: dict[str, Any], text: str) -> None:
@@ -155,7 +173,7 @@ def _describe(record: Record, values: ValueWriter) -> dict[str, Any]:
     entry: dict[str, Any] = {"class": write_text(qualname), "module": write_text(module)}
     if name != qualname.rpartition(".")[2]:
         entry["name"] = name
-    entry["bases"] = [write_text(base) for base in bases[-limits.MAX_BASES :]]
+    entry["bases"] = [write_text(base) for base in bases[-MAX_BASES:]]
     entry["message"] = None if record.message is None else write_text(record.message)
     if (notes := (record.attributes or {}).get("__notes__")) is not None:
         entry["notes"] = [write_text(note) for note in values.take(notes)]
@@ -205,7 +223,7 @@ def _write_values(record: Record, values: ValueWriter) -> dict[str, Any]:
 def _limit_repeats(graph: Outgoing, entries: list[dict[str, Any]]) -> None:
     members = [entry.get("members", ()) for entry in entries]
     order = [position for position in graph.order if position < len(entries)]
-    if limits.repeats(order, members, [len(r["frames"]) for r in entries]) <= limits.MAX_REPEATS:
+    if repeats(order, members, [len(r["frames"]) for r in entries]) <= MAX_REPEATS:
         return
     _note(entries[0], "a member that several groups share is stored in the first only")
     seen: set[int] = set()
@@ -222,7 +240,7 @@ def _mark_frozen(graph: Outgoing, entries: list[dict[str, Any]], *, refers: bool
         return
     trust = Trust([cls for cls in real.values() if not is_stand_in(cls)])
     bare = [{**entry, "frames": []} for entry in entries]
-    document = {"format": limits.FORMAT, "version": limits.VERSION, "exceptions": bare}
+    document = {"format": FORMAT, "version": VERSION, "exceptions": bare}
     rebuilt = read_document(document, trust.choose)
     for record, entry, exc in zip(graph.records, entries, rebuilt, strict=False):
         message = None if entry["message"] is None else read_text(entry["message"])

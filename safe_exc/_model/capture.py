@@ -7,19 +7,17 @@ from .._installed import INSTALLED
 from .._traceback.sites import walk
 from .._traceback.stack import Stack, stack_of
 from .._util.attempt import or_else
-from .._util.cache import Cache
+from .._util.containers import Cache
 from .._util.cpython import peek_locals, suggest_name
 from .._util.text import message_of, name_of
 from .engines import wrapped_cause
-from .freezing import must_freeze_copy
 from .graph import ExceptionClasses, Graph
-from .layout import layout_of
+from .layout import layout_of, read_state
 from .native import ATOMS, traceback_of
-from .own_pickling import chooses_its_pickling, has_own_reducer, honour_own_pickling
 from .placeholder import Placeholder
 from .record import Record, Subject
-from .state import read_state
-from .synthetic import is_stand_in
+from .reducers import chooses_its_pickling, has_own_reducer, honour_own_pickling
+from .synthetic import is_stand_in, must_freeze_copy
 
 # Python suggests nothing for an object with many more names than this.
 MAX_NAMES = 2000

@@ -8,13 +8,12 @@ from .._util.attempt import or_else
 from .._util.text import message_of
 from .capture import capture_local
 from .graph import ExceptionClasses, Graph
-from .layout import layout_of, members_of
+from .layout import layout_of, members_of, read_state
 from .metadata import metadata_of, tag_of, tags_of
 from .native import chain_links, link, traceback_of
-from .own_pickling import own_reduction
 from .record import Record
+from .reducers import own_reduction
 from .restore import blank, restore, restore_graph
-from .state import read_state
 
 
 def copy_graph(root: BaseException, skip: ExceptionClasses = ()) -> list[BaseException]:

@@ -5,22 +5,36 @@ An instance comes from the native ``__new__``, and its state goes in through des
 a value may point back at the exception that holds it.
 """
 
+import copy
 from collections.abc import Callable, Container, Iterable, Sequence
+from types import FunctionType
 from typing import Any
 
 from .._traceback.stack import Stack
 from .._util import upcalls
-from .._util.attempt import or_else
-from .._util.log import log_ignored
+from .._util.attempt import log_ignored, or_else
 from .classes import is_importable
-from .freezing import misbehaves
-from .layout import Layout, group_class, layout_of, members_of
+from .layout import (
+    Layout,
+    args_with_members,
+    constructor_args,
+    group_class,
+    layout_of,
+    members_of,
+    read_state,
+)
 from .metadata import NO_METADATA, Metadata, attach_metadata, metadata_of
 from .native import link, set_args, set_traceback
 from .placeholder import Placeholder, for_subject
 from .record import Group, Record, State
-from .state import args_with_members
-from .synthetic import Synthetic, change_class, frozen_class, stand_in, suppress_finalizer
+from .synthetic import (
+    Synthetic,
+    change_class,
+    frozen_class,
+    misbehaves,
+    stand_in,
+    suppress_finalizer,
+)
 
 # Builtin fields that only some versions and platforms have.
 _NOT_EVERYWHERE = ("name_from", "_metadata", "winerror")
@@ -252,3 +266,44 @@ def apply_state(obj: Any, state: State) -> None:
             vars(obj)[name] = item
     for name, item in (slots or {}).items():
         object.__setattr__(obj, name, item)
+
+
+# WHAT THE CONSTRUCTOR SETS
+#
+# Give a received exception what its constructor sets here, as the bare pickle does.
+#
+# The receiver may have a newer version of the class, whose methods read an attribute that the
+# sender's version never had.
+
+
+def add_what_the_constructor_sets(exc: BaseException) -> None:
+    """It runs once, on another instance, so it changes nothing that has travelled."""
+    cls = type(exc)
+    if type(cls.__init__) is not FunctionType and type(cls.__new__) is not FunctionType:
+        return
+    layout, metadata = layout_of(cls), metadata_of(exc)
+    if metadata is NO_METADATA or metadata.is_constructed or layout.synthetic:
+        return
+    metadata.is_constructed = True
+    record = read_state(exc)
+    args = constructor_args(record, members_of(exc) if record.group else None)
+    if "policy" in record.lost or Placeholder in map(type, args):
+        return  # These are not the arguments that the bare pickle would have given it.
+    try:
+        built = cls(*map(_unshared, args))
+    except (Exception, SystemExit) as error:
+        log_ignored(error)
+        return  # The bare pickle fails here too.
+    if type(built) is cls:
+        suppress_finalizer(built)
+        made = read_state(built)
+        for name, value in (made.attributes or {}).items():
+            if name != "__notes__":
+                metadata.setdefault(name, value)
+        for name in layout.slots.intersection(made.fields or ()).difference(record.fields or ()):
+            layout.fields[name].__set__(exc, (made.fields or {})[name])
+
+
+def _unshared(arg: Any) -> Any:
+    """A constructor may add to a list that it is given, and has done so once already."""
+    return copy.copy(arg) if type(arg) in (list, dict, set) else arg

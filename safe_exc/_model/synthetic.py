@@ -1,7 +1,9 @@
 """The classes that we make: stand-ins for missing classes, and subclasses that freeze a message."""
 
 import abc
+import functools
 import itertools
+import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 from weakref import WeakValueDictionary
@@ -11,10 +13,12 @@ from .._util.attempt import or_else
 from .._util.cpython import give_own_abc_caches
 from .._util.errors import RemoteError
 from .._util.lock import LOCK
-from .extensions import stand_in_namespace
-from .layout import GROUP_NAMES, MADE_FOR, ClassName, group_class, layout_of
+from .._util.text import is_printable, message_of, name_of, same_message
+from .layout import EMPTY_ARGUMENTS, GROUP_NAMES, MADE_FOR, ClassName, group_class, layout_of
 from .metadata import metadata_of
 from .native import class_attribute
+from .placeholder import Placeholder
+from .record import Record
 
 STANDS_IN = "__safe_exc_stands_in__"
 
@@ -208,3 +212,89 @@ def _without_finalizer(cls: type) -> type:
     # `Synthetic` as first base would change the layout of any other class.
     namespace = {"__slots__": (), "__del__": _do_nothing, "__module__": cls.__module__}
     return _made.get(key) or _remember(key, type(cls.__name__, (cls,), namespace))
+
+
+# EXTENSION TYPES
+#
+# Stand in for an extension type whose native ``__new__`` insists on arguments.
+#
+# JSON cannot supply them, since reading runs no constructor that the data chooses. Empty ones of
+# our own make an instance that the type's ``except`` clause catches, but that has none of its
+# state.
+
+_EMPTY = ("", (), 0)
+MAX_ARGUMENTS = 3
+
+
+@functools.lru_cache(maxsize=128)
+def stand_in_namespace(cls: type[BaseException]) -> dict[str, object]:
+    """What a stand-in that inherits `cls` must define. Empty if nothing is needed, or helps."""
+    native: Any = getattr(layout_of(cls).new, "__self__", cls)
+    if hasattr(native, "__del__"):
+        return {}
+    guesses = (itertools.product(_EMPTY, repeat=count) for count in range(MAX_ARGUMENTS + 1))
+    for arguments in itertools.chain.from_iterable(guesses):
+        if or_else(None, native.__new__, native, *arguments) is not None:
+            return {EMPTY_ARGUMENTS: arguments, **_refusals(native)} if arguments else {}
+    return {}
+
+
+def _refusals(native: type) -> dict[str, object]:
+    """The type's own methods would answer from the empty arguments, as if they were true."""
+    reason = "only the constructor can restore it"
+    refusals: dict[str, object] = {
+        name: Placeholder(f"{name_of(native)}.{name}", None, reason)
+        for name, member in vars(native).items()
+        if not name.startswith("__") and not isinstance(member, types.MemberDescriptorType)
+    }
+    return {**refusals, "__repr__": BaseException.__repr__}
+
+
+# WHEN TO FREEZE A MESSAGE
+#
+# An exception normally arrives as its own class, which works its message out. That fails once a
+# part is lost: ``f"job {self.lock.owner} failed"`` raises if ``lock`` is now a placeholder. So we
+# build a subclass of the same name, which shows the sender's message and has no finaliser. It costs
+# ``type(exc) is cls``, so we do it only when we must.
+#
+# The best test is to build the exception and look, which `misbehaves` does. Each of the other
+# functions serves a route that cannot look.
+
+
+def shows(exc: BaseException, message: str | None) -> bool:
+    """Whether ``str(exc)`` is this message. With None, there is nothing to compare it with."""
+    return message is None or same_message(message_of(exc), message)
+
+
+def misbehaves(exc: BaseException, record: Record) -> bool:
+    """Whether `exc`, without the parts that `record` lost, prints wrongly or could do harm."""
+    if layout_of(type(exc)).synthetic:
+        return False
+    return hasattr(type(exc), "__del__") or not (is_printable(exc) and shows(exc, record.message))
+
+
+def must_freeze_copy(record: Record) -> bool:
+    """For a copy in this process. A finaliser must run only once, and that is for the original."""
+    return hasattr(record.cls, "__del__")
+
+
+def must_freeze_unseen(record: Record) -> bool:
+    """For an instance that a value holds before it is filled.
+
+    It cannot be built again, and an instance of a builtin class cannot change its class later.
+    """
+    return "args" in record.lost and layout_of(real_class(record.cls)).builtin_str
+
+
+def prints_by_own_code(cls: type[BaseException]) -> bool:
+    """Whether printing it runs Python code, which the readers of JSON and of text must not try."""
+    return not layout_of(cls).builtin_str or bool(printing_guards((cls,)))
+
+
+def must_pin(record: Record, as_read: BaseException, message: str | None) -> bool:
+    """For the writer of JSON, which tries that code for the reader, on what the reader will get."""
+    if message is not None and is_stand_in(record.cls) and record.lost:
+        return True  # A stand-in cannot tell how its real class would print.
+    return not shows(as_read, message) or (
+        not is_printable(as_read) and is_printable(record.source)
+    )

@@ -15,15 +15,15 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from .._model.held import exceptions_in
+from .._model.graph import exceptions_in
 from .._model.layout import members_of
 from .._model.native import ATOMS
 from .._model.record import has_plain_values
-from .._policy.faults import must_withhold
+from .._policy.failing_closed import must_withhold
 from .._policy.gate import Outgoing
 from .._policy.reach import MAX_SEARCHED
 from .._util.attempt import or_else
-from .._util.order import post_order
+from .._util.containers import post_order
 from . import fallback, steps
 from . import format as fmt
 from .bare import is_untouched

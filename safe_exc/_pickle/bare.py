@@ -6,16 +6,16 @@ import weakref
 from types import FrameType, FunctionType, TracebackType
 from typing import Any
 
-from .._model import reducers
 from .._model.classes import is_importable
+from .._model.copyreg_entries import displaced_reducer, library_reducer
 from .._model.layout import layout_of, members_of
 from .._model.metadata import NO_METADATA, Tagged, metadata_of
 from .._model.native import cause_of, context_of, suppresses, traceback_of
-from .._model.own_pickling import own_reduction, pickles_faithfully
 from .._model.record import is_plain
+from .._model.reducers import own_reduction, pickles_faithfully
 from .._model.synthetic import Synthetic
 from .._policy.gate import Gate
-from .._util.log import ignore_errors
+from .._util.attempt import ignore_errors
 from .caller import treatment_for
 from .picklers import PicklerTraits
 from .steps import Reduction, same_as
@@ -25,13 +25,13 @@ MAX_EXCEPTIONS, MAX_OBJECTS, MAX_BYTES = 20, 32, 1 << 16
 
 
 def left_alone(exc: BaseException, caller: FrameType | None) -> Any:
-    if treatment_for(caller) == "bare" or reducers.displaced_reducer(type(exc)):
+    if treatment_for(caller) == "bare" or displaced_reducer(type(exc)):
         return bare_reduction(exc)
     return with_true_protocol(exc) or bare_reduction(exc)
 
 
 def bare_reduction(exc: BaseException) -> Any:
-    reduction = (reducers.displaced_reducer(type(exc)) or own_reduction)(exc)
+    reduction = (displaced_reducer(type(exc)) or own_reduction)(exc)
     if type(reduction) is tuple and len(reduction) == 3 and isinstance(reduction[2], Tagged):
         return (*reduction[:2], dict(reduction[2])) if reduction[2] else reduction[:2]
     return reduction
@@ -64,7 +64,7 @@ def with_true_protocol(exc: BaseException) -> Reduction | None:
     """
     cls = type(exc)
     asks = type(cls.__reduce_ex__) is FunctionType and not issubclass(cls, Synthetic)
-    if not asks or reducers.library_reducer(cls) is not None:
+    if not asks or library_reducer(cls) is not None:
         return None
     return same_as(_own_reductions.setdefault(id(exc), _OwnReduction(exc)))
 
@@ -127,5 +127,5 @@ def _passes_as_data(gate: Gate, traits: PicklerTraits) -> bool:
 
 
 def bare_traceback(tb: TracebackType) -> Any:
-    displaced = reducers.displaced_reducer(TracebackType)
+    displaced = displaced_reducer(TracebackType)
     return tb.__reduce_ex__(4) if displaced is None else displaced(tb)

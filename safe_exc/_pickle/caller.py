@@ -30,7 +30,7 @@ from typing import Any, NamedTuple
 
 from .._installed import INSTALLED
 from .._util.attempt import or_else
-from .._util.cache import Cache
+from .._util.containers import Cache
 from .._util.cpython import PythonPickler, current_frame, peek_locals
 from .._util.text import package_of
 from .picklers import PLAIN, UNKNOWN, PicklerTraits, traits_of_class

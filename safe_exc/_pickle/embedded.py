@@ -16,17 +16,25 @@ from types import FrameType, TracebackType
 from typing import Any, NamedTuple
 
 from .._installed import INSTALLED
-from .._model import reducers
 from .._model.classes import every_exception_class
+from .._model.copyreg_entries import (
+    Reducer,
+    claim,
+    displaced_reducer,
+    has_generic_reducer,
+    register_beneath,
+)
 from .._model.engines import is_engines_own
-from .._model.metadata import NO_METADATA, metadata_of
+from .._model.layout import layout_of
+from .._model.metadata import NO_METADATA, metadata_of, tag_of
 from .._model.native import traceback_of
-from .._model.own_pickling import own_reduction
+from .._model.reducers import own_reduction
 from .._model.synthetic import Synthetic
-from .._policy.faults import is_restricted, must_withhold
+from .._policy.failing_closed import is_restricted, must_withhold
 from .._policy.gate import Gate, outgoing
+from .._policy.policy import OWN_PICKLE, PICKLE, UNASKED_PICKLE, UNASKED_WITH_CHAIN, Rules
 from .._policy.reach import holder_of
-from .._policy.rules import UNASKED_PICKLE, Rules
+from .._util.attempt import or_else
 from .._util.cpython import current_frame
 from . import bare, short_way, steps
 from .attachment import Failure
@@ -34,7 +42,6 @@ from .caller import has_looked_up, traits_of_caller, treatment_for
 from .memory import Memory, memory_of, remembering
 from .message import Wrapping, parcel_of
 from .picklers import ASKING_ABOUT, DISPLACED, UNHOOKED, PicklerTraits
-from .routes import is_ours, route_for
 from .steps import Call, Later, Reduction
 from .values import MAX_NESTING, Values
 
@@ -49,20 +56,20 @@ def claim_classes(*, every: bool) -> None:
     classes: list[type] = [TracebackType, *every_exception_class()]
     for cls in classes:
         # Our own classes need no entry, which would keep them alive, unless tblib made one.
-        if (every and Synthetic not in cls.__mro__) or reducers.has_generic_reducer(cls):
+        if (every and Synthetic not in cls.__mro__) or has_generic_reducer(cls):
             ours = _reduce_traceback if cls is TracebackType else reduce_exception
-            reducers.claim(cls, ours, lasting=False)
+            claim(cls, ours, lasting=False)
 
 
 def register(exc: BaseException) -> None:
     """Have plain pickle ask us about `exc`, a copy of ours, even when we are not installed."""
     is_singleton = not INSTALLED.options.plain_pickle and metadata_of(exc) is NO_METADATA
-    reducers.claim(type(exc), _reduce_singleton if is_singleton else reduce_exception, lasting=True)
+    claim(type(exc), _reduce_singleton if is_singleton else reduce_exception, lasting=True)
 
 
-def register_beneath(cls: type, reducer: reducers.Reducer) -> None:
+def register_for_later(cls: type, reducer: Reducer) -> None:
     ours = _reduce_traceback if cls is TracebackType else reduce_exception
-    reducers.register_beneath(cls, reducer, ours)
+    register_beneath(cls, reducer, ours)
 
 
 def reducer_override(displaced: Any, cares_for: tuple[type, ...]) -> Callable[[Any, Any], Any]:
@@ -132,7 +139,7 @@ def reduce_synthetic(exc: BaseException) -> Any:
 def _reduce_traceback(tb: TracebackType) -> Any:
     caller = current_frame().f_back
     # Where tblib has no reducer, plain pickle would raise, so nobody's bytes can change.
-    if reducers.displaced_reducer(TracebackType) is None or is_ours(holder_of(tb), caller):
+    if displaced_reducer(TracebackType) is None or is_ours(holder_of(tb), caller):
         return _reduce_lone_traceback(tb, caller)
     return bare.bare_traceback(tb)
 
@@ -225,3 +232,42 @@ class _Held(steps.Helper):
         except Exception as fault:
             is_withheld = must_withhold(fault, self.exc)
         return steps.reduce_withheld(self.exc) if is_withheld else steps.same_as(self.exc)
+
+
+# WHOSE PICKLE IT IS
+#
+# Decide whether an exception in someone else's pickle is ours to write, and with what defaults.
+#
+# An engine's channel takes a failure straight to a caller. Any other pickle is the program's own,
+# and may be a cache or a checkpoint, where the extra parts of a failure would be a leak.
+
+_CHANNELS = "channel", "message"
+
+
+def is_ours(exc: BaseException, caller: FrameType | None = None) -> bool:
+    """Whether our entry in ``copyreg`` takes `exc`. It is asked about all of that class."""
+    if INSTALLED.options.plain_pickle or issubclass(type(exc), Synthetic):
+        return True
+    metadata = metadata_of(exc)
+    # Our ``__dict__`` can change what an extension type's reducer gives.
+    is_extension = metadata is not NO_METADATA and layout_of(type(exc)).extension
+    if metadata.original is not None or is_extension:
+        return True
+    if not INSTALLED.installations:
+        return False
+    return treatment_for(caller) in _CHANNELS or or_else(True, _has_entrypoints_policy, exc)
+
+
+def _has_entrypoints_policy(exc: BaseException) -> bool:
+    """Such a policy stays with its failure, and covers any exception that holds the failure."""
+    return bool(INSTALLED.policy_tags and Gate(PICKLE, exc).policies)
+
+
+def route_for(exc: BaseException, treatment: str | None) -> Rules:
+    """The defaults for `exc`, where its pickler was called by a module with this `treatment`."""
+    if treatment in _CHANNELS:
+        return PICKLE
+    is_asked = INSTALLED.options.plain_pickle or not INSTALLED.installations
+    if is_asked or metadata_of(exc).original is not None or tag_of(exc) is not None:
+        return OWN_PICKLE
+    return UNASKED_WITH_CHAIN if has_generic_reducer(type(exc)) else UNASKED_PICKLE

@@ -227,7 +227,6 @@ def first_that_loads(first: bytes, second: bytes) -> bytes:
     return _program(_call(_substitute_loader(), inputs))
 
 
-def call_if_importable(module: str, name: str, *args: bytes) -> bytes:
-    """Opcodes that call a function, or give None if anything goes wrong. They use no memo."""
-    call = _program(_call(_global(module, name), *map(_constant, args)))
-    return _call(_LOADS, _constant(first_that_loads(call, _program(_NONE))))
+def load_if_possible(data: bytes) -> bytes:
+    """Return opcodes that load the pickle `data`, or give None if that fails. They use no memo."""
+    return _call(_LOADS, _constant(first_that_loads(data, _program(_NONE))))

@@ -17,15 +17,13 @@ from typing import Any, NamedTuple
 from .._model.layout import layout_of
 from .._model.native import traceback_of
 from .._model.record import Record
-from .._policy.faults import must_withhold
+from .._policy.failing_closed import must_withhold
 from .._policy.gate import Gate, Outgoing, outgoing, plain_records
-from .._policy.policy import Locals, Policy, with_keywords
-from .._policy.rules import PICKLE
-from .._policy.shrink import fit, shrink
+from .._policy.policy import PICKLE, Locals, Policy, with_keywords
+from .._policy.size import fit, shrink
 from .._traceback.stack import Stack
-from .._util.attempt import Caught
+from .._util.attempt import Caught, log_ignored
 from .._util.errors import DecodeError, require_exception
-from .._util.log import log_ignored
 from . import fallback, short_way, steps
 from . import format as fmt
 from .format import PROTOCOL, Notes, ParcelRow, Piece, Row, Table

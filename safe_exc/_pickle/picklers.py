@@ -19,8 +19,8 @@ from typing import Any
 
 from .._installed import INSTALLED
 from .._model.classes import is_importable
+from .._model.copyreg_entries import is_generic, library_reducer
 from .._model.layout import layout_of
-from .._model.reducers import is_generic, library_reducer
 from .._model.synthetic import is_stand_in, real_class
 from .._util.attempt import Caught, attempt_with_room, or_else, warn
 from .._util.cpython import PythonPickler

@@ -6,22 +6,20 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._model.classes import LoadedClasses, find_global, loaded_class, resolve
-from .._model.constructing import add_what_the_constructor_sets
-from .._model.held import exceptions_in
+from .._model.graph import exceptions_in
 from .._model.layout import members_of, unpack_name
-from .._model.marking import add_worker_frame, after_worker_frame
 from .._model.metadata import NO_METADATA, attach_metadata, metadata_of
 from .._model.native import native_reduce, set_args
+from .._model.origin import add_worker_frame, after_worker_frame
 from .._model.placeholder import Placeholder, holds_placeholder, placeholder_with_names
 from .._model.record import Recipe, Record
-from .._model.restore import allocate, link_restored, restore
+from .._model.restore import add_what_the_constructor_sets, allocate, link_restored, restore
 from .._traceback.packing import Packed, unpack_stack
 from .._util import upcalls
-from .._util.attempt import or_else
+from .._util.attempt import log_ignored, or_else
 from .._util.errors import DecodeError
-from .._util.log import log_ignored
 from . import format as fmt
-from . import version1
+from . import legacy
 from .format import ExceptionRow, Link, Row, Table, named, position
 from .tolerant import TolerantUnpickler, construct, find_or_placeholder, finish
 
@@ -208,11 +206,11 @@ _STEPS: dict[int, Callable[..., object]] = {
     fmt.IGNORE: lambda *_: None,
 }
 # By format version.
-STEPS = {1: {**version1.STEPS, version1.SEALED: _sealed_in_version_1}, fmt.VERSION: _STEPS}
+STEPS = {1: {**legacy.STEPS, legacy.SEALED: _sealed_in_version_1}, fmt.VERSION: _STEPS}
 
 _VALUES = slice(position(ExceptionRow, "recipe"), position(ExceptionRow, "state") + 1)
 _LOSS_POSITIONS = {
-    1: version1.LOSS_POSITIONS,
+    1: legacy.LOSS_POSITIONS,
     fmt.VERSION: {fmt.EXCEPTION: (_VALUES, position(ExceptionRow, "lost"))},
 }
 

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._model.native import ATOMS, CONTAINERS
-from .._model.own_pickling import split_reduction
 from .._model.record import Recipe, State
+from .._model.reducers import split_reduction
 from .._util.attempt import Caught, attempt
 from .picklers import PicklerTraits
 

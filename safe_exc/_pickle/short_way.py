@@ -11,7 +11,7 @@ from typing import Any
 
 from .._model.record import Record
 from .._policy.gate import plain_records
-from .._policy.rules import Rules
+from .._policy.policy import Rules
 from .._traceback.packing import Packer
 from . import fallback, steps
 from . import format as fmt

@@ -14,20 +14,17 @@ from collections.abc import Callable, Iterable, Sequence
 from types import TracebackType
 from typing import Any
 
-from .._model.freezing import must_freeze_unseen
-from .._model.layout import layout_of, pack_name
+from .._model.copyreg_entries import displaced_reducer
+from .._model.layout import constructor_args, layout_of, pack_name
 from .._model.native import ATOMS, traceback_of
 from .._model.placeholder import Placeholder
 from .._model.record import Record, has_plain_values
-from .._model.reducers import displaced_reducer
-from .._model.state import constructor_args
-from .._model.synthetic import real_class
-from .._policy.faults import must_withhold
+from .._model.synthetic import must_freeze_unseen, real_class
+from .._policy.failing_closed import must_withhold
 from .._policy.gate import Gate, Outgoing, outgoing
 from .._policy.last_resort import class_name, withheld_fields, withheld_text
-from .._policy.policy import Policy
-from .._policy.rules import Rules
-from .._policy.shrink import fit
+from .._policy.policy import Policy, Rules
+from .._policy.size import fit
 from .._traceback.packing import Packer
 from .._traceback.sites import walk
 from .._traceback.stack import Stack

@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 from .._model.classes import is_exception_class, is_importable, named_by
 from .._model.layout import layout_of
 from .._model.native import ATOMS
-from .._model.own_pickling import has_own_reducer
 from .._model.placeholder import Placeholder
 from .._model.record import Record, has_plain_values
+from .._model.reducers import has_own_reducer
 from .._model.synthetic import is_stand_in, real_class
 from .._policy.gate import Gate
 from .._util.attempt import Caught, attempt, or_else

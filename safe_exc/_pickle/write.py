@@ -18,9 +18,9 @@ from typing import Any
 from .._model.classes import is_exception_class
 from .._model.record import Record
 from .._policy.gate import Outgoing
-from .._policy.own_reducers import kept_out
+from .._policy.reducers import kept_out
 from .._util.attempt import attempt
-from .._util.order import post_order
+from .._util.containers import post_order
 from .._util.text import name_of, package_of
 from . import steps
 from .format import Labels, Link, Table

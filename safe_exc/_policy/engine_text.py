@@ -3,14 +3,14 @@
 import re
 from typing import Any
 
-from .._traceback.mark import PRINTED_WORKER_FRAME
+from .._traceback.worker_frame import PRINTED_WORKER_FRAME
 from .._util.attempt import or_else
 from .._util.lazy import lazy_pattern
 from .._util.text import message_of
 from .gate import Gate
-from .own_reducers import Wording, reworded
 from .reach import chain_of
 from .redaction import Redactor, redacted
+from .reducers import Wording, reworded
 
 # A frame as Python prints it: the line that names it, and then its source, which is indented
 # further. Inside a group, each line starts with a bar.

@@ -10,7 +10,7 @@ from typing import Any
 from .._model.engines import hidden_attributes
 from .._model.graph import printed_links
 from .._model.layout import layout_of
-from .._model.lookalikes import HEADER_ATTRIBUTES, headers_of
+from .._model.objects import HEADER_ATTRIBUTES, headers_of
 from .._model.placeholder import Placeholder
 from .._model.record import Record
 from .._util.attempt import or_else

@@ -12,8 +12,7 @@ from typing import Any
 
 from .._installed import INSTALLED
 from .._model.engines import wrapped_cause
-from .._model.graph import every_link
-from .._model.held import exceptions_in, values_of
+from .._model.graph import every_link, exceptions_in, values_of
 from .._model.metadata import set_tag, tag_of
 from .._model.native import traceback_of
 from .._traceback.sites import is_rebuilt, walk

@@ -8,9 +8,8 @@ from types import TracebackType
 from typing import Any
 
 from .._model.classes import is_importable, named_by
-from .._model.lookalikes import Headers, field_names, named_values
 from .._model.native import as_builtin
-from .._model.objects import is_enum_member, kept_attributes
+from .._model.objects import Headers, field_names, is_enum_member, kept_attributes, named_values
 from .._model.placeholder import Placeholder, placeholder_with_names
 from .._model.record import Record
 from .._traceback.sites import CallSite
@@ -36,15 +35,10 @@ def _is_path(kind: type) -> bool:
     return package_of(kind) == "pathlib" and kind.__name__.endswith(("PosixPath", "WindowsPath"))
 
 
-def withhold(_text: str) -> str:
-    """A task's pickle from an earlier release names this."""
-    return WITHHELD
-
-
 def withholds_all(redact: Redact) -> bool:
     """Whether it is ``"<withheld: ...>".format``, which we put in place of a missing function.
 
-    With no field to fill, ``format`` ignores its argument. A worker on any release can load that.
+    With no field to fill, ``format`` ignores its argument. Any pickler can send that.
     """
     text = getattr(redact, "__self__", None)
     return type(text) is str and text.startswith("<withheld") and redact == text.format

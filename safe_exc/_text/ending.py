@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 from .._model.origin import is_origin_note
 from . import patterns
-from .literals import KEY, OS_ERROR
-from .printed import Printed
+from .printed import KEY, OS_ERROR, Printed
 
 # How many unsettled lines go with a failure. The rest of a log can be very long.
 MAX_UNSETTLED = 30

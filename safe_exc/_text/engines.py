@@ -3,9 +3,8 @@
 import re
 
 from . import patterns
-from .literals import exception_in
 from .patterns import HEADER
-from .printed import Copy, Printed
+from .printed import Copy, Printed, exception_in
 
 # The own line of an error that only carries a task's failure.
 _WRAPPER = re.compile(

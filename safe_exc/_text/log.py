@@ -1,25 +1,23 @@
 """Take a log through every step, and give each failure in it, in order."""
 
+import dataclasses
 import heapq
 import itertools
 import re
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from . import engines, patterns
-from .block import Block
 from .ending import settle
 from .grammar import parse
-from .in_json import Damaged, Found, JsonSearch, may_hold_a_failure
-from .json_lines import JsonLines, Lines
+from .in_json import Damaged, Found, JsonLines, JsonSearch, Lines, may_hold_a_failure
 from .lines import Line, lines_of
-from .printed import Printed
-from .repeats import once_each
-from .scanner import LOOK_BACK, Scanner
+from .printed import Copy, Printed
+from .scanner import LOOK_BACK, Block, Scanner
 from .skim import Skimmer
 from .translator import Translator, Whole
-from .unread import Unread, looks_like_a_traceback
 from .unwrap import Containers, printed_lines
 
 # How ``logging``, ``asyncio`` and ``warnings`` introduce frames that are no failure.
@@ -160,3 +158,105 @@ def last_printed(text: str) -> Printed | None:
     # An exception that was never raised prints only its own line.
     lines = [patterns.COLOUR.sub("", line) for line in lines]
     return parse(lines) if patterns.names_an_exception(lines[0]) else None
+
+
+# REPEATS
+#
+# Count a failure once, though both its worker and its caller have logged it.
+
+# How many workers' reports may wait for their callers.
+MAX_HELD = 100
+
+T = TypeVar("T")
+
+
+def _kind(printed: Printed) -> object:
+    """Not its frames, which some logs leave out."""
+    return printed.short_name(), printed.text[:1]
+
+
+def once_each(failures: Iterable[tuple[int, T]]) -> Iterator[tuple[int, T]]:
+    """Of the copies, the caller's is kept, since it has the most frames."""
+    held: list[tuple[int, T]] = []
+    # The kind of each, or None once no later copy can take its place.
+    kinds: list[object] = []
+    for line, found in failures:
+        copy, kind = (found.copy, _kind(found)) if isinstance(found, Printed) else (Copy.FINAL, ())
+        is_repeat, is_final = kind in kinds, copy is Copy.FINAL
+        if is_repeat and copy is Copy.PASSED_ON:
+            continue
+        if is_repeat and is_final:
+            index = kinds.index(kind)
+            del held[index], kinds[index]
+        elif is_final:  # The log has moved on.
+            kinds = [None] * len(held)
+        held.append((line, found))
+        kinds.append(None if is_final else kind)
+        while held and (kinds[0] is None or len(held) > MAX_HELD):
+            del kinds[0]
+            yield held.pop(0)
+    yield from held
+
+
+# WHAT WAS NOT READ
+#
+# Keep count of the lines that look like a traceback, and gave no failure.
+
+MAX_NAMED = 5
+# Lines that are further apart than this belong to different tracebacks.
+_SAME_PLACE = 10
+_MAX_WATCHED = 1000
+_LOOKS_LIKE_ONE = re.compile(
+    r"Traceback \(most recent call|\(most recent call first\)|File \\{0,8}(?:\"|&quot;)[^\"]{0,500}"
+    r"\"?, line \d{1,9},? in |E   (?<!\wE   ) {0,80}[\w.]{0,200}(?:Error|Exception)\b|❱ +\d"
+)
+
+
+def looks_like_a_traceback(line: str) -> bool:
+    is_near = "recent call" in line or ", line " in line or "E   " in line or "❱" in line
+    # ``logging`` prints a stack so when it is asked to, and that is no failure.
+    return (
+        is_near
+        and "Stack (most recent call last" not in line
+        and bool(_LOOKS_LIKE_ONE.search(line))
+    )
+
+
+@dataclasses.dataclass(slots=True)
+class Places:
+    """A count of places in a log. It takes no more memory for a million than for ten."""
+
+    count: int = 0
+    # The numbers of the first few lines.
+    named: list[int] = dataclasses.field(default_factory=list)
+
+    def add(self, number: int) -> None:
+        self.count += 1
+        self.named = sorted([*self.named, number])[:MAX_NAMED]
+
+
+class Unread:
+    def __init__(self) -> None:
+        self.lines, self.places = 0, Places()
+        self._watched: deque[Line] = deque()
+        self._last = -_SAME_PLACE
+
+    def watch(self, line: Line) -> None:
+        if looks_like_a_traceback(line.text):
+            self._watched.append(line)
+
+    def is_crowded(self) -> bool:
+        """Whether it is time to `settle`, to free some memory."""
+        return len(self._watched) > _MAX_WATCHED
+
+    def add(self, number: int, lines: int = 1) -> None:
+        self.lines += lines
+        if abs(number - self._last) > _SAME_PLACE:
+            self.places.add(number)
+        self._last = number + lines - 1
+
+    def settle(self, before: int) -> None:
+        """No line above this number can still become part of a failure."""
+        while self._watched and self._watched[0].number < before:
+            if not (line := self._watched.popleft()).is_used:
+                self.add(line.number)

@@ -7,9 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from .lines import Line, with_plain_spaces
-from .mixed import MAX_OPEN, offer
-from .prefixes import MAX_PREFIX, prefix_like
+from .lines import MAX_OPEN, MAX_PREFIX, Line, offer, prefix_like, with_plain_spaces
 from .printers import PRINTERS
 from .printers.printer import LOOK_BACK, Printer, under
 

@@ -8,11 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 from weakref import WeakValueDictionary
 
-from .._util.attempt import or_else
+from .._util.attempt import or_else, raise_if_from_a_signal
 from .._util.lock import LOCK
-from .._util.signals import raise_if_from_a_signal
-from .context import Lines
-from .source import digest, excerpt, known_files, read_file
+from .source import Lines, digest, excerpt, known_files, read_file
 
 MAX_FILE_BYTES = 8 << 20
 # Tools that want a whole file get no more lines than this, whatever line a frame claims.

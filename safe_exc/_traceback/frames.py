@@ -4,12 +4,12 @@ from collections.abc import Container
 from types import CodeType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from .._util.cache import Cache
+from .._util.containers import Cache
 from .._util.cpython import make_code
 from .display import ShownFile, file_that_shows
-from .mark import WORKER_FILE, WorkerFile
 from .sites import MAX_SITES, REBUILT, CallSite, with_own_source
 from .variables import Shown
+from .worker_frame import WORKER_FILE, WorkerFile
 
 
 class Rebuilt(NamedTuple):

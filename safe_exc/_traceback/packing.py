@@ -9,9 +9,9 @@ import itertools
 import pickle
 from typing import Any, NamedTuple
 
-from .._util.cache import Cache
-from .context import Lines
+from .._util.containers import Cache
 from .sites import MAX_SITES, CallSite
+from .source import Lines
 from .stack import Stack
 
 Packed = tuple[bytes, ...]

@@ -7,11 +7,18 @@ from types import CodeType, FrameType, TracebackType
 from typing import Any, NamedTuple
 
 from .._util.attempt import or_else
-from .._util.cache import Cache
+from .._util.containers import Cache
 from .._util.cpython import is_made_frame
-from .context import Lines, is_installed, lines_around
-from .sent import code_digest, sent_code
-from .source import SourceFile, excerpt, file_of
+from .source import (
+    Lines,
+    SourceFile,
+    code_digest,
+    excerpt,
+    file_of,
+    is_installed,
+    lines_around,
+    sent_code,
+)
 from .variables import Variables
 
 MAX_SITES = 8192

@@ -4,14 +4,13 @@ from collections.abc import Callable, Container, Iterable
 from types import CodeType, TracebackType
 from typing import Any
 
-from .._util.cache import Cache
+from .._util.containers import Cache
 from .._util.cpython import make_frame
-from .context import is_installed, numbered
 from .display import RemoteFile, ShownFile
 from .frames import frame_for
-from .mark import WorkerFile
 from .sites import MAX_SITES, CallSite, site_of, walk
-from .source import known_files, read_file
+from .source import is_installed, known_files, numbered, read_file
+from .worker_frame import WorkerFile
 
 
 class Stack:

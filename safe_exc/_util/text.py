@@ -4,9 +4,8 @@ import gc
 import reprlib
 import types
 
-from .attempt import MAX_REASON, Caught, attempt, or_else, shorten
+from .attempt import MAX_REASON, Caught, attempt, log_ignored, or_else, shorten
 from .lazy import lazy_pattern
-from .log import log_ignored
 
 # What lies past one of these is the rest of the program, and no longer part of a value.
 BOUNDARIES = (

@@ -1,4 +1,4 @@
-"""The few calls that go from a lower layer to a higher one. `_runtime/wiring` connects them.
+"""The few calls that go from a lower layer to a higher one. `_switch/wiring` connects them.
 
 Imports point only downwards. But Python calls ``__reduce__`` and ``__copy__`` on the model's
 classes, and those need a codec; and any layer can swallow an error, whose log needs the policy.

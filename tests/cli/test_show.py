@@ -157,7 +157,7 @@ def test_summary_has_one_row_for_each_fingerprint(show):
 
 
 def test_summary_shows_progress_only_on_a_terminal(show, monkeypatch):
-    monkeypatch.setattr("safe_exc._cli.files._SECONDS_BETWEEN_UPDATES", 0)
+    monkeypatch.setattr("safe_exc._cli.failures._SECONDS_BETWEEN_UPDATES", 0)
     assert show(TEXT, flags=["--summary"])[2] == ""
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     assert "MB (100%)" in show(TEXT, flags=["--summary"])[2]

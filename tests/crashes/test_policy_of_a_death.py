@@ -12,7 +12,8 @@ from helpers import isolated, python, succeeds, text_of
 
 import safe_exc
 from safe_exc import Policy
-from safe_exc._crashes import journal, recorder
+from safe_exc._crashes import journal
+from safe_exc._integrations import _deaths
 
 SECRET = "line of the segfault"
 
@@ -90,7 +91,7 @@ def tell_the_secret():
 @isolated
 def test_policy_holds_in_a_worker_whose_recording_has_failed():
     safe_exc.install(crashes=True, policy=Policy(redact=hide))
-    for owner, name in (recorder, "start"), (journal, "create"):
+    for owner, name in (_deaths, "start_recording"), (journal, "create"):
         with mock.patch.object(owner, name, side_effect=ValueError):
             assert str(dying.by_executor(tell_the_secret)) == "***"
 

@@ -15,7 +15,7 @@ PASSWORD, EMAIL = "hunter" + "2x9", "ann@" + "example.org"
 if CASE == "broken core":
     Gate.apply = None
 if CASE == "broken hooks":
-    for name in ("celery_store", "dask", "joblib", "pools", "ray"):
+    for name in ("celery.store", "dask", "joblib", "_shared", "ray.tasks"):
         hooks = importlib.import_module(f"safe_exc._integrations.{name}")
         hooks.wrap = safe_exc.integrations.to_stored_dict = None
 

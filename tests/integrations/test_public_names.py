@@ -15,14 +15,22 @@ import safe_exc
 from safe_exc import integrations
 from safe_exc.integrations import hook
 
-FILES = sorted((Path(safe_exc.__file__).parent / "_integrations").glob("[a-z]*.py"))
+FOLDER = Path(safe_exc.__file__).parent / "_integrations"
+# These help with pickling itself, with switching on, or with the classes that Ray generates.
+PRIVATE = {"picklers", "loguru", "tblib", "printers", "ray/errors", "ray/exports"}
+PRIVATE_HOOKS = {"cover_new_processes", "cover_reused_workers", "allow_second_try"}
+FILES = {path.relative_to(FOLDER).with_suffix("").as_posix(): path for path in FOLDER.rglob("*.py")}
 
 
-@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
-def test_our_own_hooks_use_only_public_names(path):
-    imports = [n for n in ast.walk(ast.parse(path.read_text())) if isinstance(n, ast.ImportFrom)]
-    private = {n.module for n in imports if n.level and (n.module or "").startswith("_")}
-    assert private == ({"_ray_private", "_ray_frames"} if path.stem == "ray" else set())
+@pytest.mark.parametrize("name", sorted(FILES.keys() - PRIVATE))
+def test_our_own_hooks_use_only_public_names(name):
+    tree, depth = ast.parse(FILES[name].read_text()), name.count("/") + 1
+    imports = (n for n in tree.body if isinstance(n, ast.ImportFrom) and n.level > depth)
+    private = {a.name for n in imports if (n.module or "").startswith("_") for a in n.names}
+    for node in tree.body:
+        decorators = map(ast.unparse, getattr(node, "decorator_list", ()))
+        if any(each.startswith("hook(") for each in decorators) and node.name not in PRIVATE_HOOKS:
+            assert private.isdisjoint(n.id for n in ast.walk(node) if isinstance(n, ast.Name))
 
 
 @isolated

@@ -29,7 +29,6 @@ from helpers import (
 
 import safe_exc
 from safe_exc import DecodeError, Placeholder, RemoteError, from_dict, to_dict
-from safe_exc._json import limits
 
 SCHEMA = jsonschema.Draft202012Validator(
     json.loads((ROOT / "docs/failure.schema.json").read_text())
@@ -379,8 +378,8 @@ def test_whatever_to_dict_writes_from_dict_reads(monkeypatch):
     assert type(got.ring[0]) is type(got.colliding) is Placeholder
     shared = nest(60, lambda inner: ExceptionGroup("g", [inner, inner]), KeyError())
     assert "first only" in from_dict(to_dict(shared)).__notes__[0]
-    monkeypatch.setattr(limits, "MAX_EXCEPTIONS", 5)
-    monkeypatch.setattr(limits, "MAX_FRAMES", 3)
+    monkeypatch.setattr("safe_exc._json.write.MAX_EXCEPTIONS", 5)
+    monkeypatch.setattr("safe_exc._json.write.MAX_FRAMES", 3)
     got = through_json(nest(9, lambda inner: raised(ExceptionGroup("g", [inner])), KeyError()))
     assert "first 5 exceptions" in got.__notes__[0]
 

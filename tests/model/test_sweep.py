@@ -14,7 +14,7 @@ from helpers import ExceptionGroup, elsewhere, printed, raised, through_pickle
 from library_failures import LIBRARIES
 
 import safe_exc
-from safe_exc._cli.samples import sample_instance
+from safe_exc._cli.check import sample_instance
 
 BUILTINS = sorted(
     {c for c in vars(builtins).values() if isinstance(c, type) and issubclass(c, BaseException)},

@@ -1,7 +1,6 @@
 """Several policies at once."""
 
 import itertools
-import pickle
 
 import pytest
 from helpers import caught, frame_names, raised, through_dumps, throw
@@ -76,12 +75,6 @@ def test_one_redact_that_fails_withholds_the_text(write, read):
         data = write(caught(log_in), Policy(redact=str))
     assert_clean(data)
     assert str(read(data)) == "<withheld: redact failed>"
-
-
-def test_names_that_an_earlier_release_put_into_a_tasks_pickle():
-    withhold = pickle.loads(b"csafe_exc._model.redaction\nwithhold\n.")
-    assert withhold(SECRET) == "<withheld: redact failed>"
-    assert pickle.loads(b"csafe_exc._model.policy\nPolicy\n.") is Policy
 
 
 def test_size_limit_of_a_held_failure_bounds_the_whole_message():

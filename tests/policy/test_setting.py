@@ -3,13 +3,13 @@
 import pytest
 
 from safe_exc import Policy
-from safe_exc._policy import setting
+from safe_exc._switch.environment import read_setting, with_import
 
 POLICY = Policy(source="none")
 
 
 def read(text):
-    return setting.with_import(setting.read(text))
+    return with_import(read_setting(text))
 
 
 @pytest.mark.parametrize(

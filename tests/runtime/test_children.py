@@ -3,12 +3,13 @@
 import functools
 import multiprocessing
 import os
+import pickle
 import sys
 import threading
 
 import pytest
 import unaware
-from helpers import isolated, python, succeeds
+from helpers import caught, isolated, python, succeeds
 from unaware import SECRET, assert_whole, in_executor, in_pool, in_process
 
 import safe_exc
@@ -134,3 +135,37 @@ def test_worker_that_lacks_the_package_runs_as_before(tmp_path):
     assert in_executor("spawn", unaware.is_covered) is False
     error = in_executor("spawn", unaware.plain_failure)
     assert (type(error), type(error.__cause__).__name__) == (ValueError, "_RemoteTraceback")
+
+
+@pytest.mark.parametrize("policy", ["None", "safe_exc.Policy(max_bytes=5000)"])
+@pytest.mark.parametrize("other_release", ["", "raise ImportError"], ids=["differs", "missing"])
+def test_worker_that_cannot_take_a_policy_says_so(tmp_path, policy, other_release):
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other" / "safe_exc.py").write_text(other_release)
+    source = f"""
+if __name__ == "__main__":
+    safe_exc.install(policy={policy})
+    sys.path.insert(0, {str(tmp_path / "other")!r})
+    del sys.modules["__main__"].__file__  # So that the child does not import this script.
+    print(type(unaware.in_executor("spawn", unaware.plain_failure)).__name__)
+"""
+    result = run_script(tmp_path, source)
+    assert succeeds(result) == "ValueError\n"
+    assert ("policy was sent with this work" in result.stderr) == (policy != "None")
+
+
+@pytest.mark.parametrize("sender", ["driver", "parent"])
+@isolated
+def test_policy_that_another_release_wrote_is_never_dropped(sender):
+    unreadable = b"csafe_exc._elsewhere\nPolicy\n."
+    name = "install_from_driver" if sender == "driver" else "follow_parent"
+    step = pickle.loads(f"csafe_exc._entrypoint\n{name}\n.".encode())
+    with pytest.warns(RuntimeWarning, match=f"withholds all text.*from the {sender}"):
+        step(unreadable, unreadable)
+    assert SECRET.encode() not in pickle.dumps(caught(unaware.log_in))
+    assert "does not load here" in safe_exc.status().problems[0]
+
+
+def test_entrypoint_from_an_older_release_is_refused_aloud():
+    with pytest.warns(RuntimeWarning, match="older release"), pytest.raises(AttributeError):
+        pickle.loads(b"csafe_exc._entrypoint\n_Replacement\n.")

@@ -7,7 +7,7 @@ import pytest
 from helpers import python, succeeds
 from unaware import SECRET
 
-from safe_exc._runtime.environment import OFF, ON
+from safe_exc._switch.environment import OFF, ON
 
 # Coverage has a start file too, which imports pickle.
 UNMEASURED = {"COVERAGE_PROCESS_CONFIG": "", "COVERAGE_PROCESS_START": ""}

@@ -1,6 +1,7 @@
 """One file for each tool that prints a traceback in its own way. `printer` says what each gives."""
 
-from . import aws_lambda, dask, faulthandler, ipython, notebook, pytest, rich, unindented
+from . import aws_lambda, dask, faulthandler, ipython, pytest, rich, unindented
+from .ipython import error_output
 
 # The first that recognises a line gets it.
 PRINTERS = (
@@ -15,4 +16,4 @@ PRINTERS = (
     unindented.FRAMES,
 )
 # Each takes a JSON object, and gives the failure that it stands for, text that holds that, or None.
-RECORDS = (aws_lambda.reply, notebook.error_output)
+RECORDS = (aws_lambda.reply, error_output)

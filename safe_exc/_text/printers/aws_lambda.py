@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..grammar import parse
+from ..lines import MAX_PREFIX
 from ..patterns import EXCEPTION, HEADER, is_header, is_log_record, names_an_exception
-from ..prefixes import MAX_PREFIX
 from ..printed import Printed
 from . import unindented
 from .printer import Printer, frame, own_lines, under

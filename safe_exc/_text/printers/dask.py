@@ -9,10 +9,9 @@ Traceback: '  File "/srv/shop.py", line 4, in weigh\\n'
 import itertools
 from collections.abc import Iterator, Sequence
 
-from ..literals import exception_in, string_in
+from ..lines import MAX_PREFIX
 from ..patterns import HEADER
-from ..prefixes import MAX_PREFIX
-from ..printed import Copy
+from ..printed import Copy, exception_in, string_in
 from .printer import Printer, own_lines, under
 
 _FAILED, _EXCEPTION, _TRACEBACK = "Compute Failed", "Exception: ", "Traceback: "

@@ -10,9 +10,10 @@ KeyError: 'nut'
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ..patterns import HEADER, SEPARATORS, TITLE, is_log_record
-from .printer import Printer, frame, starting_with
+from .printer import Printer, frame, own_lines, starting_with
 from .unindented import is_own_line
 
 _NAME = re.compile(r"(?<![\w.])\w[\w.()]* *$")
@@ -109,3 +110,14 @@ PLAIN = Printer(
     _holds_plain,
     _translate_plain,
 )
+
+
+# A SAVED NOTEBOOK
+
+
+def error_output(record: dict[str, Any]) -> str | None:
+    """Its ``evalue`` is left out unless there is nothing else: the traceback ends with it."""
+    name, message, parts = map(record.get, ("ename", "evalue", "traceback"))
+    if not (type(name) is str and type(message) is str and type(parts) is list):
+        return None
+    return "\n".join(map(str, parts or own_lines(name, message)))

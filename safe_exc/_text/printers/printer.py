@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from ..._util.lazy import lazy_pattern
-from ..prefixes import MAX_PREFIX, prefix_like
+from ..lines import MAX_PREFIX, prefix_like
 from ..printed import Copy
 
 # How many of the lines above a traceback its reader can see.

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from ..lines import MAX_PREFIX
 from ..patterns import (
     EXCEPTION,
     FIRST_MEMBER,
@@ -15,7 +16,6 @@ from ..patterns import (
     is_log_record,
     names_an_exception,
 )
-from ..prefixes import MAX_PREFIX
 from .printer import Printer, under
 
 _FILE = 'File "'

@@ -1,0 +1,1 @@
+"""``entrypoint``, which guards worker code, and ``sanitize``, whose copy it raises."""

@@ -1,0 +1,1 @@
+"""Hooks on other libraries: which exist (`registry`), how to make one (`patch`), what to send."""

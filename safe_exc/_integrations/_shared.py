@@ -1,0 +1,80 @@
+"""What the hooks of several libraries need."""
+
+import importlib
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+from ..integrations import Patch, ignore_errors, wrap
+
+_set_traceback = BaseException.with_traceback
+
+
+class LoadsAs:
+    """Pickles as the result of a call."""
+
+    def __init__(self, func: object, *args: object) -> None:
+        self.call = func, args
+
+    def __reduce__(self) -> Any:
+        return self.call
+
+
+def cover_wrapper(
+    wrapper: type, patch: Patch, get_pickler: Callable[[], type | None], *parameters: str
+) -> None:
+    """For a class that is given the exception, and reduces to ``rebuild(exception, text)``."""
+    bare_reduce: Any = wrapper.__reduce__
+
+    def initialise(original: Any, self: Any, exc: BaseException, *args: Any) -> None:
+        frames, otherwise = traceback_of(exc), None
+        with ignore_errors():  # Not every exception can be printed.
+            original(self, exc, *args)
+            rebuild, (_, *text) = bare_reduce(self)
+            otherwise = rebuild, *text
+        left = traceback_of(exc)  # An executor clears it, as its worker holds its last failure.
+        try:
+            self.parcel = wrap(_set_traceback(exc, frames), get_pickler(), otherwise=otherwise)
+        finally:
+            _set_traceback(exc, left)
+
+    def reduce(original: Any, self: Any) -> Any:
+        return self.parcel.__reduce__() if hasattr(self, "parcel") else original(self)
+
+    patch.around(wrapper, "__init__", initialise, "self", *parameters)
+    patch.around(wrapper, "__reduce__", reduce)
+
+
+def traceback_of(exc: BaseException) -> Any:
+    return vars(BaseException)["__traceback__"].__get__(exc)
+
+
+def refuses_traceback(exc: BaseException) -> bool:
+    with ignore_errors():
+        exc.__traceback__ = traceback_of(exc)
+        return False
+    return True
+
+
+def own_copy(module: Any, name: str, patch: Patch) -> Any:
+    """Give `module` a copy of one that it imports, which can then be patched for it alone."""
+    shared = getattr(module, name)
+    copy = types.SimpleNamespace(**{each: getattr(shared, each) for each in list(vars(shared))})
+    patch.attribute(module, name, copy)
+    return copy
+
+
+def by_value(obj: object) -> bytes:
+    """Older versions of joblib bring a cloudpickle of their own."""
+    module = sys.modules.get("joblib.externals.cloudpickle")
+    return bytes((module or importlib.import_module("cloudpickle")).dumps(obj))
+
+
+def loaded(name: str) -> Any:
+    """A module that a hooked one imports. From Python 3.15, that import may not have run yet."""
+    return importlib.import_module(name) if sys.version_info >= (3, 15) else sys.modules[name]
+
+
+def forking_pickler(package: str = "multiprocessing") -> Any:
+    return loaded(f"{package}.reduction").ForkingPickler

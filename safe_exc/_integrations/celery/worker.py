@@ -1,0 +1,54 @@
+"""A Celery worker swaps a failure for an ancestor, and sends that to its parent with its text."""
+
+import pickle
+from typing import Any
+
+from ... import dumps, loads, sanitize
+from ..._installed import INSTALLED
+from ...integrations import Patch, hook, ignore_errors, own_exceptions, redact
+
+own_exceptions("celery", "billiard")
+INSTALLED.task_bodies["celery", "Task"] = INSTALLED.task_bodies["celery", "Proxy"] = ("run",)
+
+
+def _is_failure(exc: object) -> bool:
+    own = str(type(exc).__module__).partition(".")[0] in ("celery", "billiard")
+    return isinstance(exc, BaseException) and not own
+
+
+def pickleable(original: Any, exc: Any) -> Any:
+    """The pool's pipe takes the exception to its parent, where every value must load."""
+    if not _is_failure(exc):
+        return original(exc)
+    with ignore_errors():
+        pickle.loads(pickle.dumps(sanitize(exc)))
+        return exc
+    return sanitize(loads(dumps(exc)))
+
+
+@hook("celery", "celery.app.trace")
+@hook("celery", "celery.exceptions")  # For ``retry(exc=...)``.
+def keep_exception(module: Any, patch: Patch) -> None:
+    if module.__name__ == "celery.app.trace" or hasattr(module, "get_pickleable_exception"):
+        patch.around(module, "get_pickleable_exception", pickleable, "exc")
+    else:
+        patch.needless()
+
+
+@hook("celery", "billiard.einfo")
+def send_to_the_parent(module: Any, patch: Patch) -> None:
+    """A pool's process tells its parent of a failure, and that puts the text into an event."""
+
+    def reduce_wrapper(original: Any, self: Any) -> Any:
+        rebuild, (exc, text) = original(self)
+        return rebuild, (exc, redact(exc, text))
+
+    def reduce_info(original: Any, self: Any, protocol: int) -> Any:
+        func, args, state, *rest = original(self, protocol)
+        exc = self.exception
+        if isinstance(exc, module.ExceptionWithTraceback):
+            exc = exc.exc
+        return func, args, {**state, "traceback": redact(exc, self.traceback)}, *rest
+
+    patch.around(module.ExceptionWithTraceback, "__reduce__", reduce_wrapper, "self")
+    patch.around(module.ExceptionInfo, "__reduce_ex__", reduce_info)

@@ -1,0 +1,5 @@
+"""``multiprocessing``, and its copies ``multiprocess`` and billiard."""
+
+from . import deaths, pool
+
+__all__ = ["deaths", "pool"]

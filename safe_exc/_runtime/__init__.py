@@ -1,1 +1,0 @@
-"""What changes the process: ``sanitize``, ``install``, ``entrypoint``, and the hooks they apply."""

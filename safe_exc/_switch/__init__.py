@@ -1,0 +1,1 @@
+"""The ways to be switched on: a call of `install`, the `environment`, or a parent process."""
