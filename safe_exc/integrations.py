@@ -29,8 +29,8 @@ else:
         globals(),
         {
             "to_stored_dict": "._json.write",
-            "pack_text": "._runtime.text_channel",
-            "unpack_text": "._runtime.text_channel",
+            "pack_text": "._hooks.text",
+            "unpack_text": "._hooks.text",
         },
     )
 

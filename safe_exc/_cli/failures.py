@@ -1,4 +1,4 @@
-"""Give each failure in some files, and say what could not be read."""
+"""Open some files, give each failure in them, and say what could not be read."""
 
 import codecs
 import contextlib

@@ -27,7 +27,9 @@ _HOOKS = tuple(
 
 
 def death_of(story: Story, *, ended_for: str = "", others: Iterable[Story] = ()) -> BaseException:
-    """`ended_for` is why the engine ended the worker, if it did. `others` died at about that time.
+    """Return the ``WorkerDied`` that tells `story`.
+
+    `ended_for` is why the engine ended the worker, if it did. `others` died at about that time.
 
     The result has passed the gate, as a failure that the worker had sent would have.
     """
@@ -59,7 +61,7 @@ def _signal_of(story: Story) -> int | None:
 
 
 def _likely_tasks(story: Story) -> list[str]:
-    """A worker may run several at once, or a batch. Then the frames can say which it was."""
+    """Name the tasks that it may have died in. Where it ran several, the frames can say which."""
     functions = {frame.function for frame in story.thread.frames}
     return [task for task in story.tasks if last_part(task) in functions] or list(story.tasks)
 
@@ -83,7 +85,7 @@ def _what_happened(story: Story, ended_for: str) -> str:
 
 
 def _site_of(frame: Frame) -> CallSite:
-    """A worker is on its parent's machine, so the source is here."""
+    """Make a site with its source, which is here, since a worker is on its parent's machine."""
     is_readable = frame.file in linecache.cache or locate(frame.file)[1] is not None
     file = read_file(frame.file) if is_readable else SourceFile(())
     line = frame.line

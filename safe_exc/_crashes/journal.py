@@ -1,4 +1,4 @@
-"""The file that a worker shares with its parent.
+"""The file that a worker shares with its parent, and the facts that are written there.
 
 It has no name, so no other user can open it, and it is gone once both have closed it, however they
 end. The worker maps its head into memory, which makes a note as cheap as an assignment. After the
@@ -46,7 +46,7 @@ FOLDERS = ("/dev/shm", None)
 
 
 def create() -> IO[bytes] | None:
-    """An empty journal, or None if there is no room for one."""
+    """Return an empty journal, or None if there is no room for one."""
     import tempfile  # Slow to import, and only a parent needs it.
 
     for folder in FOLDERS if os.name == "posix" else ():
@@ -65,7 +65,7 @@ def create() -> IO[bytes] | None:
 
 
 def read(file: IO[bytes], start: int, stop: int) -> bytes:
-    """This leaves the position alone, which the worker shares."""
+    """Read a part of the journal, without moving the position that the worker shares."""
     return os.pread(file.fileno(), max(stop - start, 0), start)
 
 
@@ -100,7 +100,7 @@ def name_of_task(func: Any) -> str:
 
 
 def last_part(name: str) -> str:
-    """The name as a frame has it."""
+    """Return the name as a frame has it."""
     return name.rpartition(".")[2]
 
 
@@ -130,7 +130,10 @@ def limit_of(policy: Policy | None) -> Limit:
 
 
 def limits_in_force() -> list[Limit]:
-    """Entrypoints whose limits are equal share one, since a worker may have hundreds."""
+    """Return this process's limits.
+
+    Entrypoints with equal ones share one, as there may be hundreds.
+    """
     shared: dict[str, Limit] = {}
     for key, limit, function in INSTALLED.entrypoints.copy().values():
         if key not in shared:
@@ -143,7 +146,7 @@ def limits_in_force() -> list[Limit]:
 
 
 def limits_that_apply(limits: Iterable[Limit], functions: Set[str] | None) -> list[Limit]:
-    """This process's own, and those for a death within `functions`. None stands for any."""
+    """Return this process's limit, and those for a death within `functions`. None means any."""
     return [
         limit
         for limit in (limit_of(INSTALLED.policy), *limits)
@@ -175,7 +178,7 @@ UNKNOWN_KILLS = -1
 
 @functools.cache
 def _oom_counters() -> tuple[str, ...]:
-    """The files that may hold the count: our control group's, and then the whole machine's."""
+    """List the files that may hold the count: our control group's, and then the machine's."""
     found = []
     with contextlib.suppress(OSError, ValueError), open("/proc/self/cgroup") as groups:
         for line in groups:

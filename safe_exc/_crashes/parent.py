@@ -84,7 +84,7 @@ class Watch:
             pass_on(text[text.index(dump.FATAL) :], copy_to)
 
     def stack(self) -> dump.Thread:
-        """Where the worker is now. It needs no GIL to answer, so it may be stuck in C."""
+        """Ask where the worker is now. It needs no GIL to answer, so it may be stuck in C."""
         at = journal.STACK_SIGNAL
         number = 0 if self.file is None else journal.read(self.file, at, at + 1)[0]
         if self.file is not None and number and self.popen.poll() is None:
@@ -128,7 +128,7 @@ _open: set[Watch] = set()
 # By pid.
 _live: dict[int, Watch] = {}
 _ended: dict[int, Story] = {}
-# `watch`, while this thread starts a worker. `own`, in the process that it then forked.
+# Has `watch` while this thread starts a worker, and `own` in the process that it then forked.
 _thread = threading.local()
 
 
@@ -141,7 +141,7 @@ def _remember(story: Story | None) -> None:
 
 @contextlib.contextmanager
 def starting_worker(process: Any) -> Iterator[None]:
-    """Around the start of a worker's process. Its journal then lasts as long as `process` does."""
+    """Give `process` a journal as it starts within this block. That lasts as long as `process`."""
     for name in NEEDED_LATER:
         or_else(None, importlib.import_module, name)
     watch = _thread.watch = Watch(journal.create())
@@ -161,13 +161,13 @@ def starting_worker(process: Any) -> Iterator[None]:
 
 
 def journal_to_send() -> IO[bytes] | None:
-    """That of the worker which this thread is starting."""
+    """Return the journal of the worker that this thread is starting, if any."""
     watch = getattr(_thread, "watch", None)
     return None if watch is None else watch.file
 
 
 def inherited_journal() -> IO[bytes] | None:
-    """In a worker that has just been forked, its own."""
+    """Return this worker's own journal, if it has just been forked."""
     return vars(_thread).pop("own", None)  # type: ignore[no-any-return]
 
 
@@ -189,7 +189,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def story_of(pid: int, status: int | None = None) -> Story | None:
-    """Of a worker that has died or is dying. `status` is for one that we did not watch."""
+    """Return the story of a worker that has died or is dying.
+
+    `status` is for one that we did not watch.
+    """
     if (watch := _live.get(pid)) is not None:
         if (status := final_status(watch.popen)) is None:
             return None
@@ -198,13 +201,16 @@ def story_of(pid: int, status: int | None = None) -> Story | None:
 
 
 def final_status(popen: Any) -> int | None:
-    """A dying process closes its pipes, which tells the engine, just before its status is there."""
+    """Wait briefly for the exit status.
+
+    A dying process closes its pipes, which tells the engine, just before its status is there.
+    """
     statuses = (popen.poll() for _ in _tries_for(WAIT_FOR_STATUS))
     return next((status for status in statuses if status is not None), None)
 
 
 def story_so_far(pid: int, *, with_stack: bool = False) -> Story | None:
-    """Of a worker that may be alive."""
+    """Return the story of a worker that may be alive."""
     if (watch := _live.get(pid)) is None:
         return None
     thread = watch.stack() if with_stack else dump.Thread([])

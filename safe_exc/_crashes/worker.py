@@ -95,7 +95,7 @@ class Recorder:
     def noting(
         self, get: Callable[..., Any], names_of: Callable[[Any], Iterable[str]]
     ) -> Callable[..., Any]:
-        """For a worker's loop, which calls `get` for each task. A task lasts until the next call.
+        """Wrap `get`, which a worker's loop calls for each task. A task lasts until the next call.
 
         This adds no frame above the task, as a wrapper around the task would.
         """
@@ -118,21 +118,21 @@ class Recorder:
             or_else(None, make_room_for_overflow)
 
     def _write_task(self, slot: int, names: Iterable[str], is_alone: bool) -> None:
-        """`names` are those of one function, or of a batch."""
+        """Note a task. `names` are those of one function, or of a batch."""
         text = "\n".join(names).encode("utf-8", "replace")[: SLOT - 1] + b"\0"
         self.head[slot : slot + len(text)] = text
         if is_alone:
             self._mark_start()
 
     def _mark_start(self) -> None:
-        """A signal that the worker lived through, or an earlier kill, is not about this task."""
+        """Note where this task starts. An earlier signal, or an earlier kill, is not about it."""
         NUMBER.pack_into(self.head, POSITION, self._file.tell())
         if (now := time.monotonic()) - self._counted_at >= MAX_AGE_OF_COUNT:
             self._counted_at = now
             NUMBER.pack_into(self.head, KILLS, oom_kills())
 
     def leave(self) -> None:
-        """For a process that the worker has forked, which must not write in its journal."""
+        """Stop writing, in a process that the worker has forked. The journal is not that one's."""
         shared, self.head = self.head, bytearray(HEAD)
         SHARED.end()
         if shared[STACK_SIGNAL]:
@@ -158,7 +158,10 @@ def facts_changed() -> None:
 
 
 def add_entrypoint(owner: object, policy: Policy, function: str | None) -> None:
-    """For as long as `owner` lives, a death within `function` obeys `policy`. None is any death."""
+    """Have a death within `function` obey `policy`, for as long as `owner` lives.
+
+    None means any.
+    """
 
     def remove(key: int) -> None:
         del INSTALLED.entrypoints[key]
@@ -226,7 +229,10 @@ class Shared:
         return _is_enabled() if self._journal is None else self.wish is not None
 
     def begin(self, journal: int, *, stderr_is_likely: bool) -> None:
-        """`stderr_is_likely` is for when it is already enabled, and we did not see by whom."""
+        """Point ``faulthandler`` at the journal.
+
+        `stderr_is_likely` is for when it is already enabled, and we did not see by whom.
+        """
         if not _is_enabled():
             self.wish = None
         elif self.wish is None:
@@ -241,7 +247,10 @@ class Shared:
         self._take_over()
 
     def end(self) -> None:
-        """For a process that a worker has forked. Its death is not the worker's."""
+        """Let go of the journal, in a process that a worker has forked.
+
+        Its death is not the worker's.
+        """
         if self._journal is not None:
             self._journal = self.copy_to = None
             if self.wish is None:
@@ -251,7 +260,7 @@ class Shared:
 
     @contextlib.contextmanager
     def on_top(self) -> Iterator[None]:
-        """For code that sets handlers of its own. Ours then run first, and call those."""
+        """Let this block set signal handlers of its own. Ours then run first, and call those."""
         if self._journal is None:
             yield
             return
@@ -295,7 +304,7 @@ SHARED = Shared()
 
 
 def pass_on(text: bytes, copy_to: int | str) -> None:
-    """In the parent: write what the user's ``faulthandler`` would have."""
+    """Write, in the parent, what the user's ``faulthandler`` would have written."""
     with open(copy_to, "ab", closefd=isinstance(copy_to, str)) as file:
         file.write(text)
 

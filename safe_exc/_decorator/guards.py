@@ -103,7 +103,7 @@ def guard(func: Any, arguments: Arguments) -> Any:
 
 
 def _any_callable(*args: object, **kwargs: object) -> None:
-    """The model for a guard around what has no code of its own, such as a partial."""
+    """Serve as the model for a guard around what has no code of its own, such as a partial."""
 
 
 def _body_for(func: Any) -> tuple[str, str]:
@@ -117,7 +117,7 @@ def _body_for(func: Any) -> tuple[str, str]:
 
 
 def _parameters_of(code: types.CodeType) -> tuple[str, str]:
-    """The text that declares these parameters, and the text that passes them all on."""
+    """Return the text that declares these parameters, and the text that passes them all on."""
     names = iter(code.co_varnames)
     positional = [next(names) for _ in range(code.co_argcount)]
     keywords = [next(names) for _ in range(code.co_kwonlyargcount)]

@@ -57,10 +57,13 @@ class _Replacement:
 
 
 class Handler:
-    """Where safe_exc is missing it loads as False, unless its policy hides something."""
+    """Gives a guard what to raise.
+
+    Where safe_exc is missing it loads as False, unless its policy hides something.
+    """
 
     def __init__(self, arguments: tuple[Any, ...], function: str | None = None) -> None:
-        """`function` is the name of the guard. One that came by value does not say."""
+        """Note the policy for crashes. `function` names the guard, unless that came by value."""
         self.arguments = Arguments(*arguments)
         if self.arguments.policy is not None:
             add_entrypoint(self, self.arguments.policy, function)
@@ -88,7 +91,7 @@ def is_guard(code: types.CodeType) -> bool:
 
 
 def to_raise(exc: BaseException, arguments: Arguments) -> BaseException:
-    """A sanitized copy of `exc` if it is a failure and that works, or else `exc` itself."""
+    """Return a sanitized copy of `exc` if it is a failure and that works, or else `exc` itself."""
     policy = arguments.policy
     _in_force = policy and or_else(
         None, PolicyTag, policy
@@ -114,7 +117,7 @@ def to_raise(exc: BaseException, arguments: Arguments) -> BaseException:
 
 
 def _is_cancellation(cls: type) -> bool:
-    """By name, so that we need not import asyncio. An application's own is an ordinary failure."""
+    """Whether it is asyncio's or a future's. We go by name, so that we need not import either."""
     return cls.__name__ == "CancelledError" and package_of(cls) in ("asyncio", "concurrent")
 
 
@@ -127,7 +130,7 @@ def _is_in_event_loop() -> bool:
 
 
 def _copy_to_raise(exc: BaseException, arguments: Arguments) -> BaseException | None:
-    """None for what must pass untouched."""
+    """Return the sanitized copy, or None for what must pass untouched."""
     if isinstance(exc, (KeyboardInterrupt, SystemExit, GeneratorExit)):
         return None
     if any(map(_is_cancellation, type(exc).__mro__)):

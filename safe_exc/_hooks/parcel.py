@@ -59,12 +59,15 @@ class Parcel:
         return for_binary_protocol(self._reduction) if protocol else self._reduction
 
     def traceback(self, last: int | None = None) -> object:
-        """For an engine that sends the traceback apart: it loads as the `last` frames, or all."""
+        """Return what loads as the `last` frames, or all, for an engine that sends those apart."""
         return self._frames and Call(reduce_stack(*self._frames, last=last, worker_line=self._line))
 
 
 def _handled() -> BaseException | None:
-    """An engine's text is mostly of this exception, which may be a retry that holds the failure."""
+    """Return the exception being handled, which an engine's text is mostly about.
+
+    It may be the engine's signal to retry, which holds the failure.
+    """
     return sys.exc_info()[1]
 
 
@@ -114,14 +117,14 @@ def wrap(
 
 
 def _within(gate: Gate, text: str) -> str:
-    """The engine's own text, which travels inside the parcel. Its end says most."""
+    """Apply the rules to an engine's text that goes inside the parcel. A long one keeps its end."""
     text = outgoing_beside(gate, text)
     room = len(text) if gate.rules.max_bytes is None else gate.rules.max_bytes // 10
     return text if len(text) <= room else f"{cut_notice('start cut')} ...{text[-room:]}"
 
 
 def redact(exc: BaseException, data: Any, *, policy: Policy | None = None) -> Any:
-    """What to send for text, plain data or a traceback that an engine sends beside `exc`.
+    """Return what to send for text, plain data or a traceback that an engine sends beside `exc`.
 
     It is `data` itself unless the policy for `exc`, or a reducer, changes it. `policy` is the one
     that was given to `wrap`, if any.
@@ -145,7 +148,7 @@ def redact(exc: BaseException, data: Any, *, policy: Policy | None = None) -> An
 
 
 def last_resort(exc: BaseException) -> BaseException:
-    """What to give a library's own code when a parcel cannot be sent.
+    """Return what to give a library's own code when a parcel cannot be sent.
 
     It is `exc` itself, unless a policy restricts it. Then it only names the class of `exc`.
     """
@@ -154,7 +157,7 @@ def last_resort(exc: BaseException) -> BaseException:
 
 
 def also_caught_as(exc: BaseException, cls: type[BaseException] | BaseException) -> BaseException:
-    """A copy of `exc` that ``except cls`` catches too, or `exc` where no such class can be made.
+    """Return a copy of `exc` that ``except cls`` catches too, or `exc` if none can be made.
 
     It is for a library that would have raised `cls`. The copy's class has the same name, and is a
     subclass of both. Given the library's error in place of its class, the copy also gets each field

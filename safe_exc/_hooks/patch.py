@@ -137,7 +137,7 @@ class Patch:
 
 
 def _kind_of_method(member: object) -> Any:
-    """The decorator that makes a function bind as this member of a class does, or None."""
+    """Return the decorator that makes a function bind as this member of a class does, or None."""
     if isinstance(member, (classmethod, ClassMethodDescriptorType)):
         return classmethod
     # A builtin function, a bound method or a callable object is given no ``self`` either.
@@ -240,7 +240,10 @@ def run_hook(
     name: str,
     side: str,
 ) -> Any:
-    """Only on the "worker" `side` is a failure on its way out."""
+    """Call `hook`, and contain its faults.
+
+    Only on the "worker" `side` is a failure on its way out.
+    """
     try:
         return hook(original, *args, **kwargs)
     except Exception as error:
@@ -312,7 +315,7 @@ class Redirect:
 
 
 def _call_the_wrapper(*args: Any, _safe_exc_wrapper: Any, **kwargs: Any) -> Any:
-    """The new code. It runs with the library's globals, so it uses none."""
+    """Serve as the function's new code. It runs with the library's globals, so it uses none."""
     try:
         return _safe_exc_wrapper(*args, **kwargs)
     except BaseException as error:

@@ -65,7 +65,7 @@ def is_excluded(name: str) -> bool:
 
 
 def unknown_among(given: Iterable[str]) -> list[str]:
-    """Those of these names that no hook has, or can come to have."""
+    """Return those of these names that no hook has, or can come to have."""
 
     def is_known(name: str) -> bool:
         module = name.rpartition(" in ")[2]
@@ -131,7 +131,7 @@ def _forget(key: tuple[str, Hook]) -> None:
 
 
 def _apply(name: str, *, is_final: bool = True) -> None:
-    """Unless this try `is_final`, a hook that fails is left waiting for the next."""
+    """Run a module's hooks. Unless this try `is_final`, one that fails waits for the next."""
     module = sys.modules.get(name)
     for hook in _hooks_for(name) if module is not None else ():
         key = name, hook
@@ -163,7 +163,7 @@ def _run(hook: Hook, module: Any, patch: Patch) -> None:
 
 
 def _reapply(name: str) -> None:
-    """A module that has just run, perhaps not for the first time, has none of our patches."""
+    """Hook a module that has just run, perhaps not for the first time, and so is unpatched."""
     with LOCK:
         for hook in _hooks_for(name):
             _forget((name, hook))
@@ -177,7 +177,7 @@ def ran_out() -> bool:
 
 
 def report() -> dict[str, str]:
-    """Each hook whose module has been imported, and each that is excluded."""
+    """Return the state of each hook whose module is imported, and of each that is excluded."""
     statuses = dict.fromkeys(PLAIN_PICKLE if INSTALLED.options.plain_pickle else (), "hooked")
     for (module, hook), outcome in INSTALLED.outcomes.items():
         name = hook.name_for(module)
@@ -195,7 +195,7 @@ def report() -> dict[str, str]:
 
 
 def modules_by_name() -> dict[str, list[str]]:
-    """Each hook that is asked for and has one name, with the modules that it patches."""
+    """Return each hook that is asked for and has one name, with the modules that it patches."""
     modules: dict[str, list[str]] = {}
     for module, hooks in INSTALLED.hooks.items():
         for hook in hooks:
@@ -205,7 +205,7 @@ def modules_by_name() -> dict[str, list[str]]:
 
 
 def waiting() -> dict[str, str]:
-    """Each such hook, as it is reported before its module has been imported."""
+    """Return the state of each such hook before its module has been imported."""
     return dict.fromkeys(modules_by_name(), "waiting")
 
 

@@ -71,7 +71,7 @@ def unpack_text(text: str) -> tuple[BaseException | None, str]:
 
 
 def _read(rest: str) -> tuple[BaseException, str]:
-    """The failure, and the start of `rest` that held it."""
+    """Return the failure, and the start of `rest` that held it."""
     data, end = json.JSONDecoder().raw_decode(rest)
     if type(data) is str:
         data = json.loads(zlib.decompressobj().decompress(binascii.a2b_base64(data), MAX_DOCUMENT))

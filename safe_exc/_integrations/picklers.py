@@ -1,4 +1,7 @@
-"""Picklers that can ask us about every exception, even of a class defined after ``install()``."""
+"""Hooks in the picklers themselves: multiprocessing's, cloudpickle and dill.
+
+They can ask us about every exception, even of a class that was defined after ``install()``.
+"""
 
 import contextlib
 import io

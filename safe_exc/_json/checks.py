@@ -1,4 +1,4 @@
-"""Check the shape of untrusted data, and say where it is wrong."""
+"""Check untrusted data against the format's shape and limits, and say where it is wrong."""
 
 import decimal
 import re

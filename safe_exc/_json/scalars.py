@@ -1,4 +1,4 @@
-"""The values that JSON holds as one string."""
+"""The values that JSON holds as one string, or by name."""
 
 import base64
 import datetime

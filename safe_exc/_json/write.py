@@ -82,7 +82,7 @@ def to_stored_dict(
 def to_dict_for_hop(
     exc: BaseException, labels: Labels | None, policy: Policy | None, max_bytes: int
 ) -> dict[str, Any]:
-    """With the marks of earlier workers among its frames, and this one's under the key "mark"."""
+    """Keep earlier workers' ``<worker>`` frames, and put this one's line under the key "mark"."""
     route = HOP_JSON.with_labels(labels)
     return _describe_failure(exc, route, policy, sys.exc_info()[1], max_bytes)
 

@@ -24,7 +24,7 @@ MAX_NAMES = 2000
 
 
 def capture_local(exc: BaseException, skip: ExceptionClasses = ()) -> Graph:
-    """The records of `exc` and of all that it links to, for a copy in this process.
+    """Return the records of `exc` and of all that it links to, for a copy in this process.
 
     They keep the live traceback, and even what the class would not pickle.
     """
@@ -52,7 +52,7 @@ def _read_local(exc: BaseException) -> Record:
 
 
 def capture_one(exc: BaseException, reduction: Any = None, adds_unseen: bool = True) -> Record:
-    """One exception apart from its links, for the gate. `exc` is left unchanged.
+    """Return the record of `exc`, without its links, for the gate. `exc` is left unchanged.
 
     The other arguments are those of `honour_own_pickling`.
     """
@@ -84,7 +84,10 @@ def capture_one(exc: BaseException, reduction: Any = None, adds_unseen: bool = T
 
 
 def _add_lent_attributes(record: Record) -> None:
-    """An engine's wrapper may look attributes up on the task's exception. Its stand-in will not."""
+    """Add the attributes that an engine's wrapper looks up on the task's exception.
+
+    The wrapper may arrive as a stand-in, which would not look them up.
+    """
     cause = wrapped_cause(record.source)
     if cause is not None and isinstance(record.source, type(cause)) and record.state is None:
         lent = capture_one(cause).attributes if hasattr(record.cls, "__getattr__") else None
@@ -101,7 +104,7 @@ def _keep_likeness(record: Record) -> None:
 
 
 def _subject(obj: Any) -> Subject:
-    """``AttributeError.obj`` can be a whole model. Its names are enough for "Did you mean"."""
+    """Describe ``AttributeError.obj``, which can be a whole model, by its type and its names."""
     joined = or_else("", _joined_names, obj)
     return obj.type_name if type(obj) is Placeholder else name_of(type(obj)), joined
 
@@ -116,7 +119,7 @@ _suggested: Cache[tuple[object, ...], Stack] = Cache(50 * MAX_NAMES)
 
 
 def _with_suggestion(stack: Stack, exc: NameError, tb: TracebackType) -> Stack:
-    """This one name is all that "Did you mean" needs, so the frame's other names stay here."""
+    """Add the one name that "Did you mean" needs, so that the frame's others can stay here."""
     name, frame = exc.name, [*walk(tb)][-1].tb_frame
     variables = peek_locals(frame)
     is_attribute = "self" in variables and or_else(False, hasattr, variables["self"], name)

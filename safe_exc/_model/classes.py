@@ -48,7 +48,7 @@ def is_importable(obj: object, module: str, qualname: str) -> bool:
 
 
 def named_by(obj: Any) -> Any:
-    """The class or function whose name leads to `obj`: itself, or a class method's class."""
+    """Return the class or function whose name leads to `obj`: itself, or a class method's class."""
     is_method = type(obj) in (types.MethodType, types.BuiltinMethodType)
     owner = obj.__self__ if is_method and isinstance(obj.__self__, type) else obj
     is_code = issubclass(type(owner), (type, types.FunctionType, types.BuiltinFunctionType))
@@ -85,7 +85,7 @@ class LoadedClasses:
         return self._by_name.get((module, qualname), [])
 
     def only(self, module: str, qualname: str) -> type[BaseException] | None:
-        """The one loaded class of this name, or None if there are none or several."""
+        """Return the one loaded class of this name, or None if there are none or several."""
         found = self.named(module, qualname)
         if "<locals>" in qualname:  # Each call makes another, unless the module keeps one.
             found = [cls for cls in found if _is_bound(cls, [sys.modules.get(module)])]
@@ -106,7 +106,10 @@ def loaded_class(name: ClassName) -> type[BaseException] | None:
 def resolve(
     name: ClassName, by_value: object = None, loaded: LoadedClasses | None = None
 ) -> type[BaseException]:
-    """The class called `name`, or a stand-in for it. `by_value` is a copy that a pickler sent."""
+    """Return the class called `name`, or a stand-in for it.
+
+    `by_value` is a copy that a pickler sent.
+    """
     if by_value is not None and is_exception_class(by_value):
         return _resolve_copy(name, by_value, loaded or LoadedClasses())
     cls = find_global(name.module, name.qualname)
@@ -125,7 +128,7 @@ def resolve(
 
 
 def _by_its_other_name(name: ClassName) -> type[BaseException] | None:
-    """For a class whose own module does not exist. The sender has listed where it found it."""
+    """Find a class whose own module does not exist, where its sender says that it found it."""
     if name.module in sys.modules or not name.ancestors:
         return None
     module, _, qualname = name.ancestors[0].partition(":")
@@ -138,7 +141,7 @@ def _by_its_other_name(name: ClassName) -> type[BaseException] | None:
 def _resolve_copy(
     name: ClassName, copy: type[BaseException], loaded: LoadedClasses
 ) -> type[BaseException]:
-    """The class to use when a pickler has sent `copy` whole, because it found no name for it."""
+    """Choose the class when a pickler has sent `copy` whole, having found no name for it."""
     if copy.__qualname__ == name.name != name.qualname:
         copy.__qualname__ = name.qualname  # cloudpickle drops it.
     if name.module == "__main__" or "<locals>" in name.qualname:

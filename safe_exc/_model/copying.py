@@ -17,7 +17,7 @@ from .restore import blank, restore, restore_graph
 
 
 def copy_graph(root: BaseException, skip: ExceptionClasses = ()) -> list[BaseException]:
-    """Acyclic shallow copies of `root` and of all that it links to, with the root's first."""
+    """Return acyclic shallow copies of `root` and of all that it links to, the root's first."""
     graph = capture_local(root, skip)
     index = graph.index
 
@@ -30,7 +30,7 @@ def copy_graph(root: BaseException, skip: ExceptionClasses = ()) -> list[BaseExc
 
 
 def copy_one(exc: BaseException) -> BaseException:
-    """A shallow copy with no cause or context. A group keeps its very members."""
+    """Return a shallow copy with no cause or context. A group keeps its very members."""
     record = capture_local(exc).records[0]
     if record.singleton:
         return exc
@@ -40,7 +40,7 @@ def copy_one(exc: BaseException) -> BaseException:
 
 
 def copy_as(exc: BaseException, cls: type[BaseException]) -> BaseException:
-    """A shallow copy with the same links, as an instance of a subclass that we made."""
+    """Return a shallow copy with the same links, as an instance of a subclass that we made."""
     record = read_state(exc)
     record.cls, record.message, record.frames = cls, message_of(exc), traceback_of(exc)
     if layout_of(type(exc)).extension:
@@ -67,7 +67,7 @@ def add_missing_state(duplicate: BaseException, exc: BaseException, other: BaseE
 
 
 def construct_subclass(cls: type[BaseException], exc: BaseException) -> BaseException:
-    """Only its reducer can restore what an extension type hides, so run that on `cls`."""
+    """Run the reducer of `exc` on `cls`, since only that restores what an extension type hides."""
     func, args = own_reduction(exc)[:2]
     if getattr(func, "__self__", None) is type(exc):
         built = getattr(cls, func.__name__)(*args)

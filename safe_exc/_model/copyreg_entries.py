@@ -27,7 +27,7 @@ def is_generic(reducer: Reducer) -> bool:
 
 
 def library_reducer(cls: type) -> Reducer | None:
-    """The reducer that a library registered for this very class."""
+    """Return the reducer that a library registered for this very class."""
     try:
         current: Reducer | None = table.get(cls)
     except TypeError:  # Unhashable, so nobody can have registered it.

@@ -14,13 +14,13 @@ def is_engines_own(cls: type) -> bool:
 
 
 def wrapped_cause(exc: BaseException) -> BaseException | None:
-    """The task's own exception, when `exc` is an engine's wrapper that holds it as ``.cause``."""
+    """Return the task's own exception, if `exc` is an engine's wrapper with a ``.cause``."""
     cause = vars(exc).get("cause") if is_engines_own(type(exc)) else None
     return cause if isinstance(cause, BaseException) else None
 
 
 def task_body(obj: object) -> object | None:
-    """The user's function or class, when `obj` is an engine's task or actor object."""
+    """Return the user's function or class, when `obj` is an engine's task or actor object."""
     for kind in type(obj).__mro__:
         path = INSTALLED.task_bodies.get((package_of(kind), kind.__name__))
         if path is not None:
@@ -29,6 +29,6 @@ def task_body(obj: object) -> object | None:
 
 
 def hidden_attributes(exc: BaseException) -> Iterator[str]:
-    """Those that its library has been told to keep out of logs, and so out of JSON."""
+    """Name the attributes that its library keeps out of logs, and so we keep out of JSON."""
     for package in INSTALLED.hiding.keys() & map(package_of, mro_of(type(exc))):
         yield from or_else((), INSTALLED.hiding[package], exc)

@@ -1,4 +1,4 @@
-"""Walk causes, contexts and group members, and cut the links that close a cycle.
+"""Walk what an exception links to or holds, and cut the links that close a cycle.
 
 The walk goes depth first, and a link closes a cycle if it leads to an exception that is still being
 walked. With ``a.__cause__ = b`` and ``b.__context__ = a``, it is the second link that goes. A chain
@@ -28,7 +28,7 @@ def every_link(exc: BaseException) -> Links:
 
 
 def printed_links(exc: BaseException) -> Links:
-    """Without a context that ``raise ... from`` has hidden."""
+    """Return the links of `exc`, without a context that ``raise ... from`` has hidden."""
     cause, context = cause_of(exc), context_of(exc)
     return cause, None if suppresses(exc) and context is not cause else context, *members_of(exc)
 
@@ -60,7 +60,7 @@ class Graph:
         self._looked = 0
 
     def add(self, exc: BaseException) -> int:
-        """The index of `exc`. If it is new, it is read first, with all that it links to."""
+        """Return the index of `exc`. If it is new, it is read first, with all that it links to."""
         if self._skip:
             exc = self._unwrapped(exc)
         position = self.index.get(id(exc))
@@ -195,7 +195,7 @@ def values_of(exc: BaseException) -> tuple[Any, ...]:
 def exceptions_in(
     values: list[Any], limit: int, seen: dict[int, Any], *, with_links: bool = False
 ) -> Iterator[BaseException]:
-    """The exceptions inside `values`, nearest first, among at most `limit` objects.
+    """Return the exceptions inside `values`, nearest first, among at most `limit` objects.
 
     It passes over those in `seen`, by id(), and adds the others to it.
     """
@@ -218,7 +218,7 @@ def exceptions_in(
 
 
 def parts_of(value: object, limit: int) -> list[Any]:
-    """`value` and what it holds, nearest first, and no more than `limit` of them."""
+    """Return `value` and what it holds, nearest first, and no more than `limit` of them."""
     parts, seen = [value], set()
     for part in parts:
         if len(parts) >= limit:

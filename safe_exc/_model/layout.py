@@ -1,4 +1,4 @@
-"""What we need to know about an exception class: its name, and where it keeps its state."""
+"""Where an exception class keeps its state, and how to read that without the class's help."""
 
 import builtins
 import functools
@@ -118,7 +118,7 @@ def _name(cls: type) -> ClassName:
 
 
 def _in_an_extension(cls: type) -> list[str]:
-    """Where a compiled module holds a class that claims to be from a module which does not exist.
+    """Find which compiled module holds a class whose own module does not exist.
 
     Each Rust extension has its own ``pyo3_runtime.PanicException``, and only this tells them apart.
     """
@@ -134,7 +134,7 @@ def _in_an_extension(cls: type) -> list[str]:
 
 
 def pack_name(name: ClassName) -> str:
-    """One string, which costs a pickler less than several."""
+    """Join a class's names into one string, which costs a pickler less than several."""
     return "\0".join(part.replace("\0", "?") for part in (*name[:3], *name.ancestors))
 
 
@@ -162,7 +162,7 @@ _OS_ERROR_FIELDS = ("errno", "strerror", "filename", "filename2")
 
 
 def read_state(exc: BaseException) -> Record:
-    """A record with no links and no frames. It shares its values with `exc`."""
+    """Return a record with no links and no frames. It shares its values with `exc`."""
     native = native_reduce(exc)
     record = Record(native[0], native[1])
     record.source = exc
@@ -203,7 +203,9 @@ def _read_fields(exc: BaseException, layout: Layout) -> dict[str, Any]:
 
 
 def _set_to_none(exc: Any, fields: dict[str, Any]) -> Sequence[str]:
-    """An ``OSError`` field reads None whether it is unset or None, but prints differently.
+    """Name the fields of an ``OSError`` that were set to None.
+
+    An ``OSError`` field reads None whether it is unset or None, but prints differently.
 
     ``OSError(None, None)`` prints "[Errno None] None". To learn which fields were set, we set each
     combination on a sample, until it prints the same.
@@ -251,7 +253,7 @@ def args_with_members(record: Record, members: Sequence[object]) -> tuple[Any, .
 
 
 def constructor_args(record: Record, members: Sequence[object] | None) -> tuple[Any, ...]:
-    """What plain pickle would call the class with, if the class has no reducer of its own."""
+    """Return what plain pickle would call the class with, if that has no reducer of its own."""
     args = record.args if members is None else args_with_members(record, members)
     fields = record.fields
     if fields and "filename" in fields and len(args) == 2 and issubclass(record.cls, OSError):

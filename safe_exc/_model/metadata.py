@@ -61,13 +61,13 @@ def attach_metadata(exc: BaseException) -> Metadata:
 
 
 def tags_of(exc: BaseException) -> Tagged:
-    """For reading only, since an exception that has none gives a shared, empty one."""
+    """Return the tags of `exc`, for reading only: all that have none share one empty object."""
     attributes = native_reduce(exc)[-1]
     return attributes if isinstance(attributes, Tagged) else NO_METADATA
 
 
 def attach_tags(exc: BaseException) -> Tagged:
-    """For writing. An exception that we did not build stays one that we did not build."""
+    """Return the tags of `exc`, for writing. This does not make it an exception that we built."""
     native = native_reduce(exc)
     attributes = native[2] if len(native) > 2 else {}
     if not isinstance(attributes, Tagged):

@@ -55,7 +55,7 @@ _AS_BUILTIN: dict[type, Callable[[Any], Any]] = {
 
 
 def builtin_base(kind: type) -> type:
-    """As in ``json``, a subclass of str, int, float, dict, list or tuple counts as its base."""
+    """Return the builtin that ``json`` would take this class for, or else the class itself."""
     return next((base for base in _AS_BUILTIN if issubclass(kind, base)), kind)
 
 

@@ -1,4 +1,4 @@
-"""What a placeholder keeps of an object that cannot travel."""
+"""What is kept of an object that cannot travel: some attributes, or a builtin lookalike."""
 
 import copyreg
 import dataclasses
@@ -39,7 +39,7 @@ def _is_code(value: object) -> bool:
 
 
 def kept_attributes(obj: object) -> dict[str, Any]:
-    """A dataclass's fields, or any other object's public numbers, enum members and headers."""
+    """Return a dataclass's fields, or another object's public numbers, enums and headers."""
     if type(obj) is Placeholder:
         return obj._attributes
     if issubclass(type(obj), (type, types.ModuleType)):
@@ -61,7 +61,7 @@ def kept_attributes(obj: object) -> dict[str, Any]:
 
 
 def _stored(obj: object) -> dict[str, Any]:
-    """Its ``__dict__`` and its slots."""
+    """Return what `obj` has in its ``__dict__`` and its slots."""
     stored = dict(or_else({}, object.__getattribute__, obj, "__dict__"))
     for base in mro_of(type(obj)):
         for name, member in class_dict(base).items():
@@ -113,7 +113,7 @@ def named_values(names: Iterable[str], items: Iterable[Any]) -> NamedValues:
 
 
 def field_names(value: tuple[Any, ...]) -> tuple[str, ...] | None:
-    """The names of a named tuple's items, read without running its code."""
+    """Return the names of a named tuple's items, read without running its code."""
     if type(value) is NamedValues:
         return value._fields
     cls = type(value)
@@ -122,7 +122,7 @@ def field_names(value: tuple[Any, ...]) -> tuple[str, ...] | None:
 
 
 class Headers(dict[Any, Any]):
-    """Its keys are in lower case, and are found in any case. It pickles as a plain dict."""
+    """HTTP headers, with lower-case keys that are found in any case. It pickles as a plain dict."""
 
     def __missing__(self, key: Any) -> Any:
         if isinstance(key, str) and key != key.lower():
@@ -140,7 +140,7 @@ class Headers(dict[Any, Any]):
 
 
 def headers_of(value: Any) -> Headers | None:
-    """With all but the harmless ones masked. Only the value's own ``items`` can read it."""
+    """Read `value` as HTTP headers, by its own ``items``, and mask all but the harmless ones."""
     is_message = callable(class_attribute(type(value), "get_all"))  # As ``http.client`` has them.
     if not (is_message or issubclass(type(value), Mapping)):
         return None

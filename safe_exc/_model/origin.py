@@ -1,4 +1,4 @@
-"""Which process first sent an exception."""
+"""Which process first sent an exception, and the ``<worker>`` frame that says so."""
 
 import functools
 import os
@@ -141,7 +141,7 @@ def _line_for(stack: Stack, host: str, pid: int, labels: Labels | None = None) -
 
 
 def _task_among(sites: Sequence[CallSite]) -> str | None:
-    """The first frames are the engine's. The task is the user's first, or else any other's."""
+    """Guess the task's name: the user's first frame, or else the first that is not the engine's."""
     engine, other = (sites[0].module or "").partition(".")[0], None
     for site in sites:
         if site.is_worker_frame():
@@ -171,7 +171,7 @@ def after_worker_frame(tb: TracebackType | None, line: str | None) -> TracebackT
 
 
 def add_worker_frame(exc: BaseException, line: str | None) -> None:
-    """Only while it has just the frames that it arrived with, and not yet the caller's."""
+    """Put a ``<worker>`` frame first, if `exc` still has only the frames that it arrived with."""
     metadata = metadata_of(exc)
     if metadata.frames is not None and metadata.frames is traceback_of(exc):
         metadata.frames = after_worker_frame(metadata.frames, line)
@@ -182,7 +182,7 @@ def mark_worker(exc: object) -> None:
     """Start the frames of a failure that has just arrived with a ``<worker>`` frame of its origin.
 
     It is for one that came as JSON, from a store or by plain pickle. `wrap` and `unpack_text` add
-    the mark themselves. Anything else than a received failure with an origin is left alone.
+    that frame themselves. Anything else than a received failure with an origin is left alone.
     """
     if isinstance(exc, BaseException):
         metadata = metadata_of(exc)

@@ -84,7 +84,7 @@ def placeholder_with_names(
     names: tuple[str, ...] | None,
     attributes: dict[str, Any] | None = None,
 ) -> Placeholder:
-    """A placeholder whose ``dir()`` is `names`, and that has these attributes of its value."""
+    """Make a placeholder whose ``dir()`` is `names`, with these attributes of its value."""
     placeholder = Placeholder(type_name, value_repr, reason)
     placeholder._names, placeholder._attributes = names, attributes or {}
     return placeholder

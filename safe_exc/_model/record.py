@@ -62,7 +62,7 @@ class Record:
         return Record(*_every_field(self))
 
     def values(self) -> tuple[Any, ...]:
-        """The values of its args, fields and attributes."""
+        """Return the values of its args, fields and attributes."""
         return (*self.args, *(self.fields or {}).values(), *(self.attributes or {}).values())
 
     def replace_values(self, replace: Callable[[Any], Any]) -> None:
@@ -75,7 +75,7 @@ _every_field = operator.attrgetter(*(field.name for field in dataclasses.fields(
 
 
 def add_note(record: Record, note: str) -> None:
-    """The list is a new one, since the record shares its values with the live exception."""
+    """Add a note, in a new list, since the record shares its values with the live exception."""
     notes = (record.attributes or {}).get("__notes__", [])
     notes = list(notes) if type(notes) in (list, tuple) else [notes]
     record.attributes = {**(record.attributes or {}), "__notes__": [*notes, note]}

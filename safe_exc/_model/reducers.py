@@ -2,7 +2,7 @@
 
 A reducer is tried here first, to build a throwaway instance: the probe. If that fails, the reducer
 does not work and is passed over. Otherwise whatever it leaves out of its state stays behind. If the
-probe shows that it hides something, only what it built travels (see `blanking`).
+probe shows that it hides something, only what it built travels.
 """
 
 import copy
@@ -102,7 +102,7 @@ def _defines(cls: type, name: str) -> bool:
 
 
 def own_reduction(exc: BaseException) -> Any:
-    """What pickle would get from `exc` without us or tblib."""
+    """Return what pickle would get from `exc` without us or tblib."""
     cls = real_class(type(exc))
     if (reducer := library_reducer(cls)) is not None:
         return reducer(exc)
@@ -113,7 +113,9 @@ def own_reduction(exc: BaseException) -> Any:
 
 
 def _with_native_fields(exc: BaseException, reduction: Any) -> Any:
-    """An extension type's reducer may give the ``__dict__`` alone, once the instance has one.
+    """Add an extension type's own fields to the state that its reducer gave.
+
+    An extension type's reducer may give the ``__dict__`` alone, once the instance has one.
 
     Its ``__setstate__`` is still the only way to fill its read-only fields, so give it those too.
     """
@@ -151,7 +153,7 @@ class _Trial(NamedTuple):
 
 
 def _call_recipe(recipe: Recipe) -> tuple[Any, Chain | None]:
-    """The probe, and the chain that the call gave it.
+    """Return the probe, and the chain that the call gave it.
 
     A wrapper's recipe may set the cause of the very exception that it holds. That is meant for the
     receiver's copy, so we undo it here.
@@ -194,7 +196,7 @@ def _try_reducer(exc: BaseException, cls: type[BaseException], reduction: Any) -
 
 
 def _chain_of(probe: object) -> Chain | None:
-    """None unless it is an exception with a cause or a context."""
+    """Return the links of `probe`, or None unless it is an exception with a cause or a context."""
     chain = chain_links(probe) if isinstance(probe, BaseException) else None
     return None if chain is None or (chain[0] is None and chain[1] is None) else chain
 
@@ -202,7 +204,10 @@ def _chain_of(probe: object) -> Chain | None:
 def _honour_reducer(
     record: Record, cls: type[BaseException], reduction: Any, adds_unseen: bool
 ) -> bool:
-    """False if the reducer is of no use: it does not work, or it only gets something wrong."""
+    """Change `record` to what the reducer sends.
+
+    Returns False if the reducer is of no use: it does not work, or it only gets something wrong.
+    """
     exc = record.source
     trial = attempt_with_room(_try_reducer, exc, cls, reduction)
     if isinstance(trial, Caught):
@@ -303,7 +308,7 @@ def _covers(state: object, attributes: dict[str, Any] | None) -> bool:
 
 
 def _send_as_singleton(record: Record, recipe: Recipe, leads_back: bool) -> bool:
-    """A reference that leads nowhere, even in this process, travels as a copy."""
+    """Send a reference to the instance or, if that leads nowhere even here, a copy."""
     record.singleton = True
     record.recipe = recipe if leads_back else None
     return True
@@ -452,7 +457,7 @@ def _is_same(one: Any, other: Any, depth: int = MAX_DEPTH) -> bool:
 
 
 def _shows(rebuilt: Any, value: Any) -> bool:
-    """A constructor that formats its argument twice makes a longer text, and hides nothing."""
+    """Whether `rebuilt` still shows `value`. A text that was formatted twice hides nothing."""
     if type(value) is str and type(rebuilt) is str:
         return value in rebuilt
     return _is_same(value, rebuilt)
@@ -541,7 +546,7 @@ def _is_same_group(record: Record, probe: Record) -> bool:
 
 @functools.lru_cache(maxsize=MAX_CLASSES)
 def _parameters(cls: type[BaseException]) -> int:
-    """How many parameters the constructor has, without ``*args`` and with ``**kwargs``."""
+    """Return how many parameters the constructor has, without ``*args`` and with ``**kwargs``."""
     if types.FunctionType not in (type(cls.__init__), type(cls.__new__)):
         return 0  # A builtin constructor keeps all that it is given in ``args``.
     parameters = inspect.signature(cls).parameters.values()
@@ -570,7 +575,7 @@ def _is_empty(value: object) -> bool:
 def take_place_of(
     record: Record, probe: object, recipe: Recipe | None, state: State | None
 ) -> None:
-    """The reducer sends something else altogether, so nothing of the exception's own stays."""
+    """Make `record` that of `probe`, for a reducer that sends something else altogether."""
     record.lost = ()
     if isinstance(probe, BaseException):
         other = read_state(probe)

@@ -46,7 +46,7 @@ def restore_graph(
     relink: Callable[[int, Sequence[BaseException]], None],
     unread: Container[str] = (),
 ) -> list[BaseException]:
-    """One exception for each record. In `order`, a group comes after its members.
+    """Build one exception for each record. In `order`, a group comes after its members.
 
     Once every instance exists, ``relink(index, instances)`` may point a record's values at them.
     Source files named in `unread` are not opened.
@@ -73,7 +73,7 @@ def restore(
     load: object = None,
     unread: Container[str] = (),
 ) -> BaseException:
-    """The one builder: the exception for `record`, with no cause or context yet.
+    """Build the exception for `record`, with no cause or context yet. Every route ends here.
 
     `exc` is its instance, if that had to be made earlier. `load` stands for the whole message.
     """
@@ -103,7 +103,7 @@ def restore(
 
 
 def _class_of_a_likeness(cls: type[BaseException]) -> type[BaseException]:
-    """For a singleton that is missing here. If its module is too, it is a stand-in as well."""
+    """Choose the class for a missing singleton: a stand-in, if its module is missing too."""
     layout = layout_of(cls)
     if layout.synthetic or is_importable(cls, *layout.bare_name):
         return cls
@@ -127,7 +127,7 @@ def _follow_recipe(record: Record) -> object:
 
 
 def allocate(record: Record, members: Sequence[BaseException]) -> BaseException:
-    """An instance for `restore` to complete: of the record's class if we can, or a stand-in."""
+    """Make an instance for `restore` to fill: of the record's class if we can, or a stand-in."""
     cls = record.cls
     frozen = or_else(None, frozen_class, cls) if record.freeze else cls
     # A group is made from the copies of its members, and its recipe may hold other objects.
@@ -146,7 +146,7 @@ def allocate(record: Record, members: Sequence[BaseException]) -> BaseException:
 def blank(
     cls: type[BaseException], group: Group | None, members: Sequence[BaseException]
 ) -> BaseException:
-    """An instance that none of the class's Python code has seen."""
+    """Return an instance that none of the class's Python code has seen."""
     layout = layout_of(cls)
     if group is None:
         return layout.new(cls, *layout.empty_arguments)
@@ -218,7 +218,7 @@ def _keep_for_synthetic(metadata: Metadata, record: Record) -> None:
 def _merge_attributes(
     exc: BaseException, layout: Layout, metadata: Metadata, record: Record
 ) -> None:
-    """The class's own reducer has made some attributes, or the class now has slots for some."""
+    """Add the attributes, where the class's reducer has made some, or it now has slots for some."""
     for name, value in (record.attributes or {}).items():
         if name in layout.added:
             _set_field(exc, layout, name, value, record)
@@ -242,7 +242,10 @@ def _all_arrived(attributes: dict[str, Any], record: Record) -> bool:
 
 
 def _arrived(name: str, value: object, record: Record) -> bool:
-    """A value that lost a part never replaces one that the class's reducer has just made."""
+    """Whether this value arrived whole.
+
+    If not, one that the class's reducer has just made stays.
+    """
     return name not in record.lost and type(value) is not Placeholder
 
 
@@ -277,7 +280,7 @@ def apply_state(obj: Any, state: State) -> None:
 
 
 def add_what_the_constructor_sets(exc: BaseException) -> None:
-    """It runs once, on another instance, so it changes nothing that has travelled."""
+    """Run the constructor once on a spare instance, and copy over what `exc` lacks."""
     cls = type(exc)
     if type(cls.__init__) is not FunctionType and type(cls.__new__) is not FunctionType:
         return
@@ -305,5 +308,5 @@ def add_what_the_constructor_sets(exc: BaseException) -> None:
 
 
 def _unshared(arg: Any) -> Any:
-    """A constructor may add to a list that it is given, and has done so once already."""
+    """Copy a container, since a constructor may add to it, and has done so once already."""
     return copy.copy(arg) if type(arg) in (list, dict, set) else arg

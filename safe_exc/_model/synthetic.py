@@ -81,7 +81,7 @@ def _do_nothing(_self: object) -> None:
 
 
 def printing_guards(bases: tuple[type, ...]) -> dict[str, object]:
-    """Methods that keep an exception printable when its bases' own need a part that was lost.
+    """Return methods that keep an exception printable when its bases' own need a lost part.
 
     Python tests an exception's truth and looks up its ``__notes__`` as it prints.
     """
@@ -124,7 +124,7 @@ def stand_in(
     is_error: bool,
     tries: Iterator[object] = itertools.repeat(None),  # noqa: B008
 ) -> type[BaseException]:
-    """A class called `name` that inherits as many of `ancestors` as can be combined.
+    """Return a class called `name` that inherits as many of `ancestors` as can be combined.
 
     If not all can, each after the first uses up one of `tries`.
     """
@@ -161,7 +161,7 @@ def is_stand_in(cls: type) -> bool:
 
 
 def frozen_class(cls: type[BaseException]) -> type[BaseException]:
-    """A subclass of the same name that shows the sender's message, and has no finaliser."""
+    """Return a subclass of the same name that shows the sender's message, and has no finaliser."""
     if layout_of(cls).synthetic:
         return cls
     known = _made.get(cls)
@@ -228,7 +228,10 @@ MAX_ARGUMENTS = 3
 
 @functools.lru_cache(maxsize=128)
 def stand_in_namespace(cls: type[BaseException]) -> dict[str, object]:
-    """What a stand-in that inherits `cls` must define. Empty if nothing is needed, or helps."""
+    """Return what a stand-in that inherits `cls` must define.
+
+    Empty if nothing is needed, or helps.
+    """
     native: Any = getattr(layout_of(cls).new, "__self__", cls)
     if hasattr(native, "__del__"):
         return {}
@@ -240,7 +243,7 @@ def stand_in_namespace(cls: type[BaseException]) -> dict[str, object]:
 
 
 def _refusals(native: type) -> dict[str, object]:
-    """The type's own methods would answer from the empty arguments, as if they were true."""
+    """Return methods that refuse, where the type's own would answer from its empty arguments."""
     reason = "only the constructor can restore it"
     refusals: dict[str, object] = {
         name: Placeholder(f"{name_of(native)}.{name}", None, reason)
@@ -274,12 +277,12 @@ def misbehaves(exc: BaseException, record: Record) -> bool:
 
 
 def must_freeze_copy(record: Record) -> bool:
-    """For a copy in this process. A finaliser must run only once, and that is for the original."""
+    """Whether a copy in this process must be frozen, so that only the original is finalised."""
     return hasattr(record.cls, "__del__")
 
 
 def must_freeze_unseen(record: Record) -> bool:
-    """For an instance that a value holds before it is filled.
+    """Whether to freeze an instance that a value holds before it is filled.
 
     It cannot be built again, and an instance of a builtin class cannot change its class later.
     """
@@ -292,7 +295,10 @@ def prints_by_own_code(cls: type[BaseException]) -> bool:
 
 
 def must_pin(record: Record, as_read: BaseException, message: str | None) -> bool:
-    """For the writer of JSON, which tries that code for the reader, on what the reader will get."""
+    """Whether JSON must carry the message.
+
+    The writer tries the class's code on the reader's behalf.
+    """
     if message is not None and is_stand_in(record.cls) and record.lost:
         return True  # A stand-in cannot tell how its real class would print.
     return not shows(as_read, message) or (

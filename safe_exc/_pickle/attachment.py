@@ -42,7 +42,7 @@ _NOTHING: Reduction = tuple, ()
 
 
 class Failure:
-    """`exc` and all that it links to or holds, with a graph and a table of its own."""
+    """Writes `exc` and all that it links to or holds, with a graph and a table of its own."""
 
     def __init__(self, exc: BaseException, memory: Memory, values: Values) -> None:
         self._memory, self._values, self._traits = memory, values, memory.traits
@@ -238,7 +238,7 @@ class Failure:
         return tuple(fmt.SealedChain(memo, tuple(outside), file.getvalue(), pickles))
 
     def _place_outside(self, shared: set[int], outside: list[object], obj: object) -> int | None:
-        """The inner pickler's ``persistent_id``: a number for what the outer pickle has already."""
+        """Serve as the inner pickler's ``persistent_id``, for what the outer pickle has."""
         salvage, persistent_id = self._values.salvage, self._traits.persistent_id
         if persistent_id is not None and persistent_id(obj) is not None:
             outside.append(obj)

@@ -45,7 +45,10 @@ _PYTHON_SAVE = PythonPickler.save.__code__
 
 
 def treatment_for(frame: types.FrameType | None) -> str | None:
-    """What the module that asked for this pickle gets, or None for the usual. See `Treatment`."""
+    """Return what the module that asked for this pickle gets, or None for the usual.
+
+    See `Treatment`.
+    """
     while frame is not None:
         treatment = INSTALLED.callers.get(frame.f_globals.get("__name__"))
         if treatment != "relay":
@@ -55,7 +58,7 @@ def treatment_for(frame: types.FrameType | None) -> str | None:
 
 
 def traits_of_caller(frame: types.FrameType | None = None) -> PicklerTraits:
-    """The traits of the pickler that `frame` called, or that called into this package."""
+    """Return the traits of the pickler that `frame` called, or that called into this package."""
     frame = frame or current_frame(1)
     while frame is not None and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
@@ -127,7 +130,7 @@ def _identify(frame: types.FrameType, names: list[_Name]) -> PicklerTraits:
 
 
 def _parts_of_call(parts: list[Any]) -> list[Any]:
-    """These values, and what is inside those that are a call made ready, such as a partial."""
+    """Return these values, and the contents of each prepared call among them, such as a partial."""
     for part in parts:
         is_small = type(part) in (tuple, dict) and len(part) <= MAX_PARTS
         if len(parts) <= MAX_PARTS and (is_small or type(part) in _CALLS):
@@ -150,7 +153,7 @@ def _traits_of_self(frame: types.FrameType) -> PicklerTraits:
 
 
 def _value_of(name: _Name, frame: types.FrameType) -> Any:
-    """What the name holds now, or None. Runs no property and no ``__getattr__``."""
+    """Return what the name holds now, or None. Runs no property and no ``__getattr__``."""
     if name.root is None:
         return None
     value = None if name.is_global else peek_locals(frame).get(name.root)
@@ -195,7 +198,10 @@ def _running_call(frame: types.FrameType) -> _Call:
 
 
 def _read_names(steps: list[dis.Instruction], start: int) -> list[_Name]:
-    """The names that are read from the offset `start` on. A dotted one can begin before that."""
+    """Return the names that are read from the offset `start` on.
+
+    A dotted one can begin before that.
+    """
     names: list[_Name] = []
     current = None
     for step in steps:

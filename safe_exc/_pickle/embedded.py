@@ -73,7 +73,7 @@ def register_for_later(cls: type, reducer: Reducer) -> None:
 
 
 def reducer_override(displaced: Any, cares_for: tuple[type, ...]) -> Callable[[Any, Any], Any]:
-    """A ``reducer_override``. Unlike ``copyreg``, it sees classes that are defined later.
+    """Make a ``reducer_override``, which unlike ``copyreg`` sees classes that are defined later.
 
     It runs for each object, so `displaced` is called only for instances of `cares_for`.
     """
@@ -128,7 +128,7 @@ def reduce_exception(exc: BaseException) -> Any:
 
 
 def _reduce_singleton(exc: BaseException) -> Any:
-    """A singleton is its own copy, so nothing about the instance says that it is ours."""
+    """Reduce a singleton. It is its own copy, so nothing about it says that it is ours."""
     return _reduce(exc, current_frame().f_back, None)
 
 
@@ -259,12 +259,12 @@ def is_ours(exc: BaseException, caller: FrameType | None = None) -> bool:
 
 
 def _has_entrypoints_policy(exc: BaseException) -> bool:
-    """Such a policy stays with its failure, and covers any exception that holds the failure."""
+    """Whether `exc` came out of an entrypoint with a policy, or holds a failure that did."""
     return bool(INSTALLED.policy_tags and Gate(PICKLE, exc).policies)
 
 
 def route_for(exc: BaseException, treatment: str | None) -> Rules:
-    """The defaults for `exc`, where its pickler was called by a module with this `treatment`."""
+    """Return the defaults for `exc`, whose pickler was called by a module with this `treatment`."""
     if treatment in _CHANNELS:
         return PICKLE
     is_asked = INSTALLED.options.plain_pickle or not INSTALLED.installations

@@ -1,17 +1,33 @@
-"""Let a pickle of ours open in a process that lacks safe_exc, or has only an older release.
+"""Let a pickle of ours open in a process that lacks safe_exc.
 
-A pickle that names our loader fails where that is missing, and pickle has no ``try``. But it can
-call any function of the standard library, and those are enough to build one. So a portable step
-calls whatever `FIND_LOADER` gives, which each pickle works out once: our loader if it can be
-imported, and otherwise a substitute. The substitute runs the two small programs that the step
-carries: the first, and if that raises, the second. None of this uses ``eval`` or ``exec``.
+A worker may have safe_exc while its caller does not. If the pickle simply named our loader, that
+caller would get an ``ImportError`` in place of the failure, and a pool would hang. So the pickle
+must say "use our loader if you can, and otherwise do what bare did", and pickle has no ``try``.
 
-A program is itself a pickle, and needs the step's row as its input. ``pickle.loads(data,
-buffers=[x])`` is meant for large buffers, but it pushes any object `x` when it meets the opcode
-NEXT_BUFFER. That is how a program gets an argument, and why a loader takes ``{"buffers": ...}``.
+It can call any function of the standard library, though, and those are enough to build one, with no
+``eval`` or ``exec``. A portable step is this call:
 
-The functions here return pickle opcodes. Each piece leaves one object on the unpickler's stack, so
-they nest as expressions do: ``_call(_global("builtins", "len"), _constant("abc"))`` loads as 3.
+.. code-block:: python
+
+    loader = pickle.loads(FIND_LOADER)  # Ours if it imports, and otherwise `_substitute_loader`.
+    loader({"buffers": (first, second, row)})
+
+Our loader reads only `row`. The substitute runs the program `first` on that row, and if it raises,
+the program `second`. A program is itself a pickle. Here is `first` for a ``KeyError``, which does
+``KeyError(*row[-3])``:
+
+.. code-block:: none
+
+    NEXT_BUFFER, BINPUT 0, POP                      memo[0] = row.__getitem__
+    "builtins", "KeyError", STACK_GLOBAL            KeyError
+    BINGET 0, LONG1 -3, TUPLE1, REDUCE              row[-3], which is the args
+    REDUCE                                          KeyError(*args)
+
+``pickle.loads(data, buffers=[x])`` is meant for large buffers, but NEXT_BUFFER pushes any object.
+That is how a program gets its argument, and why a loader takes ``{"buffers": ...}``.
+
+The functions here return opcodes. Each piece leaves one object on the unpickler's stack, so they
+nest as expressions do: ``_call(_global("builtins", "len"), _constant("abc"))`` loads as 3.
 """
 
 import functools
@@ -81,7 +97,10 @@ _LOADS = _global("pickle", "loads")
 
 
 def _loads_with(keywords: bytes, attributes: bytes) -> bytes:
-    """``partial(pickle.loads, **keywords)`` with these attributes. Uses memo 1."""
+    """Return opcodes for ``partial(pickle.loads, **keywords)`` with these attributes.
+
+    Uses memo 1.
+    """
     state = _tuple(_get(1), _tuple(), keywords, attributes)
     return _let(1, _LOADS) + _call(_PARTIAL, _get(1)) + state + pickle.BUILD
 
@@ -117,12 +136,15 @@ def _runner() -> bytes:
 
 
 def _item(index: int) -> bytes:
-    """An item of the row, within `_row_program`."""
+    """Return opcodes for an item of the row, within `_row_program`."""
     return _call(_get(0), _constant(index))
 
 
 def _field(kind: Any, name: str) -> bytes:
-    """The same by its name. The step's number comes before a row, and a `BareEnd` after it."""
+    """Return opcodes for an item of the row, by its name.
+
+    The step's number comes before a row, and a `BareEnd` after it.
+    """
     return _item(position(kind, name) + (-len(kind._fields) if kind is BareEnd else 1))
 
 
@@ -131,7 +153,9 @@ def _row_program(*pieces: bytes) -> bytes:
 
 
 def _substitute_loader() -> bytes:
-    """A function that gives its one argument, ``{"buffers": ...}``, to `_runner` as keywords."""
+    """Return a function that gives its one argument, ``{"buffers": ...}``, to `_runner` as
+    keywords.
+    """
     # A pickle cannot pass keywords, but ``__newobj_ex__(x, args, kwargs)`` calls
     # ``x.__new__(x, *args, **kwargs)``. With that set to ``partial.__call__``, it calls x.
     loads = _loads_with(_NONE, _dict("__new__", _global("functools", "partial.__call__")))
@@ -139,7 +163,9 @@ def _substitute_loader() -> bytes:
 
 
 def _find_loader() -> bytes:
-    """A program for ``getattr(sys.modules.get(wire), "portable_loader", pickle.loads)(slowly)``.
+    """Return the program that finds the loader.
+
+    It is ``getattr(sys.modules.get(wire), "portable_loader", pickle.loads)(slowly)``.
 
     Where we are imported already, that gives our loader at once. Elsewhere it runs `slowly`, which
     has the substitute try to import our loader, and else give itself.
@@ -168,7 +194,7 @@ def for_global(module: str, qualname: str) -> Programs:
 
 
 def _one_instance(made: bytes) -> bytes:
-    """The row's table gives every step about one exception the same instance."""
+    """Wrap `made`, so that every step about one exception gives the instance in the table."""
     table, key = _field(ExceptionRow, "table"), _field(ExceptionRow, "key")
     return _call(_global("builtins", "dict.setdefault"), table, key, made)
 
@@ -222,7 +248,7 @@ def for_parcel(name: tuple[str, str] | None, with_state: bool, with_function: bo
 
 
 def first_that_loads(first: bytes, second: bytes) -> bytes:
-    """A pickle that gives what the pickle `first` does, or if that raises, what `second` does."""
+    """Return a pickle that loads as the pickle `first`, or if that raises, as `second`."""
     inputs = _dict("buffers", _tuple(_constant(first), _constant(second), _tuple()))
     return _program(_call(_substitute_loader(), inputs))
 

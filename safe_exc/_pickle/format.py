@@ -163,5 +163,5 @@ class PlaceholderRow(NamedTuple):
 
 
 def position(kind: Any, field: str) -> int:
-    """Where a field of one of these classes is, for code that cannot use its name."""
+    """Return where a field of one of these classes is, for code that cannot use its name."""
     return int(kind._fields.index(field))

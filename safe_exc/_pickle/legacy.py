@@ -1,4 +1,7 @@
-"""Read format version 1, which the first release wrote. Nothing writes it any more."""
+"""Read the forms that earlier releases stored, and that nothing writes any more.
+
+That is all of format version 1. Version 2 is still written, so `read` has it.
+"""
 
 import pickle
 from collections.abc import Callable
@@ -18,7 +21,7 @@ from .tolerant import construct, find_or_placeholder, finish
 
 
 def _stack(packed: list[bytes]) -> Stack:
-    """Each site is two pickles: one for its file, and one for the rest."""
+    """Read a stack in which each site is two pickles: one for its file, and one for the rest."""
     pairs = zip(map(pickle.loads, packed[::2]), map(pickle.loads, packed[1::2]), strict=True)
     sites = (CallSite(*file, *rest) for file, rest in pairs)
     return Stack(site._replace(variables=site.variables or ()) for site in sites)

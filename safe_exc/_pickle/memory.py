@@ -29,7 +29,7 @@ class Written(NamedTuple):
 
 
 class Memory:
-    """Each dict is by id(), and keeps that object alive."""
+    """What we remember about one pickler. Each dict is by id(), and keeps that object alive."""
 
     def __init__(self, traits: PicklerTraits) -> None:
         self.traits = traits

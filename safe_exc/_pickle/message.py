@@ -106,7 +106,7 @@ class _Message:
 
 
 def _bare_chain(writer: Writer) -> list[Call]:
-    """Steps that give a receiver without us the links and the frames."""
+    """Return the steps that give a receiver without us the links and the frames."""
     calls = []
     for index, record in enumerate(writer.graph.records[:MAX_BARE_CHAIN]):
         links = {"__cause__": record.cause, "__context__": record.context}
@@ -137,7 +137,7 @@ _Make = Callable[[_Message, Wrapping], Reduction]
 
 
 def parcel_of(graph: Outgoing, wrapping: Wrapping) -> tuple[Reduction, Outgoing]:
-    """A reduction that any receiver can load, and the records that it holds."""
+    """Return a reduction that any receiver can load, and the records that it holds."""
     limit = graph.gate.rules.max_bytes
     try:
         if limit is None:
@@ -190,7 +190,7 @@ def _parcel(message: _Message, wrapping: Wrapping) -> Reduction:
 
 
 def plain_parcel(records: list[Record], wrapping: Wrapping, line: str | None) -> Reduction:
-    """The short way to `parcel_of`. `line` is that of the ``<worker>`` frame."""
+    """Do what `parcel_of` does, by the short way. `line` is that of the ``<worker>`` frame."""
     bare_root = _bare_root(records[0])
     short_way.seal(records, file := io.BytesIO(), bare_root)
     return _around(file.getvalue(), _ONE_PICKLE, records[0], bare_root, wrapping, line)
@@ -213,7 +213,7 @@ def _around(
 
 
 def _small_parcel(message: _Message, wrapping: Wrapping) -> Reduction:
-    """Without the usual programs, so a receiver that lacks us gets only a description."""
+    """Make a parcel that gives a receiver without us only a description, to save room."""
     ours = _parcel_for_us_alone(message, wrapping)
     theirs = Exception, (ascii(steps.describe(message.graph.records[0]))[1:-1][:60],)
     return steps.first_loadable(Call(ours), Call(theirs)).reduction

@@ -60,7 +60,7 @@ class _PersistentPickler(_Pickler):
 
 
 class PicklerTraits:
-    """With no `model`, the traits of plain pickle."""
+    """What the pickler `model` can do. With no model, these are the traits of plain pickle."""
 
     # Says whether an object must stay out of the pickle. Only `for_sealing` sets it.
     keeps_out: Callable[[object], bool] | None = None
@@ -102,8 +102,10 @@ class PicklerTraits:
         self.can_send_code = self.override is not None or self.python_class is not None
 
     def for_sealing(self, root: BaseException) -> "PicklerTraits":
-        """For a whole message. Its pickler cannot refer to anything outside, by a persistent id or
-        otherwise, so what this one would have written in such a way of its own stays behind.
+        """Return these traits for a sealed message, which can refer to nothing outside itself.
+
+        What this pickler would have written by a persistent id, or in some other way of its own,
+        stays behind.
         """
         if self.known and self.persistent_id is None and self.python_class is None:
             return self
@@ -128,7 +130,7 @@ class PicklerTraits:
     def pickler(
         self, file: Any, override: Override, persistent_id: Override | None = None, **options: Any
     ) -> Any:
-        """A pickler with these traits, but with `override` as its ``reducer_override``."""
+        """Return a pickler with these traits, but with `override` as its ``reducer_override``."""
         persistent_id = persistent_id or self.persistent_id
         pickler: Any = self.python_class and or_else(None, self.python_class, file)
         if pickler is not None:
@@ -147,7 +149,7 @@ class PicklerTraits:
     def trial_pickler(
         self, override: Override, file: object = None, persistent_id: Override | None = None
     ) -> Any:
-        """One that writes nowhere, and copies no large buffer."""
+        """Return a pickler that writes nowhere, and copies no large buffer."""
         file = file or Discard()
         return self.pickler(file, override, persistent_id, buffer_callback=lambda _: False)
 
@@ -175,7 +177,7 @@ class PicklerTraits:
         return not is_usual and package_of(reducer) not in sys.stdlib_module_names
 
     def own_reduction(self, exc: BaseException) -> Any:
-        """What a reducer that only this pickler has gives for `exc`, or None."""
+        """Return what a reducer that only this pickler has gives for `exc`, or None."""
         if self.override is not None:
             token = ASKING_ABOUT.set(exc)
             try:
@@ -212,7 +214,10 @@ class PicklerTraits:
 
 
 def _is_other(root: BaseException, obj: object) -> bool:
-    """We cannot ask an unknown pickler whether it has a reducer for another exception."""
+    """Whether `obj` is an exception other than `root`, and so stays behind with a warning.
+
+    We cannot ask an unknown pickler whether it has a reducer for another exception.
+    """
     is_other = issubclass(type(obj), BaseException) and obj is not root
     if is_other:
         warn(
@@ -223,13 +228,16 @@ def _is_other(root: BaseException, obj: object) -> bool:
 
 
 def _is_inherited(method: Any, model: object) -> bool:
-    """From Python 3.13 every pickler has a ``persistent_id``, and that one does nothing."""
+    """Whether this ``persistent_id`` is the one that every pickler has from Python 3.13."""
     is_native = type(method) is types.BuiltinMethodType and method.__self__ is model
     return is_native or getattr(method, "__func__", None) is PythonPickler.persistent_id
 
 
 def _weakly_bound(method: Any, model: object) -> Override | None:
-    """The pickler's memo keeps these traits alive, so they must not keep the pickler alive."""
+    """Bind `method` without keeping its pickler alive.
+
+    The pickler's memo keeps these traits alive, so they must not keep the pickler alive.
+    """
     func = getattr(method, "__func__", None)
     pickler = func and method.__self__ is model and or_else(None, weakref.ref, model)
     return (lambda obj: func(pickler(), obj)) if pickler else method  # type: ignore[misc]
@@ -241,7 +249,7 @@ UNKNOWN.known = False
 
 
 def traits_of_class(cls: Any) -> PicklerTraits:
-    """Only for a class that is known to take a file, and to do nothing else when constructed."""
+    """Return the traits of a new `cls`, whose constructor must take a file and do no harm."""
     model = or_else(None, cls, Discard())
     if model is None:
         return PLAIN

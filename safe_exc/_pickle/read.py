@@ -55,7 +55,7 @@ load.__module__ = load_portable.__module__ = "safe_exc._wire"
 
 
 def _maker_of(row: ExceptionRow | fmt.ReferenceRow) -> tuple[type[BaseException], Recipe | None]:
-    """The row's class, and its recipe."""
+    """Return the row's class, and its recipe."""
     table, recipe, by_value = row.table, row.recipe, row.by_value
     # The table also remembers classes, because a missing one is slow to look for.
     key = row.name if by_value is None else (row.name, id(by_value))
@@ -141,7 +141,10 @@ def _load_pickles(
 
 
 def open_sealed(payload: bytes | memoryview, notes: Row) -> object:
-    """The root of a whole message. A piece's steps run as it loads, and its plain rows here."""
+    """Return the root of a whole message.
+
+    A piece's steps run as it loads, and its plain rows here.
+    """
     has_steps = False
     # Each is a `Piece`. An earlier release leaves its last fields out where they are empty.
     for steps, links, table, *plain in _load_pickles(payload, *notes):
@@ -175,7 +178,11 @@ def _class(name: str) -> type[BaseException]:
 
 
 def _traceback(frames: Packed, *rest: Any) -> object:
-    """The last item is for a receiver without us. Before it may come the line of a mark."""
+    """Build a traceback.
+
+    The row's last item is for a receiver without us. Before it may come a ``<worker>`` frame's
+    line.
+    """
     tb = unpack_stack(frames).to_traceback()
     return or_else(tb, after_worker_frame, tb, rest[0]) if len(rest) > 1 else tb
 
@@ -216,7 +223,7 @@ _LOSS_POSITIONS = {
 
 
 def _load_after_losses(version: int, kind: int, *row: Any) -> Any:
-    """`load`, once some value has failed to load.
+    """Do what `load` does, once some value has failed to load.
 
     An exception that holds the placeholder has lost a part, which its sender could not know. We
     mark it so, and `restore` then checks that it still prints.

@@ -76,7 +76,7 @@ class Salvage(Scan):
         return id(obj) in self._cleared if part is None else part.status == WHOLE
 
     def carry(self, value: object) -> tuple[object, bool]:
-        """What to pickle for `value`, and whether that loses anything."""
+        """Return what to pickle for `value`, and whether that loses anything."""
         if self._is_special(value):
             return self._meet(value), False
         if self.is_whole(value):
@@ -252,7 +252,7 @@ class Salvage(Scan):
         return Call(self._style((fmt.FINISH, name, tuple(rest), made), fallback.GIVE_LAST_ITEM))
 
     def _is_broken_view(self, obj: object, state: object) -> bool:
-        """A view is of no use without whatever it reads through."""
+        """Whether `obj` may be a view that has lost the object which it reads through."""
         if type(state) is not dict or issubclass(type(obj), tuple(CONTAINERS)):
             return False
         parts = (self.parts.get(id(value)) for value in state.values())

@@ -84,7 +84,10 @@ class Scan:
         return iter(children)
 
     def inspect(self, part: Part) -> Iterable[tuple[Any, Any]]:
-        """The (key, object) pairs that pickling this part leads to. Raises if it is refused."""
+        """Return the (key, object) pairs that pickling this part leads to.
+
+        Raises if it is refused.
+        """
         obj = part.obj
         if type(obj) in CONTAINERS:
             return self.open_container(part, obj)
@@ -111,7 +114,7 @@ class Scan:
         return [*own, *enumerate(items or ()), *_entries(pairs or ())]
 
     def _reduce(self, obj: Any) -> Any:
-        """None for what the pickler saves by name, or in a way of its own."""
+        """Return the reduction of `obj`, or None if the pickler saves it by name or by itself."""
         kind: Any = type(obj)
         traits = self.traits
         if traits.persistent_id is not None and traits.persistent_id(obj) is not None:

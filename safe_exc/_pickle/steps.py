@@ -108,7 +108,7 @@ class _LoaderOptions(Call):
 
 
 def _as_ascii(data: Any, depth: int = MAX_DEPTH) -> Any:
-    """People keep protocol 0 as text, so there our bytes go as base64. They lie only in tuples."""
+    """Write our bytes as base64, since people keep protocol 0 as text. They lie only in tuples."""
     if type(data) is bytes and not data.isascii():
         return Call((binascii.a2b_base64, (binascii.b2a_base64(data).decode(),)))
     if type(data) is not tuple or not depth:
@@ -121,17 +121,17 @@ _LOADER = _Loader()
 
 
 def direct(row: Row, _programs: Programs = NO_PROGRAMS) -> Reduction:
-    """The style for a receiver that has safe_exc."""
+    """Make a step for a receiver that has safe_exc."""
     return load, (fmt.VERSION, *row)
 
 
 def portable(row: Row, programs: Programs) -> Reduction:
-    """The style for any receiver."""
+    """Make a step for any receiver."""
     return _LOADER, (_LoaderOptions((*programs, row)),)
 
 
 def for_binary_protocol(step: Reduction) -> Reduction:
-    """The same step, quicker to write and to load, where we know that the protocol is not 0."""
+    """Return a quicker form of the same step, for a protocol that is known not to be 0."""
     loader, args = step
     return (loader, ({"buffers": args[0].reduction},)) if loader is _LOADER else step
 
@@ -181,7 +181,10 @@ class Prepared:
 def reduce_record(
     prepared: Prepared, packer: Packer, table: Table, key: int, members: Any, style: Style
 ) -> Reduction:
-    """The step that builds an exception and puts it in `table`. `members` is as in its row."""
+    """Return the step that builds an exception and puts it in `table`.
+
+    `members` is as in its row.
+    """
     record, by_value = prepared.record, prepared.by_value
     row = row_of(record, packer, table, key, by_value, members)
     if style is direct:
@@ -198,7 +201,7 @@ def reduce_record(
 def reduce_reference(
     prepared: Prepared, table: Table, key: int, members: Any, style: Style, *, with_recipe: bool
 ) -> Reduction:
-    """The step that makes an empty instance, which the exception's own step fills later.
+    """Return the step that makes an empty instance, which the exception's own step fills later.
 
     A pickler remembers an object only after it has written the arguments of its reduction. So with
     ``exc.task.error = exc``, it asks about `exc` again while it writes ``task``, and gets this.
@@ -222,7 +225,7 @@ def reduce_reference(
 def row_of(
     record: Record, packer: Packer, table: Table, key: int, by_value: object, members: object
 ) -> Row:
-    """A step's number, and then an `ExceptionRow`. Every failure needs one, so it is made plain."""
+    """Return a step's number and an `ExceptionRow`, as a plain tuple, which is quicker to make."""
     return (
         fmt.SINGLETON if record.singleton else fmt.EXCEPTION,
         table,
@@ -247,7 +250,7 @@ def row_of(
 def plain_rows(
     graph: Outgoing, indexes: Iterable[int], table: Table, goes_whole: Callable[[Any], bool] | None
 ) -> dict[int, Row]:
-    """By index, the rows of those records that are plain data, as are their members.
+    """Return, by index, the rows of those records that are plain data, as are their members.
 
     Such a row needs no help from a pickler, and cannot fail to load, so it is written as it is and
     needs no step. `goes_whole` says whether the pickler would send a class itself.
@@ -271,7 +274,7 @@ def links_of(graph: Outgoing, indexes: Sequence[int]) -> list[Link]:
 
 
 def bare_call(record: Record, members: Sequence[object] | None) -> tuple[Any, Any]:
-    """What plain pickle would call, with None for the class, and the arguments."""
+    """Return what plain pickle would call, with None for the class, and the arguments."""
     if record.recipe is None:
         return None, constructor_args(record, members)
     func, args = record.recipe
@@ -279,7 +282,7 @@ def bare_call(record: Record, members: Sequence[object] | None) -> tuple[Any, An
 
 
 def bare_state(record: Record) -> Any:
-    """What plain pickle would give ``__setstate__``."""
+    """Return what plain pickle would give ``__setstate__``."""
     if record.state is not None or record.recipe is not None:
         return record.state and record.state[0]
     if not record.fields:
@@ -290,7 +293,7 @@ def bare_state(record: Record) -> Any:
 
 
 def describe(record: Record) -> str:
-    """The class's name and the message, without the repr of any value."""
+    """Return the class's name and the message, without the repr of any value."""
     message, args = record.message, record.args
     if message is None:
         is_text = len(args) == 1 and type(args[0]) is str
@@ -306,7 +309,7 @@ def _brief(arg: Any) -> str:
 
 
 def reduce_withheld(exc: BaseException) -> Reduction:
-    """The last resort: one plain row, which needs little stack and no trial."""
+    """Return the last resort: one plain row, which needs little stack and no trial."""
     text, name = withheld_text(exc), pack_name(class_name(exc))
     values: Any = {"args": (text,), "fields": withheld_fields(exc), "message": text}
     row = ExceptionRow({}, 0, name, **values, lost=("policy",))
@@ -317,7 +320,7 @@ def reduce_withheld(exc: BaseException) -> Reduction:
 
 
 def reduce_global(module: str, qualname: str, style: Style) -> Reduction:
-    """By name, so that a receiver which lacks it still loads the rest."""
+    """Send a class or function by name, so that a receiver which lacks it still loads the rest."""
     return style((fmt.GLOBAL, module, qualname), fallback.for_global(module, qualname))
 
 
@@ -327,7 +330,7 @@ def reduce_class(cls: type[BaseException], style: Style) -> Reduction:
 
 
 def reduce_placeholder(value: Placeholder, style: Style = portable) -> Reduction:
-    """Without us it arrives as text."""
+    """Send a placeholder. A receiver without us gets its repr."""
     if value._global is not None:
         return reduce_global(*value._global, style)
     names, kept = value._names and "\0".join(value._names), value._attributes or None
@@ -348,7 +351,7 @@ def reduce_lone_traceback(
     handled: BaseException | None = None,
     policy: Policy | None = None,
 ) -> Reduction:
-    """For a traceback that is in no failure of ours. `holder` is from `holder_of`."""
+    """Send a traceback that is in no failure of ours. `holder` is from `holder_of`."""
     tb: Any = traceback_of(holder)
 
     def encode(graph: Outgoing) -> tuple[Reduction, int]:
@@ -375,7 +378,7 @@ def reduce_stack(
     last: Any = None,
     worker_line: str | None = None,
 ) -> Reduction:
-    """`stack` is what the gate has left of `tb`. With `last`, only so many frames are sent."""
+    """Send `stack`, which is what the gate has left of `tb`, or only its `last` frames."""
     if last is not None:
         stack, tb = Stack(stack.sites[-last:]), list(walk(tb))[-last:][0]
     bare = None if style is direct else bare_traceback(stack, tb, is_restricted)
@@ -384,7 +387,7 @@ def reduce_stack(
 
 
 def bare_traceback(stack: Stack, tb: TracebackType, is_restricted: bool) -> Call | None:
-    """What a receiver without us gets for a traceback, if we took tracebacks over from tblib."""
+    """Return the traceback for a receiver without us, if we took tracebacks over from tblib."""
     reducer = displaced_reducer(TracebackType)
     if reducer is None or not stack.sites:
         return None

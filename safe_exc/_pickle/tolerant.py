@@ -47,7 +47,7 @@ def _or_placeholder(type_name: str, outcome: object) -> object:
 
 
 def _constructing(opcode: bytes, operands: int) -> Callable[[Any], None]:
-    """For an opcode that replaces its operands, a callable and its arguments, with an object."""
+    """Guard an opcode that replaces its operands, a callable and its arguments, with an object."""
     run = PythonUnpickler.dispatch[opcode[0]]
 
     def construct(self: "TolerantUnpickler") -> None:
@@ -73,7 +73,7 @@ def _constructing(opcode: bytes, operands: int) -> Callable[[Any], None]:
 
 
 def _changing(opcode: bytes, operands: int | None) -> Callable[[Any], None]:
-    """For an opcode that adds its operands to the object beneath them.
+    """Guard an opcode that adds its operands to the object beneath them.
 
     With None for `operands`, they reach back to the last mark. If it fails, the object is in the
     memo already, so we replace it there too.
@@ -115,7 +115,10 @@ def _error_from(run: Callable[[Any], None], unpickler: object) -> Caught | None:
 
 
 class TolerantUnpickler(PythonUnpickler):  # type: ignore[misc]
-    """`after_losses` maps a function to one that replaces it once some value has been lost."""
+    """Loads a placeholder in place of each value that fails.
+
+    `after_losses` maps a function to one that replaces it once some value has been lost.
+    """
 
     def __init__(
         self, payload: bytes | memoryview, labels: Labels, after_losses: Mapping[Any, Any]

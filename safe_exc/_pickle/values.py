@@ -218,7 +218,7 @@ def _may_be_sentinel(value: object) -> bool:
 
 
 def _sentinel_name(value: object, cls: type) -> tuple[str, str] | None:
-    """The name of a stateless marker in the exception's module, such as ``UNSET = object()``.
+    """Name a stateless marker in the exception's module, such as ``UNSET = object()``.
 
     The class's code tests it with ``is``, and pickle would make a copy that fails that test.
     """

@@ -98,7 +98,7 @@ class Writer:
     # ANY OBJECT
 
     def _reduce_any(self, obj: Any) -> Any:
-        """The pickler's ``reducer_override``, which it calls for all but builtin data."""
+        """Serve as the pickler's ``reducer_override``, which it calls for all but builtin data."""
         kind = type(obj)
         if kind in self._ordinary or issubclass(kind, Helper):
             return NotImplemented
@@ -144,7 +144,10 @@ class Writer:
         redactors = [gate.redactor(gate.rules), *gate.redactors.values()]
 
         def look(part: object) -> None:
-            """A pickler shows ``persistent_id`` every object, even each text."""
+            """Refuse a part that may not leave.
+
+            As a ``persistent_id``, this sees even each text.
+            """
             met[id(part)] = part
             if issubclass(type(part), BaseException) or any(r.changes(part) for r in redactors):
                 raise ValueError(f"it holds a {name_of(type(part))} that may not leave")
@@ -236,7 +239,7 @@ class Writer:
         return bool(self._postponed) or self._covered < len(self.graph.order)
 
     def next_round(self) -> tuple[list[object], list[Link]]:
-        """What is still to be pickled, and the links of the records found since the last round."""
+        """Return what is still to be pickled, and the links of the records that are new."""
         found = self.graph.order[self._covered :]
         self._covered += len(found)
         turns = self._take_postponed() + [self.handle(i) for i in found if self._is_new(i)]
@@ -247,7 +250,7 @@ class Writer:
         return [Later(self._exception, index) for index in postponed]
 
     def drain(self) -> Reduction:
-        """The reduction of a list of the postponed exceptions, and of those that they postpone."""
+        """Reduce to a list of the postponed exceptions, and of those that they postpone."""
         return list, (), None, self._postponed_turns()
 
     def _postponed_turns(self) -> Iterator[object]:

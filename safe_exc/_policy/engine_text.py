@@ -22,7 +22,7 @@ _FRAME = lazy_pattern(
 
 
 def outgoing_beside(gate: Gate, data: Any) -> Any:
-    """`data` is text, or plain data with text in it. It is returned itself if nothing changes."""
+    """Apply the rules to text, or to plain data with text in it. Unchanged data is not copied."""
     rules, chain = gate.rules, chain_of(gate.root)
     wordings = [*gate.reducers.wordings(chain), *gate.reducers.wordings_within(chain)]
     if not rules.attributes:
@@ -49,6 +49,6 @@ def outgoing_beside(gate: Gate, data: Any) -> Any:
 
 
 def _repr_without_attributes(exc: BaseException) -> list[Wording]:
-    """An engine may send the repr, and that of a dataclass lists its attributes."""
+    """Reword the repr of `exc`, which an engine may send, and which may list its attributes."""
     text = None if type(exc).__repr__ is BaseException.__repr__ else or_else(None, repr, exc)
     return [(text, f"{type(exc).__name__}({message_of(exc)!r})")] if text else []

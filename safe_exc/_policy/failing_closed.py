@@ -1,4 +1,4 @@
-"""Decide what a fault in our own code means for the failure that we were sending."""
+"""Send less, and never more, when our own code fails under a policy."""
 
 import sys
 from collections.abc import Callable
@@ -57,7 +57,7 @@ def must_withhold(
 
 
 def _log(fault: Exception, given: Policy | None) -> None:
-    """The call's gate may never have been made, so put its policy in force for the log."""
+    """Log `fault` under the call's policy, whose gate may never have been made."""
     _in_force = given and reach.PolicyTag(given)
     log_ignored(fault, 3)
 
@@ -66,7 +66,7 @@ def _log(fault: Exception, given: Policy | None) -> None:
 
 
 def fit_for_log(error: BaseException) -> BaseException:
-    """A copy with the class, message and frames of `error`, and nothing else.
+    """Return a copy with the class, message and frames of `error`, and nothing else.
 
     The error itself will not do. Its context is mostly the user's failure, and its frames hold the
     user's values, which a handler may read or keep. A log is stored, so it is masked as JSON is.
@@ -106,7 +106,7 @@ _SIGNS_OF_A_TRACEBACK = ("Traceback (most recent call last)", '  File "')
 
 
 def withholding_for(arguments: list[Any]) -> "Withholding | None":
-    """None unless a policy restricts a failure among `arguments`, or the one being handled."""
+    """Return None unless a policy restricts a failure among `arguments`, or the handled one."""
     found = list(exceptions_in([*arguments, sys.exc_info()[1]], MAX_SEARCHED, {}))
     failures = [exc for exc in found or [Exception()] if is_restricted(exc)]
     return Withholding(failures) if failures else None
@@ -149,7 +149,7 @@ class Withholding:
                 set_args(wrapper, self.value(native_reduce(wrapper)[1]))
 
     def call(self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A function may also read the exception being handled, so that is a substitute too."""
+        """Call `func` with substitutes, for its arguments and for the exception being handled."""
         args, kwargs = self.value(args), self.value(kwargs)
         try:
             raise bare_substitute(self._failure)

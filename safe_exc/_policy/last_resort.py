@@ -13,7 +13,7 @@ def withheld_text(exc: BaseException, why: str = _FAULT) -> str:
 
 
 def withheld_fields(exc: BaseException) -> dict[str, str]:
-    """Python prints a SyntaxError from its fields, and never from its ``str()``."""
+    """Return the fields that show the text. Python prints a SyntaxError from those alone."""
     return {"msg": withheld_text(exc)} if issubclass(type(exc), SyntaxError) else {}
 
 
@@ -26,7 +26,7 @@ def class_name(exc: BaseException) -> ClassName:
 
 
 def bare_substitute(exc: BaseException, why: str = _FAULT) -> BaseException:
-    """For code that is not ours to send: a new exception of the nearest builtin class.
+    """Return a new exception of the nearest builtin class, for code that is not ours to send.
 
     Any engine can print and pickle that, and doing so runs no code of the real class.
     """

@@ -39,7 +39,7 @@ _is_choosing = contextvars.ContextVar("safe_exc.choosing", default=False)
 
 
 class EarlyLocals(NamedTuple):
-    """What an entrypoint read under `rules`, before an engine could clear the frames."""
+    """What an entrypoint has read under `rules`, before an engine could clear the frames."""
 
     rules: Rules
     by_frame: dict[FrameType, FrameLocals]
@@ -103,7 +103,7 @@ def _hiding(rules: Rules) -> tuple[object, ...]:
 
 
 def masked_again(site: CallSite, rules: Rules) -> CallSite:
-    """For a frame that has brought its locals along, from a sender with other secret names."""
+    """Mask the locals that a frame has brought along from a sender with other secret names."""
     masker, shower = rules.masker(), Shower(rules.masker(), str)
     return site._replace(
         variables=tuple(

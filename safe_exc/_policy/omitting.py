@@ -89,7 +89,7 @@ def _with_one_line(metadata: Any, fields: dict[str, Any]) -> tuple[int, int, str
 
 
 def drop_what_bare_lacks(record: Record) -> None:
-    """A bare pickle holds no slot, and leaves those to the constructor."""
+    """Take out the slots, which a bare pickle leaves to the constructor."""
     record.subject = None
     layout = layout_of(record.cls)
     if record.recipe or record.state or layout.slots.isdisjoint(record.fields or ()):
@@ -115,7 +115,7 @@ class PrintedChain:
         return self._capture(exc) if known is None else known.copy()
 
     def links(self, follow: Callable[[BaseException], Links], exc: BaseException) -> Links:
-        """A group's members are among its ``args``, so the bare pickle has those."""
+        """Return the links of `exc` as copies, but not its members, which the bare pickle has."""
         cause, context, *members = follow(exc)
         return *(each if each is None else self._copy(each) for each in (cause, context)), *members
 

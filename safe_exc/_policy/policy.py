@@ -1,4 +1,4 @@
-"""The user's `Policy`, and how several of them merge."""
+"""The user's `Policy`, how several merge, and the `Rules` that follow for each route."""
 
 import dataclasses
 import functools
@@ -145,7 +145,7 @@ def require_policy(policy: object) -> None:
 
 
 def with_keywords(policy: Policy | None, **keywords: Any) -> Policy | None:
-    """`policy`, overridden by the older keyword arguments that are not None."""
+    """Return `policy`, overridden by the keyword arguments that are not None."""
     require_policy(policy)
     given = {name: value for name, value in keywords.items() if value is not None}
     if given.get("locals", "values") != "values":
@@ -172,14 +172,14 @@ def each_of(redact: Redact | None) -> list[Redact]:
 
 
 def _both(earlier: Redact | None, later: Redact | None) -> Redact | None:
-    """A function that both have runs once."""
+    """Return a function that both have runs once."""
     first = each_of(earlier)
     functions = [*first, *(function for function in each_of(later) if function not in first)]
     return EachRedact(functions) if len(functions) > 1 else next(iter(functions), None)
 
 
 def added_up(earlier: Any, later: Policy) -> dict[str, Any]:
-    """The fields in which `later` adds to a policy or to rules, and replaces nothing.
+    """Return the fields in which `later` adds to a policy or to rules, and replaces nothing.
 
     A name that one calls secret and the other public is secret.
     """
@@ -199,7 +199,7 @@ def merged(earlier: Policy | None, later: Policy) -> Policy: ...
 @overload
 def merged(earlier: Policy | None, later: Policy | None) -> Policy | None: ...
 def merged(earlier: Policy | None, later: Policy | None) -> Policy | None:
-    """`earlier`, changed by each field that `later` names."""
+    """Return `earlier`, changed by each field that `later` names."""
     if earlier is None or later is None:
         return later or earlier
     fields = named_fields(earlier) | named_fields(later) | added_up(earlier, later)
@@ -250,14 +250,14 @@ class Rules(NamedTuple):
         return self._replace(labels=checked_labels(labels)) if labels else self
 
     def under(self, policy: Policy | None) -> "Rules":
-        """These rules, changed by each field that `policy` names."""
+        """Return these rules, changed by each field that `policy` names."""
         if policy is None:
             return self
         changes = named_fields(policy) | added_up(self, policy)
         return self._replace(**changes, restricts=self.restricts or restricts(policy))
 
     def within(self, policy: Policy, base: "Rules") -> "Rules":
-        """These rules, which also keep back all that `policy` does, and are never loosened by it.
+        """Return these rules, tightened by all that `policy` keeps back, and never loosened.
 
         It is the policy of another exception in the same message, and applies there over `base`.
         """

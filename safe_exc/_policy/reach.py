@@ -44,7 +44,7 @@ _by_entry: weakref.WeakValueDictionary[tuple[int, ...], PolicyTag] = weakref.Wea
 
 
 def _key(entry: TracebackType) -> tuple[int, ...]:
-    """More than its id(), which a new entry may get once this one is freed."""
+    """Identify `entry` by more than its id(), which a new entry may get once this one is freed."""
     return id(entry), id(entry.tb_frame), id(entry.tb_frame.f_code), entry.tb_lasti
 
 
@@ -65,7 +65,7 @@ def attach(policy: Policy, exceptions: Iterable[BaseException]) -> None:
 
 
 def holder_of(tb: TracebackType) -> BaseException:
-    """An exception with nothing but `tb`, and the policy of the failure that `tb` is from."""
+    """Return an exception with only `tb`, and the policy of the failure that `tb` is from."""
     holder, policy = Exception().with_traceback(tb), None
     if INSTALLED.policy_tags:
         for tag in dict.fromkeys(_by_entry.get(_key(entry)) for entry in walk(tb)):
@@ -77,7 +77,10 @@ def holder_of(tb: TracebackType) -> BaseException:
 
 
 def chain_of(*roots: BaseException) -> list[BaseException]:
-    """The roots and all that they link to, nearest first. An engine may have wrapped a failure."""
+    """Return the roots and all that they link to, nearest first.
+
+    An engine may have wrapped a failure.
+    """
     found = {id(root): root for root in roots}
     chain = list(found.values())
     for exc in chain:
@@ -91,7 +94,7 @@ def chain_of(*roots: BaseException) -> list[BaseException]:
 def policies_in(
     root: BaseException, handled: BaseException | None, searched: dict[int, Any]
 ) -> tuple[Policy | None, list[Policy]]:
-    """The policy nearest to `root` along its links, and every policy in its whole message.
+    """Return the policy nearest to `root` along its links, and every policy in its whole message.
 
     `handled` is an exception that goes with it. The objects in `searched`, by id(), are known to
     lead to no policy, and more are added if this search finds none.

@@ -120,7 +120,7 @@ class Redactor:
             record.frames = record.frames.changed(self._site)
 
     def _names(self, names: Iterable[str]) -> tuple[str, ...]:
-        """An object's names can be data, such as its columns."""
+        """Redact an object's names, which can be data, such as its columns."""
         return tuple(name for name in names if self.text(name) == name)
 
     def _site(self, site: CallSite) -> CallSite:
@@ -188,7 +188,10 @@ class Redactor:
         return placeholder_with_names(value.type_name, shown, reason, names, kept)
 
     def _time(self, value: Any) -> Any:
-        """A zone has a name, and one of a class that we do not know can hold anything."""
+        """Redact a time's zone.
+
+        It has a name, and one of a class that we do not know can hold anything.
+        """
         if self.text(str(value)) != str(value):
             return _replaced(value)
         zone, name = value.tzinfo, value.tzname() or ""

@@ -1,4 +1,4 @@
-"""A reducer that someone wrote is a policy too. This follows those of one message."""
+"""Obey the reducers of one message, since a reducer that someone wrote is a policy too."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
@@ -32,7 +32,7 @@ class Pickler(Protocol):
         """Whether it has a reducer of its own for `value`."""
 
     def own_reduction(self, exc: BaseException) -> Any:
-        """What its own reducer for `exc` gives, or None if it has none."""
+        """Return what its own reducer for `exc` gives, or None if it has none."""
 
 
 class Reducers:
@@ -58,7 +58,7 @@ class Reducers:
         return chooses_its_state(value) or (pickler is not None and pickler.has_reducer(value))
 
     def capture(self, exc: BaseException) -> Record:
-        """The record of `exc`, without what its reducer keeps back."""
+        """Return the record of `exc`, without what its reducer keeps back."""
         pickler = self.pickler
         if self._waiting and id(exc) in self._waiting:
             return self._waiting.pop(id(exc))
@@ -73,12 +73,12 @@ class Reducers:
         return record
 
     def wordings_within(self, holders: Iterable[BaseException]) -> list[Wording]:
-        """Those of the exceptions that the messages of `holders` may quote."""
+        """Return the wordings of the exceptions that the messages of `holders` may quote."""
         values = [v for exc in holders for v in (*values_of(exc), cause_of(exc), context_of(exc))]
         return self.wordings(exceptions_in(values, MAX_SEARCHED, {}))
 
     def wordings(self, exceptions: Iterable[BaseException]) -> list[Wording]:
-        """Each way to quote one of these that shows what its reducer has blanked."""
+        """Return each way to quote one of these that shows what its reducer has blanked."""
         found: list[Wording] = []
         for exc in exceptions:
             if id(exc) not in self._sources:

@@ -56,7 +56,7 @@ MAX_PARTS = 50
 def rank_values(
     gate: Gate, values: Iterable[object], encode: Encode[Any], size: int
 ) -> dict[int, int]:
-    """By id(), each large value's place, with the largest first. `size` is the whole failure's.
+    """Rank the large values by id(), with the largest first. `size` is the whole failure's.
 
     A value is measured by encoding it alone. But if a thousand rows each point back at their batch,
     that would encode the batch a thousand times. So after some effort, the rest are only estimated.
@@ -95,7 +95,7 @@ def _estimate(value: object, most: int) -> int:
 
 
 def fit(graph: Outgoing, limit: int, encode: Encode[T]) -> T:
-    """The encoding of `graph`, or of as much of it as fits in `limit` bytes."""
+    """Return the encoding of `graph`, or of as much of it as fits in `limit` bytes."""
     encoded, size = encode(graph)
     if size <= limit:
         return encoded
@@ -104,7 +104,7 @@ def fit(graph: Outgoing, limit: int, encode: Encode[T]) -> T:
 
 
 def shrink(graph: Outgoing, limit: int, encode: Encode[T], size: int) -> T:
-    """`size` is that of the whole encoding, as far as it is known."""
+    """Cut `graph` until it fits. `size` is that of the whole encoding, as far as it is known."""
     values = (value for record in graph.records for value in _replaceable(record))
     ranks = rank_values(graph.gate, values, encode, size)
     ladder = list(_ladder(len(ranks), limit))
@@ -353,7 +353,7 @@ def _cut_notes(notes: Any, cut: Cut) -> Any:
 
 
 def _with_short_name(cls: type[BaseException], room: int) -> type[BaseException]:
-    """A class that goes by name and has only its builtin ancestors, or one with a shorter name."""
+    """Return a class that has only builtin ancestors, or one with a shorter name."""
     module, qualname, name, ancestors = layout_of(cls).name
     if room > 50 or (layout_of(cls).static and module == "builtins"):
         return cls

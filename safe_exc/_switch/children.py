@@ -81,7 +81,7 @@ def with_switch(
 
 
 def for_child(work: object, by_value: Dumps, *, is_task: bool = False) -> object:
-    """`with_switch` for a process that this one starts.
+    """Do what `with_switch` does, for a process that this one starts.
 
     That gets our variables as they were, since the program may have cleared its environment.
     """
@@ -113,7 +113,7 @@ def _step(by_value: Dumps, leave_out: tuple[object, ...], is_task: bool = False)
 
 
 def _pickles_of(policy: Policy, by_value: Dumps) -> list[bytes]:
-    """Ways to load the policy's ``redact``, the best first."""
+    """Return ways to load the policy's ``redact``, the best first."""
     tries = [attempt(pickle.dumps, policy.redact, 4)]
     # The child may have another ``__main__``, or one that has not run its main block. In a child,
     # that module is called ``__mp_main__``.
@@ -149,7 +149,7 @@ def follow_parent(message: bytes, is_task: bool) -> None:
 
 
 def _first_that_loads(redacts: list[bytes]) -> tuple[Any, str | None]:
-    """The function, or one that withholds all text and the reason for that."""
+    """Return the function, or one that withholds all text and the reason for that."""
     problem = "the parent's redact won't pickle"
     for pickled in redacts:
         loaded = attempt(pickle.loads, pickled)
@@ -160,7 +160,7 @@ def _first_that_loads(redacts: list[bytes]) -> tuple[Any, str | None]:
 
 
 def task_loaded() -> None:
-    """For a worker whose every task brings the switch. With none, its parent has uninstalled."""
+    """Uninstall if this task lacks the switch, in a worker whose every task would bring it."""
     has_switch, INSTALLED.task_has_switch = INSTALLED.task_has_switch, False
     if not has_switch and INSTALLED.parents_message is not None:
         with LOCK:

@@ -47,7 +47,10 @@ _LOOSENING = "public_names", "labels", "origin_note"
 
 
 class Setting(NamedTuple):
-    """While there is a `problem` or a `name`, the policy withholds all text."""
+    """What ``SAFE_EXC_POLICY`` says.
+
+    While there is a `problem` or a `name`, the policy withholds all text.
+    """
 
     policy: Policy | None
     problem: str | None = None
@@ -57,7 +60,7 @@ class Setting(NamedTuple):
 
 
 def read_setting(text: str) -> Setting:
-    """This imports nothing that the text names. `with_import` does that."""
+    """Parse the variable's text. This imports nothing that it names: `with_import` does that."""
     text = text.strip()
     if not text:
         return Setting(None)
@@ -122,7 +125,7 @@ def _bad(fields: dict[str, Any], problem: str) -> Setting:
 
 
 def with_import(setting: Setting, *, may_wait: bool = True) -> Setting:
-    """`setting` with what it names, or else with the problem. Then it can be tried again.
+    """Return `setting` with what it names, or else with the problem. It can then be tried again.
 
     Without `may_wait`, a module that another thread is still importing is taken as it is.
     """
@@ -164,7 +167,7 @@ def _names_in(variable: str) -> list[str]:
 
 
 def is_on() -> bool:
-    """``SAFE_EXC_CRASHES`` is enough by itself, but ``SAFE_EXC=0`` switches all of it off."""
+    """Whether the switch is on. ``SAFE_EXC_CRASHES`` is enough, but ``SAFE_EXC=0`` overrides it."""
     return (_value_of("SAFE_EXC") or _value_of("SAFE_EXC_CRASHES")) not in OFF
 
 
@@ -173,7 +176,7 @@ def policy_setting() -> Setting:
 
 
 def install_if_asked() -> None:
-    """What a variable said as Python started holds, whatever the program has done to it since."""
+    """Obey the variables as Python found them, whatever the program has done to them since."""
     at_start = getattr(sys.modules.get(START_MODULE), "VARIABLES", {})
     INSTALLED.variables = _ours_among(os.environ) | _ours_among(at_start)
     _obey()

@@ -68,7 +68,7 @@ NamedRedact.__module__ = "safe_exc._wire"
 
 
 def _with_redact_named(policy: Policy | None) -> Policy | None:
-    """The function's own ``repr`` will not do, since it may show the secrets that it looks for."""
+    """Replace ``redact`` by its name. Its own repr may show the secrets that it looks for."""
     if policy is None or policy.redact is None:
         return policy
     name = " and ".join(map(_name_of, each_of(policy.redact)))
@@ -85,7 +85,7 @@ def _name_of(redact: Any) -> str:
 
 
 def status() -> Status:
-    """What is in force in this process. ``pool.submit(safe_exc.status)`` asks a worker.
+    """Return what is in force in this process. ``pool.submit(safe_exc.status)`` asks a worker.
 
     It installs and hooks nothing. It does import the module that ``SAFE_EXC_POLICY`` names.
     """

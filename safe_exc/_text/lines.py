@@ -1,4 +1,4 @@
-"""One line of a log, on its way through the steps."""
+"""One line of a log: its text, its prefix, and the process that printed it."""
 
 import dataclasses
 import functools

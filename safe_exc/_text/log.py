@@ -171,7 +171,10 @@ T = TypeVar("T")
 
 
 def _kind(printed: Printed) -> object:
-    """Not its frames, which some logs leave out."""
+    """Return what two reports of one failure share: the class and the first line.
+
+    Frames are not compared, since some logs omit them.
+    """
     return printed.short_name(), printed.text[:1]
 
 

@@ -130,7 +130,7 @@ _remote_files: WeakValueDictionary[str, RemoteFile] = WeakValueDictionary()
 
 
 def locate(filename: str) -> tuple[str | None, int | None]:
-    """The path that ``linecache`` would open, and its size if it is safe to read."""
+    """Return the path that ``linecache`` would open, and its size if it is safe to read."""
     folders = [""] if os.path.isabs(filename) else ["", *sys.path]
     for folder in folders:
         try:
@@ -187,7 +187,7 @@ def file_that_shows(
 
 
 def received_text(name: str, first: int, last: int) -> str:
-    """The lines that other failures have brought of a file which this process lacks."""
+    """Return the lines that other failures have brought of a file which this process lacks."""
     file = _remote_files.get(name)
     known = {} if file is None else file.lines.known
     return "".join(known.get(position, "") for position in range(first - 1, last))

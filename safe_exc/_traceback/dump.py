@@ -20,7 +20,7 @@ FATAL_SIGNALS = {
     "SIGFPE": "an arithmetic fault",
     "SIGILL": "an illegal instruction",
 }
-# It writes only the innermost.
+# ``faulthandler`` prints at most this many frames, the innermost.
 MAX_FRAMES = 100
 
 _THREAD = lazy_pattern(r"(Stack|Current thread|Thread) .*\(most recent call first\):")
@@ -42,7 +42,10 @@ class Thread(NamedTuple):
 
 
 def running_thread(dump: bytes) -> Thread:
-    """The thread that got the last signal in `dump`. It has no frames if it is not Python's."""
+    """Return the thread that got the last signal in `dump`.
+
+    It has no frames if it is not Python's.
+    """
     lines: list[str] = []
     is_inside = False
     for line in dump.rpartition(FATAL)[2].decode("ascii", "replace").split("\n")[:-1]:

@@ -26,7 +26,7 @@ _frames: Cache[CallSite, Rebuilt] = Cache(MAX_SITES)
 
 
 def frame_for(site: CallSite, load: object, unread: Container[str]) -> Rebuilt:
-    """Files named in `unread` are not opened, and count as another version."""
+    """Return what builds the frame for `site`. Files named in `unread` are not opened."""
     known = None if site.variables or site.values else _frames.get(site)
     if known is not None and (known.file is None or known.file.refresh(load)):
         return known
@@ -35,7 +35,7 @@ def frame_for(site: CallSite, load: object, unread: Container[str]) -> Rebuilt:
 
 
 def _file_of(site: CallSite, *, may_read: bool) -> tuple[str, ShownFile | WorkerFile | None]:
-    """The name under which the frame prints, and what keeps its lines in ``linecache``."""
+    """Return the name under which the frame prints, and what keeps its lines in ``linecache``."""
     if site.is_worker_frame():
         return WORKER_FILE.name_for(site.text), WORKER_FILE
     # A tracer, such as a coverage tool's, looks for the file, and no path may hold a NUL.

@@ -75,7 +75,7 @@ class Packer:
 
 
 def _later_parts(first: _Alone, later: LaterLines, alone: _Alone) -> Packed:
-    """The parts with the lines that `first` lacks. Adds those of a new part to `later`."""
+    """Return the parts with the lines that `first` lacks. Adds those of a new part to `later`."""
     parts: dict[bytes, None] = {}
     new: Source = {}
     for file, number, line in sorted(alone.lines - first.lines):
@@ -98,7 +98,7 @@ def _pack_alone(stack: Stack) -> _Alone:
     runs: dict[int, tuple[int, ...]] = {}
 
     def row(site: CallSite) -> tuple[Any, ...]:
-        """With the number of its lines for the text, and runs of numbers for the lines around."""
+        """Pack a site, with a count of lines for its text, and runs of numbers for those around."""
         lines = source.setdefault((site.filename, site.version), {})
         if id(site.around) not in runs:
             lines.update((n, line) for n, line in site.around if n not in lines)
@@ -123,7 +123,7 @@ def _pack_alone(stack: Stack) -> _Alone:
 
 
 def _runs(lines: Lines) -> tuple[int, ...]:
-    """The start and the stop of each run of consecutive numbers."""
+    """Return the start and the stop of each run of consecutive numbers."""
     bounds: list[int] = []
     for number, _ in lines:
         if bounds and bounds[-1] == number:

@@ -26,16 +26,19 @@ MAX_SHARED_TEXT = 5000
 MAX_SPAN_LINES = 1000
 # A rebuilt frame's globals hold its site under this name, so that it can be sent onward.
 REBUILT = "__safe_exc__"
-# The file and the name of the frame that marks where a worker begins. See `mark`.
+# The file and the name of the frame that marks where a worker begins. See `worker_frame`.
 WORKER = "<worker>"
 
 
 class CallSite(NamedTuple):
-    """Stored pickles hold these fields in this order. Add a new one last, with a default."""
+    """One entry of a traceback.
+
+    Stored pickles hold these fields in this order. Add a new one last, with a default.
+    """
 
     filename: str
     module: str | None
-    # A digest of the file. If there is no `text`, it may be one of the code: see `sent`.
+    # A digest of the file. If there is no `text`, it may be one of the code: see `code_digest`.
     version: str
     name: str
     # None where it equals `name`.
@@ -131,7 +134,7 @@ def _read_site(entry: TracebackType) -> CallSite:
 def _source_of(
     code: CodeType, file: SourceFile, line: int, end_line: int
 ) -> tuple[str | None, str, Lines]:
-    """A site's `text`, `version` and `around`."""
+    """Return a site's `text`, `version` and `around`."""
     if not file.lines:
         return None, or_else("", code_digest, code), ()
     text = excerpt(file.lines, line, end_line) or None
@@ -141,7 +144,7 @@ def _source_of(
 
 
 def with_own_source(site: CallSite) -> CallSite:
-    """`site` with its file's name and its lines, if it ran code that this process has sent."""
+    """Add the file's name and lines to `site`, if it ran code that this process has sent."""
     if site.text or not site.line or (code := sent_code(site.version, site.name)) is None:
         return site
     text, version, around = _source_of(code, file_of(code), site.line, site.end_line or site.line)

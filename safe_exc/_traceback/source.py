@@ -1,4 +1,4 @@
-"""Read the source lines that ran in this process."""
+"""Find the source lines that ran in this process, and choose those that travel."""
 
 import binascii
 import contextlib
@@ -59,7 +59,7 @@ def file_of(code: CodeType, module_globals: dict[str, Any] | None = None) -> Sou
 
 
 def excerpt(lines: Sequence[str], first: int, last: int) -> str:
-    """Lines `first` to `last`, counted from 1. Each ends with a newline."""
+    """Return the lines `first` to `last`, counted from 1. Each ends with a newline."""
     return "".join(line.removesuffix("\n") + "\n" for line in lines[max(first - 1, 0) : last])
 
 
@@ -95,7 +95,7 @@ def numbered(lines: Sequence[str], numbers: Sequence[int]) -> Lines:
 
 
 def lines_around(lines: Sequence[str], code: CodeType, line: int, end_line: int) -> Lines:
-    """The function that holds these lines, or about `WINDOW` lines of it."""
+    """Return the function that holds these lines, or about `WINDOW` lines of it."""
     if end_line > len(lines):
         return ()
     first, last = _function(lines, code, line, end_line)
@@ -111,13 +111,13 @@ def lines_around(lines: Sequence[str], code: CodeType, line: int, end_line: int)
 
 
 def _indent(line: str) -> int | None:
-    """None for a line that says nothing about blocks."""
+    """Return the line's indentation, or None if it says nothing about blocks."""
     code = line.lstrip()
     return None if code[:1] in ("", "#", ")") else len(line) - len(code)
 
 
 def _function(lines: Sequence[str], code: CodeType, line: int, end_line: int) -> tuple[int, int]:
-    """The first and last lines of the function, or of the file where there is none."""
+    """Return the first and last lines of the function, or of the file where there is none."""
     first: int | None = code.co_firstlineno
     if code.co_name.startswith("<"):  # A module, a lambda or a comprehension.
         first = None if code.co_name == "<module>" else _enclosing_def(lines, code.co_firstlineno)
@@ -164,7 +164,7 @@ def _statements(lines: Sequence[str], first: int, last: int) -> list[_Statement]
 def _whole_statements(
     statements: list[_Statement], window: range, line: int, is_function: bool
 ) -> list[int]:
-    """The window without half statements, and with the heads of the blocks that it is in.
+    """Return the window without half statements, and with the heads of the blocks that it is in.
 
     ``inspect`` finds the end of a function by tokenizing it, and stops at what makes no sense.
     """
@@ -203,7 +203,7 @@ _sent: Cache[str, CodeType] = Cache(MAX_FUNCTIONS)
 
 
 def code_digest(code: CodeType) -> str:
-    """The same in each process, and for every file name."""
+    """Return a digest of `code` that is the same in each process, and for every file name."""
     constants = [each for each in code.co_consts if type(each) in (str, bytes, int, float)]
     names = [str.__str__(name) for name in (code.co_name, *code.co_names, *code.co_varnames)]
     parts = code.co_code, code.co_firstlineno, code.co_linetable, names, constants

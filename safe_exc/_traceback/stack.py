@@ -23,7 +23,7 @@ class Stack:
         self.has_worker_frames = any(site.is_worker_frame() for site in self.sites)
         # Kept here by `packing`.
         self.packed: Any = None
-        # Kept here by `marking`: the name of the task that these frames seem to be of, or "".
+        # Kept here by `origin`: the name of the task that these frames seem to be of, or "".
         self.task: str | None = None
         # Innermost first. They are plain tuples, which unpack faster than named ones.
         self._frames: list[tuple[Any, ...]] | None = None
@@ -35,7 +35,10 @@ class Stack:
         return len(self.sites) <= MAX_SITES and all(site.is_shareable() for site in distinct)
 
     def changed(self, change: Callable[[CallSite], CallSite]) -> "Stack":
-        """A site that a recursion repeats is changed once, and stays one object."""
+        """Apply `change` to each site.
+
+        One that a recursion repeats is changed once, and stays shared.
+        """
         distinct = {id(site): site for site in self.sites}
         new = {key: change(site) for key, site in distinct.items()}
         return Stack([new[id(site)] for site in self.sites])
@@ -48,7 +51,7 @@ class Stack:
         return self._variants["no worker frames"]
 
     def with_source(self, amount: str) -> "Stack":
-        """With "none" of the source, the failing "line", or each whole "file"."""
+        """Return this stack with "none" of the source, the failing "line", or each whole "file"."""
         if amount == "file":
             return self._with_files()  # Too large to keep.
         if amount not in self._variants:
@@ -56,7 +59,10 @@ class Stack:
         return self._variants[amount]
 
     def _with_files(self) -> "Stack":
-        """Only where a site has lines around it, which those of installed libraries do not."""
+        """Add the whole file to each site that has lines around it.
+
+        An installed library's has none.
+        """
         files = {}
         for name, version in {(site.filename, site.version) for site in self.sites if site.around}:
             file = known_files.get(name) or read_file(name)
@@ -69,7 +75,7 @@ class Stack:
     def to_traceback(
         self, load: object = None, unread: Container[str] = ()
     ) -> TracebackType | None:
-        """`load` is any object that the stacks of one message share."""
+        """Build real frames. `load` is any object that the stacks of one message share."""
         frames = self._frames
         for file in self._files:
             if not file.refresh(load):
@@ -94,7 +100,8 @@ def _one_line(site: CallSite) -> CallSite:
 def _no_source(site: CallSite) -> CallSite:
     if site.is_worker_frame():
         return site
-    # With a digest of the code, a caller that has sent it would show its own source.
+    # Clear the digest too. Otherwise the caller finds its own copy of the function, and shows the
+    # source that the policy hid.
     return site._replace(around=(), text="", version=site.version if site.text else "")
 
 

@@ -62,7 +62,10 @@ class Shower:
         return MASK if self._masker.is_secret(name, value) else self._show(value, level)
 
     def _show(self, value: Any, level: int) -> str:
-        """Containers are read only as far as they are shown, so a huge one costs nothing."""
+        """Describe a value.
+
+        A container is read only as far as it is shown, so a huge one is cheap.
+        """
         kind = type(value)
         if kind in (str, bytes, bytearray):
             start = value[:MAX_READ]

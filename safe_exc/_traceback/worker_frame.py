@@ -3,9 +3,9 @@
     File "<worker>", line 1, in <worker>
       Ran on node-7, pid 4121 (task=parse_row)
 
-Every mark has the same file, line and name, so that tools still group alike failures. But tools
-read source from ``linecache``, which holds one text for each file name. So a mark's file name is a
-``str`` that equals "<worker>" and also carries its line. A dict compares its own key with the one
+All such frames have one file, line and name, so that tools still group alike failures. But tools
+read source from ``linecache``, which holds one text for each file name. So the frame's file name is
+a ``str`` that equals "<worker>" and also carries its line. A dict compares its own key with the one
 that is asked for, which is how our one key in ``linecache`` learns whose line is wanted.
 """
 
@@ -25,7 +25,7 @@ from .sites import WORKER, CallSite
 # Sentry groups failures by their source lines too, except for those longer than 120 characters.
 TOO_LONG_TO_GROUP_BY = 121
 PRINTED_PLACE = f'File "{WORKER}", line 1, in {WORKER}'
-# A mark as Python prints it, with or without its line. Inside a group, each line starts with a bar.
+# The frame as Python prints it, with or without its line. In a group, each line starts with a bar.
 PRINTED_WORKER_FRAME = lazy_pattern(
     rf"^(?P<margin>(?: +\|)? +){PRINTED_PLACE}\n(?:(?P=margin)  .*\n?)?", re.MULTILINE
 )
@@ -39,7 +39,7 @@ def worker_site(text: str) -> CallSite:
 
 
 class WorkerFileName(str):
-    """The file name of one mark. It is also that frame's ``__loader__``."""
+    """The file name of one worker frame. It is also that frame's ``__loader__``."""
 
     line = ""
 
@@ -50,7 +50,7 @@ class WorkerFileName(str):
         return str, (WORKER,)
 
     def get_source(self, _module: str) -> str:
-        """Sentry asks a frame's loader before it asks ``linecache``."""
+        """Give the line to Sentry, which asks a frame's loader before it asks ``linecache``."""
         return self.line.rstrip().ljust(TOO_LONG_TO_GROUP_BY)
 
 
@@ -71,7 +71,7 @@ class _Entry(tuple[Any, ...]):
 
 
 class WorkerFile:
-    """Keeps the marks' entry in ``linecache``, as `RemoteFile` does for a file."""
+    """Keeps the worker frames' entry in ``linecache``, as `RemoteFile` does for a file."""
 
     name = WORKER
     _key, _entry = _Key(WORKER), _Entry((0, None, [], WORKER))
@@ -94,7 +94,7 @@ WORKER_FILE = WorkerFile()
 
 # AN UNCAUGHT FAILURE
 #
-# Show the line of each mark when a received failure ends the program, before Python 3.13.
+# Show the line of each such frame when a received failure ends the program, before Python 3.13.
 #
 # There the printer of uncaught errors is written in C, and reads source only from the disk. It is
 # also the only one that offers "Did you mean", so we let it print, and add the lines as it does.
@@ -105,7 +105,10 @@ _FRAME = f"  {PRINTED_PLACE}\n"
 
 
 def show_worker_lines_if_uncaught() -> None:
-    """We wrap whichever hook is there, since most only add something and then call Python's."""
+    """Wrap whichever ``sys.excepthook`` is there.
+
+    Most only add something, and then call Python's.
+    """
     if sys.version_info < (3, 13) and type(getattr(sys.excepthook, "__self__", None)) is not _Hook:
         sys.excepthook = _Hook(sys.excepthook).excepthook
 

@@ -1,4 +1,4 @@
-"""Run other people's code without letting it cause a second failure."""
+"""Run other people's code without letting it cause a second failure, and log what it raised."""
 
 import contextvars
 import gc
@@ -34,7 +34,7 @@ class Caught:
 
 
 def attempt(func: Callable[..., T], *args: object) -> T | Caught:
-    """The result of the call, or why there is none."""
+    """Return the result of the call, or why there is none."""
     try:
         return func(*args)
     except Exception as error:
@@ -53,7 +53,7 @@ def attempt_with_room(func: Callable[..., T], *args: object) -> T | Caught:
 
 
 def or_else(default: D, func: Callable[..., T], *args: object) -> T | D:
-    """The result of the call, or `default` if it raises."""
+    """Return the result of the call, or `default` if it raises."""
     try:
         return func(*args)
     except Exception as error:
@@ -162,7 +162,9 @@ def _has_a_handlers_frame(error: BaseException) -> bool:
 
 
 def _is_given(frame: FrameType, interrupted: FrameType) -> bool:
-    """Python calls a handler with the signal's number, and then the interrupted frame.
+    """Whether `frame` has the arguments of a signal handler.
+
+    Python calls a handler with the signal's number, and then the interrupted frame.
 
     We ask the collector for the frame's values, since ``f_locals`` would leave a copy on it.
     """

@@ -1,4 +1,4 @@
-"""A cache that cannot grow without bound."""
+"""Small helpers for containers: a bounded cache, nested data, and the order of a graph."""
 
 import operator
 from collections.abc import Callable, Iterable
@@ -9,7 +9,7 @@ V = TypeVar("V")
 
 
 class Cache(dict[K, V]):
-    """Starts again when it is full. That keeps a hit as cheap as a ``dict`` lookup."""
+    """A bounded cache. It starts again when full, so a hit is as cheap as a ``dict`` lookup."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
@@ -31,7 +31,7 @@ MAX_DEPTH = 6
 
 
 def with_leaves_replaced(data: Any, replace: Callable[[Any], Any], depth: int = MAX_DEPTH) -> Any:
-    """A copy of `data`, or `data` itself if nothing in it changes. Keys stay as they are."""
+    """Return a copy of `data`, or `data` itself if nothing in it changes. Keys stay as they are."""
     kind = type(data)
     if kind not in (list, tuple, dict) or not depth:
         return replace(data)

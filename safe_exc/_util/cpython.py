@@ -27,7 +27,7 @@ def reset_lock(lock: Any) -> None:
 
 
 def signal_handlers() -> Iterator[Any]:
-    """Those written in Python. The public ``getsignal`` is many times slower."""
+    """Return the handlers that are written in Python. The public ``getsignal`` is far slower."""
     return filter(callable, map(_signal.getsignal, range(1, _signal.NSIG)))
 
 
@@ -42,7 +42,7 @@ def started_with_faulthandler() -> bool:
 
 
 def is_lazy_import(value: object) -> bool:
-    """From Python 3.15, a module's dict can hold these, for imports that have not run yet."""
+    """Whether `value` stands for an import that has not run yet, as it can from Python 3.15."""
     return type(value) is _LAZY_IMPORT
 
 
@@ -72,28 +72,28 @@ def after_import(module: Any, callback: Callable[[], None]) -> None:
 
 
 def give_own_abc_caches(cls: type) -> None:
-    """``ABCMeta.__new__`` does this. Without it, a class shares its parent's caches."""
+    """Do what ``ABCMeta.__new__`` does. Without it, a class shares its parent's caches."""
     abc._abc_init(cls)  # type: ignore[attr-defined]
 
 
 def enum_members(cls: type) -> dict[str, Any]:
-    """Unlike ``__members__``, this runs no property of a metaclass."""
+    """Return an enum's members. Unlike ``__members__``, this runs no property of a metaclass."""
     return vars(type)["__dict__"].__get__(cls).get("_member_map_", {})  # type: ignore[no-any-return]
 
 
 def enum_state(member: object) -> tuple[Any, Any]:
-    """Its name and its value, which a class may hide behind properties."""
+    """Return a member's name and value, which its class may hide behind properties."""
     return object.__getattribute__(member, "_name_"), object.__getattribute__(member, "_value_")
 
 
 def interactive_lines(code: CodeType) -> Sequence[str]:
-    """The source of code from the prompt or ``-c``, which Python keeps from 3.13."""
+    """Return the source of code from the prompt or ``-c``, which Python keeps from 3.13."""
     read = getattr(linecache, "_getlines_from_code", None)
     return () if read is None else read(code)
 
 
 def suggest_name(exc: NameError, tb: TracebackType) -> str | None:
-    """The name that "Did you mean" would offer, where the ``traceback`` module offers one."""
+    """Return the name that "Did you mean" would offer, if the ``traceback`` module has one."""
     if sys.version_info >= (3, 12):
         return traceback._compute_suggestion_error(exc, tb, exc.name)  # type: ignore[attr-defined,no-any-return]
     # On 3.10, importing the backport of exception groups makes ``traceback`` suggest names too.
@@ -145,7 +145,7 @@ Span = tuple[int | None, int | None, int | None, int | None]
 
 
 def make_code(names: tuple[str, str, str], first_line: int, span: Span) -> CodeType:
-    """Code for `make_frame`. `names` are its file, its function and the qualified name."""
+    """Make the code for `make_frame`. `names` are its file, its function and the qualified name."""
     changes: dict[str, Any] = {"co_filename": names[0], "co_name": names[1]}
     changes["co_firstlineno"], changes["co_linetable"] = _line_table(first_line, *span)
     if sys.version_info >= (3, 11):
@@ -154,7 +154,7 @@ def make_code(names: tuple[str, str, str], first_line: int, span: Span) -> CodeT
 
 
 def make_frame(code: CodeType, names: dict[str, Any], variables: dict[str, Any]) -> FrameType:
-    """A frame that never ran, with copies of these globals and locals.
+    """Return a frame that never ran, with copies of these globals and locals.
 
     Python has no constructor for frames. But running a generator's code only makes the generator,
     whose ``gi_frame`` is a real frame with the file, name and position that `make_code` gave it.
@@ -173,7 +173,7 @@ def _line_table(
     column: int | None,
     end_column: int | None,
 ) -> tuple[int, bytes]:
-    """The first line, and a table that gives every instruction of the template this position."""
+    """Return the first line, and a table that gives each instruction this position."""
     size = len(_TEMPLATE.co_code)
     if sys.version_info < (3, 11):
         if line is None or not 0 <= line - first_line < 100_000:

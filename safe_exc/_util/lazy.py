@@ -10,7 +10,7 @@ from typing import Any, cast
 
 @contextlib.contextmanager
 def eager_imports() -> Iterator[None]:
-    """Within this block, our own modules import at once, though Python was told to be lazy.
+    """Have our own modules import at once within this block, though Python was told to be lazy.
 
     From 3.15 it can put off every import. But ours register hooks, and a worker that is failing may
     be unable to import.
@@ -34,7 +34,10 @@ def eager_imports() -> Iterator[None]:
 def on_first_use(
     namespace: dict[str, Any], homes: Mapping[str, str]
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """The ``__getattr__`` and ``__dir__`` of a module. `homes` says where each such name is."""
+    """Return the ``__getattr__`` and ``__dir__`` of a module.
+
+    `homes` says where each such name is.
+    """
 
     def load(name: str) -> Any:
         if name not in homes:

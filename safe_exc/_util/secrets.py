@@ -60,7 +60,7 @@ _CONSTANTS = {
 
 @functools.lru_cache(maxsize=4096)
 def words_of(name: str) -> str:
-    """``X-Api-Key``, ``apiKey`` and ``API_KEY_2`` all hold the words "api key"."""
+    """Split a name into words: ``X-Api-Key``, ``apiKey`` and ``API_KEY_2`` all hold "api key"."""
     return " ".join(_WORD.findall(name)).lower()
 
 
@@ -88,14 +88,14 @@ class Masker:
         return _HAS_SECRET.search(words) is not None and _HARMLESS.search(words) is None
 
     def is_secret_pair(self, value: Any) -> bool:
-        """Headers often come as a list of (name, value) pairs."""
+        """Whether this is a secret's name and its value. Headers often come as such pairs."""
         if (type(value) is not tuple and type(value) is not list) or len(value) != 2:
             return False
         name = value[0].decode("latin-1") if type(value[0]) is bytes else value[0]
         return type(name) is str and bool(re.fullmatch(_NAME, name)) and self.is_secret(*value)
 
     def in_text(self, text: str) -> str:
-        """`text` with each part masked that has the shape of a secret. Takes linear time."""
+        """Mask each part of `text` that has the shape of a secret. Takes linear time."""
         if not _MARKS.search(text):
             return text  # Most texts are a few plain words.
         return self._named_values(_shapes(text), _NAME_IN_TEXT)
@@ -104,7 +104,7 @@ class Masker:
         return type(data)(self.in_text(data.decode("latin-1")).encode("latin-1"))
 
     def secrets_in(self, text: str) -> list[str]:
-        """The parts of `text` that `in_text` masks."""
+        """Return the parts of `text` that `in_text` masks."""
         found: list[str] = []
         if _MARKS.search(text):
             self._named_values(_shapes(text, found), _NAME_IN_TEXT, found)

@@ -21,20 +21,20 @@ _ADDRESS = lazy_pattern(r" at 0x[0-9a-fA-F]+")
 
 
 def message_of(exc: object) -> str | None:
-    """``str(exc)`` as an exact ``str``, or None when that raises."""
+    """Return ``str(exc)`` as an exact ``str``, or None when that raises."""
     text = or_else(None, str, exc)
     return text if text is None else str.__str__(text)
 
 
 def same_message(one: str | None, other: str | None) -> bool:
-    """An object that arrives at another address has not changed the message."""
+    """Whether two messages are the same, apart from the addresses of objects."""
     if one is None or other is None or one == other:
         return one == other
     return _ADDRESS.sub("", one) == _ADDRESS.sub("", other)
 
 
 def is_printable(exc: object) -> bool:
-    """``traceback`` survives a broken ``__str__``, but not a failing lookup or truth test."""
+    """Whether ``traceback`` can print it. A failing lookup or truth test would stop that."""
     try:
         getattr(exc, "__notes__", None), bool(exc)
     except Exception as error:
@@ -49,7 +49,7 @@ def name_of(cls: type) -> str:
 
 
 def package_of(obj: object) -> str:
-    """The top-level package in which a class or function was defined."""
+    """Return the top-level package in which a class or function was defined."""
     return str(getattr(obj, "__module__", None)).partition(".")[0]
 
 
@@ -68,7 +68,7 @@ def bounded_repr(value: object, limit: int = MAX_REASON) -> str:
 
 
 def _is_small(value: object) -> bool:
-    """Counts a part once for each path to it, because a repr would print it that often."""
+    """Whether its repr is short. A part counts once for each path to it, as in a repr."""
     parts = [value]
     for part in parts:
         if not issubclass(type(part), BOUNDARIES):
