@@ -4,6 +4,7 @@ import os
 import time
 from pathlib import Path
 
+from celery.backends.filesystem import FilesystemBackend
 from kombu.transport import filesystem
 
 _folder = Path(os.environ["SAFE_EXC_FOLDER"])
@@ -17,7 +18,15 @@ def _put_whole(channel, queue, payload, **_):
     draft.rename(Path(channel.data_folder_out, draft.name))
 
 
+def _set_whole(backend, key, value):
+    """Celery writes a result in place too, so a client can read half of one."""
+    draft = _folder / f"{time.monotonic_ns()}_{os.getpid()}.draft"
+    draft.write_bytes(value.encode() if isinstance(value, str) else value)
+    os.replace(draft, backend._filename(key))
+
+
 filesystem.Channel._put = _put_whole
+FilesystemBackend.set = _set_whole
 broker_url = _redis or "filesystem://"
 result_backend = _redis or f"file://{_folder}"
 result_serializer = os.environ["SAFE_EXC_SERIALIZER"]
