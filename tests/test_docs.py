@@ -67,7 +67,11 @@ def test_commands_print_what_follows_them(page, tmp_path):
     assert len(commands) == session.count("$")
     for switch, args, output in commands:
         variables = {"SAFE_EXC": "1" if switch else ""}
-        assert_prints(python(*args.split(), cwd=tmp_path, variables=variables), output)
+        result = python(*args.split(), cwd=tmp_path, variables=variables)
+        if "Traceback" in session:  # Each of these commands ends in one.
+            assert result.returncode == 1
+            result.returncode, result.stdout = 0, result.stderr
+        assert_prints(result, output)
 
 
 def test_steps_to_a_pdb_prompt(tmp_path):
@@ -125,6 +129,7 @@ def test_every_public_name_has_a_docstring_and_its_arguments_in_the_reference(mo
         (["fidelity.py"], "safe_exc"),
         (["diagnose.py"], "- "),
         (["crashes.py", "--quick"], "crashes=True"),
+        (["pool.py", "--quick"], "own_reducer"),
     ],
 )
 def test_benchmark_runs(command, last):

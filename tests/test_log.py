@@ -175,7 +175,7 @@ def test_every_broad_except_logs_or_raises():
         for line in silent_catches(ast.parse(path.read_text("utf-8")))
     ]
     # One guards the logging itself, and one drops PyTorch's copy of a failure that has arrived.
-    assert sorted(name for name, _ in silent) == ["log.py", "torch.py"], silent
+    assert sorted(name for name, _ in silent) == ["attempt.py", "torch.py"], silent
 
 
 def test_fault_in_our_own_code_is_logged(log):
