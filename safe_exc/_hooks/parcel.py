@@ -30,7 +30,7 @@ from .._policy.policy import PICKLE, STORED_PICKLE, Policy, require_policy
 from .._policy.reach import holder_of
 from .._policy.size import cut_notice
 from .._traceback.stack import Stack
-from .._util.attempt import or_else
+from .._util.attempt import log_ignored, or_else
 from .._util.containers import with_leaves_replaced
 from .._util.errors import require_exception
 
@@ -100,8 +100,11 @@ def wrap(
         traits = PLAIN if pickler is None else traits_of_class(pickler)
         if policy is None and not bare_chain and (records := records_for(route, exc, traits)):
             line = line_for_this_worker(records[0])
-            reduction = plain_parcel(records, Wrapping(traits, name, otherwise), line)
-            return Parcel(reduction, records[0], line)
+            try:
+                reduction = plain_parcel(records, Wrapping(traits, name, otherwise), line)
+                return Parcel(reduction, records[0], line)
+            except MemoryError as error:  # The general way cuts it down.
+                log_ignored(error)
         gate = Gate(route, exc, policy, handled, is_hop=not stored)
         traits = traits.for_sealing(exc)
         graph = outgoing(gate, None if pickler is None else traits)

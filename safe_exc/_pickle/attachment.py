@@ -75,15 +75,12 @@ class Failure:
         record = self.graph.records[index]
         self._prepared[index] = self._values.prepare(record)
         # An exception that was never raised is mere data, and people hash its pickle.
-        if (
-            record.frames is None
-            and is_untouched(record.source)
-            and is_untouched(self.graph.found[0])
-        ):
+        if is_untouched(record.source) and is_untouched(self.graph.found[0]):
             self._prepared[index].record.origin = None
         met, self._values.newly_met = self._values.newly_met, []
         yield from (member for member in record.members if not self._is_skipped(member))
-        for exc in met if self._traits.known else ():
+        # Last first, since preparing a record can also prepare those that its message quotes.
+        for exc in reversed(met) if self._traits.known else ():
             if not self._is_skipped(held := self.graph.adopt(exc)):
                 self._expected[id(exc)] = held
                 yield held

@@ -39,7 +39,7 @@ from .._util.cpython import current_frame
 from . import bare, short_way, steps
 from .attachment import Failure
 from .caller import has_looked_up, traits_of_caller, treatment_for
-from .memory import Memory, memory_of, remembering
+from .memory import Key, Memory, key_for, memory_of, remembering
 from .message import Wrapping, parcel_of
 from .picklers import ASKING_ABOUT, DISPLACED, UNHOOKED, PicklerTraits
 from .steps import Call, Later, Reduction
@@ -133,7 +133,8 @@ def _reduce_singleton(exc: BaseException) -> Any:
 
 
 def reduce_synthetic(exc: BaseException) -> Any:
-    return _reduce(exc, None, None)
+    """Reduce a class of our own making, for whoever called its ``__reduce_ex__``."""
+    return _reduce(exc, current_frame(1).f_back, None, has_bare_form=False)
 
 
 def _reduce_traceback(tb: TracebackType) -> Any:
@@ -151,26 +152,32 @@ def _reduce_lone_traceback(tb: TracebackType, caller: FrameType | None) -> Any:
     return steps.reduce_lone_traceback(route_for(holder, treatment), holder)
 
 
-def _reduce(exc: BaseException, caller: FrameType | None, traits: PicklerTraits | None) -> Any:
+def _reduce(
+    exc: BaseException,
+    caller: FrameType | None,
+    traits: PicklerTraits | None,
+    *,
+    has_bare_form: bool = True,
+) -> Any:
     try:
-        treatment = treatment_for(caller)
+        treatment = treatment_for(caller) if has_bare_form else None
         if treatment != "bare" and (not UNHOOKED.get() or issubclass(type(exc), Synthetic)):
             traits = traits or traits_of_caller(caller)
             route = route_for(exc, treatment)
             if treatment == "message":
                 return _parcel(Gate(route, exc), traits)
-            return _answer(exc, _Asker(traits, traits.pickler_id or id(caller), route))
+            return _answer(exc, _Asker(traits, key_for(traits, caller), route))
     except Exception as fault:  # Even MemoryError: the pickler may yet manage by itself.
         if must_withhold(fault, exc):
             return steps.reduce_withheld(exc)
-    return bare.left_alone(exc, caller)
+    return bare.left_alone(exc, caller if has_bare_form else None)
 
 
 class _Asker(NamedTuple):
     """The pickler that has asked, the key of its memory, and the defaults for its pickle."""
 
     traits: PicklerTraits
-    key: int
+    key: Key
     route: Rules
 
 

@@ -6,7 +6,9 @@ only referred to. A memory dies with its pickler.
 
 import functools
 import operator
+import threading
 import weakref
+from types import FrameType
 from typing import Any, NamedTuple
 
 from .._model.graph import Links
@@ -62,16 +64,24 @@ class _Keeper(Helper):
         return tuple, ()
 
 
-# By the id() of the pickler or, where we cannot reach that, of the frame that called it.
-_keepers: dict[int, weakref.ref[_Keeper]] = {}
+Key = tuple[int, ...]
+_keepers: dict[Key, weakref.ref[_Keeper]] = {}
 
 
-def memory_of(key: int) -> Memory | None:
+def key_for(traits: PicklerTraits, caller: FrameType | None) -> Key:
+    """Identify a pickler by itself or, where we cannot reach it, by the frame that called it."""
+    if traits.pickler_id is not None:
+        return (traits.pickler_id,)
+    # An unknown one can outlive that frame, so it must not lend its memory to `pickle.dumps`.
+    return id(caller), threading.get_ident(), traits.known
+
+
+def memory_of(key: Key) -> Memory | None:
     keeper = _keepers[key]() if key in _keepers else None
     return None if keeper is None else keeper.memory
 
 
-def remembering(key: int, memory: Memory, steps: list[Any], attachment: object) -> Reduction:
+def remembering(key: Key, memory: Memory, steps: list[Any], attachment: object) -> Reduction:
     """Loads as the last of `steps`. The pickler that writes it keeps `memory` alive."""
     keeper = _keepers[key]() if key in _keepers else None
     if keeper is None:

@@ -140,3 +140,34 @@ def test_what_we_remember_dies_with_the_pickler():
         assert [job() for job in jobs] == [None, None]
     finally:
         gc.enable()
+
+
+def test_pickler_out_of_sight_lends_nothing_to_a_plain_dump():
+    pickler = pickle.Pickler(io.BytesIO())
+    with safe_exc.install():
+        list(map([pickler][0].dump, [failure(job=Row())]))
+        data = pickle.dumps(failure(rows=(n for n in ())))
+    assert pickle.loads(data).rows.type_name == "generator"
+
+
+class Repickles:
+    def __init__(self, exc):
+        self.exc = exc
+
+    def __reduce__(self):
+        return pickle.loads, (pickle.dumps(self.exc),)
+
+
+def test_stand_ins_in_two_dumps_at_once_share_nothing():
+    class Local(Exception):
+        pass
+
+    def stand_in(cause=None, **attributes):
+        exc = safe_exc.loads(safe_exc.dumps(failure(cls=Local)))
+        vars(exc).update(attributes)
+        exc.__cause__ = cause
+        return exc
+
+    first = stand_in(rows=(n for n in ()))
+    _, inner = pickle.loads(pickle.dumps([first, Repickles(stand_in(first))]))
+    assert inner.__cause__.rows.type_name == "generator"

@@ -106,18 +106,19 @@ def test_dumps_holds_one_copy_of_a_large_value():
         tracemalloc.stop()
 
 
-def fail_with_no_memory_to_spare():
+def fail_with_no_memory_to_spare(make_other):
     chunk = bytes(50 << 20)
     with open("/proc/self/status") as status:
         used = next(int(line.split()[1]) << 10 for line in status if "VmData" in line)
     ceiling = resource.getrlimit(resource.RLIMIT_DATA)[1]
     resource.setrlimit(resource.RLIMIT_DATA, (used + (20 << 20), ceiling))
-    raise raised(ValueError("bad chunk"), chunk=chunk, row=7, lock=threading.Lock())
+    raise raised(ValueError("bad chunk"), chunk=chunk, row=7, other=make_other())
 
 
+@pytest.mark.parametrize("make_other", [str, threading.Event], ids=["plain data", "an object"])
 @isolated
-def test_worker_without_memory_sends_the_rest():
+def test_worker_without_memory_sends_the_rest(make_other):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), safe_exc.install) as pool:
-        got = pool.submit(fail_with_no_memory_to_spare).exception(60)
+        got = pool.submit(fail_with_no_memory_to_spare, make_other).exception(60)
         assert (type(got), got.row, got.chunk.type_name) == (ValueError, 7, "bytes")
         assert pool.submit(int, "1").result(60) == 1
