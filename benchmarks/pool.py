@@ -5,12 +5,12 @@ two workers, from the start of the pool to its end.
 """
 
 import argparse
-import functools
 import os
+import statistics
 import subprocess
 import sys
-
-from timing import best_of
+import tempfile
+from pathlib import Path
 
 PROGRAM = """
 {first_line}
@@ -52,19 +52,24 @@ def seconds(name: str, task: str, tasks: int) -> float:
         first_line=CONTENDERS[name], task=task, tasks=tasks, has_frames=is_ours
     )
     variables = {**os.environ, "SAFE_EXC": str(int(is_ours))}
-    return float(subprocess.check_output([sys.executable, "-c", program], env=variables))
+    with tempfile.TemporaryDirectory() as folder:
+        script = Path(folder, "job.py")  # A file, since a real task has source to print.
+        script.write_text(program)
+        return float(subprocess.check_output([sys.executable, script], env=variables))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="only check that it runs")
-    tasks, rounds = (10, 1) if parser.parse_args().quick else (2000, 15)
-    print(f"{tasks} failures: CPU seconds, and the ratio to bare")
+    tasks, rounds = (10, 1) if parser.parse_args().quick else (2000, 21)
+    print(f"{tasks} failures: bare's CPU time, and the median ratio to it within a round")
     for task in TASKS:
-        timers = {name: functools.partial(seconds, name, task, tasks) for name in CONTENDERS}
-        best = best_of(rounds, timers)
-        ratios = (f"{name} {took:.2f} s {took / best['bare']:.2f}" for name, took in best.items())
-        print(f"{task:14}", *ratios, sep="   ", flush=True)
+        runs = [{name: seconds(name, task, tasks) for name in CONTENDERS} for _ in range(rounds)]
+        print(f"{task:14}{statistics.median(run['bare'] for run in runs):.2f} s", end="")
+        for name in "tblib", "safe_exc":
+            ratio = statistics.median(run[name] / run["bare"] for run in runs)
+            print(f"   {name} {ratio:.2f}", end="")
+        print(flush=True)
 
 
 if __name__ == "__main__":
