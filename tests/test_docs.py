@@ -70,7 +70,8 @@ def test_commands_print_what_follows_them(page, tmp_path):
         result = python(*args.split(), cwd=tmp_path, variables=variables)
         if "Traceback" in session:  # Each of these commands ends in one.
             assert result.returncode == 1
-            result.returncode, result.stdout = 0, result.stderr
+            # Python 3.10 prints the module of a script's own class.
+            result.returncode, result.stdout = 0, result.stderr.replace("__main__.", "")
         assert_prints(result, output)
 
 
