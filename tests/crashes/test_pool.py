@@ -126,7 +126,8 @@ def fail_to_start(path, times):
 def test_tasks_fail_only_if_no_worker_can_start(tmp_path):
     safe_exc.install(crashes=True)
     with FORK.Pool(2, fail_to_start, (tmp_path / "flaky", 10)) as pool:
-        assert pool.map_async(abs, [-1, -2]).get(60) == [1, 2]
+        # Without a chunk size, Python divides by the number of workers, which can be 0 here.
+        assert pool.map_async(abs, [-1, -2], 1).get(60) == [1, 2]
     with FORK.Pool(2, dying.segfault) as pool:
         for result in pool.apply_async(int), pool.map_async(len, [bytes(9000)] * 50, 1):
             assert_segfault(died := lost(result), None)
