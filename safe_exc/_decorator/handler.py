@@ -93,9 +93,8 @@ def is_guard(code: types.CodeType) -> bool:
 def to_raise(exc: BaseException, arguments: Arguments) -> BaseException:
     """Return a sanitized copy of `exc` if it is a failure and that works, or else `exc` itself."""
     policy = arguments.policy
-    _in_force = policy and or_else(
-        None, PolicyTag, policy
-    )  # For the log, until the failure has it.
+    # The log obeys the policy by this tag, until the failure has its own.
+    _in_force = policy and or_else(None, PolicyTag, policy)
     copy = or_else(None, _copy_to_raise, exc, arguments)
     if policy is None or not restricts(policy) or isinstance(exc, GeneratorExit):
         return exc if copy is None else copy

@@ -91,9 +91,8 @@ def _prints_plainly(exc: Any) -> bool:
     cls = type(exc)
     if not isinstance(exc, BaseException) or issubclass(cls, _PRINT_MORE):
         return False
-    if type(cls.__str__) is not types.WrapperDescriptorType or any(
-        hasattr(cls, x) for x in _SPECIAL
-    ):
+    has_own_message = type(cls.__str__) is not types.WrapperDescriptorType
+    if has_own_message or any(hasattr(cls, name) for name in _SPECIAL):
         return False
     return not hasattr(exc, "__notes__") and _ATOMS.issuperset(map(type, exc.args))
 

@@ -76,15 +76,19 @@ def key_for(traits: PicklerTraits, caller: FrameType | None) -> Key:
     return id(caller), threading.get_ident(), traits.known
 
 
+def _keeper_for(key: Key) -> _Keeper | None:
+    reference = _keepers.get(key)
+    return None if reference is None else reference()
+
+
 def memory_of(key: Key) -> Memory | None:
-    keeper = _keepers[key]() if key in _keepers else None
+    keeper = _keeper_for(key)
     return None if keeper is None else keeper.memory
 
 
 def remembering(key: Key, memory: Memory, steps: list[Any], attachment: object) -> Reduction:
     """Loads as the last of `steps`. The pickler that writes it keeps `memory` alive."""
-    keeper = _keepers[key]() if key in _keepers else None
-    if keeper is None:
+    if (keeper := _keeper_for(key)) is None:
         keeper = _Keeper(memory)
         _keepers[key] = weakref.ref(keeper, functools.partial(_keepers.pop, key))
     return operator.getitem, ((keeper, *steps, attachment), -2)
