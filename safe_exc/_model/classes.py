@@ -97,12 +97,6 @@ def _is_bound(cls: type, modules: Iterable[object]) -> bool:
     return any(id(cls) in map(id, list(module_dict(module).values())) for module in real)
 
 
-def loaded_class(name: ClassName) -> type[BaseException] | None:
-    """Return the class if an imported module has it at its top level, as most do."""
-    found = getattr(sys.modules.get(name.module), "__dict__", {}).get(name.qualname)
-    return found if type(found) is type and issubclass(found, BaseException) else None
-
-
 def resolve(
     name: ClassName, by_value: object = None, loaded: LoadedClasses | None = None
 ) -> type[BaseException]:

@@ -206,7 +206,7 @@ class Failure:
             if self._traits is not UNKNOWN and graph.index[id(exc)] == index:
                 is_attached = index not in self._prepared
                 written[id(exc)] = Written(exc, steps.look_up(table, index), is_attached)
-        if not (links := steps.links_of(graph, own)):
+        if not (links := steps.links_of(graph.records, own)):
             return _NOTHING
         row = fmt.ChainRow(table, tuple(rows.values()), links, sealed)
         step = steps.portable((fmt.CHAIN, *row, None), fallback.GIVE_LAST_ITEM)

@@ -64,7 +64,7 @@ class _Message:
         """Write the pieces, and return their `Notes`."""
         graph = self.graph
         if len(self.rows) == len(graph.records):
-            links, rows = steps.links_of(graph, graph.order), list(self.rows.values())
+            links, rows = steps.links_of(graph.records, graph.order), list(self.rows.values())
             pickle.dump(((), links, self.table, rows, self.bare_root), file, PROTOCOL)  # A `Piece`.
             return _ONE_PICKLE
         return in_passes(functools.partial(self._write, file, file.tell()))

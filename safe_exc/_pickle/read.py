@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from .._model.classes import LoadedClasses, find_global, loaded_class, resolve
+from .._model.classes import LoadedClasses, find_global, resolve
 from .._model.graph import exceptions_in
 from .._model.layout import members_of, unpack_name
 from .._model.metadata import NO_METADATA, attach_metadata, metadata_of
@@ -60,11 +60,8 @@ def _maker_of(row: ExceptionRow | fmt.ReferenceRow) -> tuple[type[BaseException]
     # The table also remembers classes, because a missing one is slow to look for.
     key = row.name if by_value is None else (row.name, id(by_value))
     if (cls := table.get(key)) is None:
-        name = unpack_name(row.name)
-        cls = None if by_value is not None else loaded_class(name)
-        if cls is None:
-            cls = resolve(name, by_value, table.setdefault(LoadedClasses, LoadedClasses()))
-        table[key] = cls
+        loaded = table.setdefault(LoadedClasses, LoadedClasses())
+        cls = table[key] = resolve(unpack_name(row.name), by_value, loaded)
     return cls, (cls, recipe[1]) if recipe is not None and recipe[0] is None else recipe
 
 

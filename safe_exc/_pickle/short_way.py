@@ -37,13 +37,9 @@ def _rows_and_links(
     records: list[Record], first: int, packer: Packer, table: Table
 ) -> tuple[list[Any], list[Link]]:
     """Return the rows from the index `first` on, and the links of all."""
-    rows, links = [], []
-    for index, record in enumerate(records):
-        if index >= first:
-            rows.append(steps.row_of(record, packer, table, index, None, None))
-        if record.suppress or record.cause or record.context:
-            links.append((index, record.cause, record.context, record.suppress))
-    return rows, links
+    indexes = range(len(records))
+    rows = [steps.row_of(records[i], packer, table, i, None, None) for i in indexes[first:]]
+    return rows, steps.links_of(records, indexes)
 
 
 def seal(records: list[Record], file: io.BytesIO, bare_root: tuple[Any, Any] | None = None) -> None:

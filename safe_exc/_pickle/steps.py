@@ -264,10 +264,10 @@ def plain_rows(
     return rows
 
 
-def links_of(graph: Outgoing, indexes: Sequence[int]) -> list[Link]:
+def links_of(records: Sequence[Record], indexes: Iterable[int]) -> list[Link]:
     links = []
     for index in indexes:
-        record = graph.records[index]
+        record = records[index]
         if record.suppress or record.context is not None or record.cause is not None:
             links.append((index, record.cause, record.context, record.suppress))
     return links

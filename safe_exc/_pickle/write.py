@@ -243,7 +243,7 @@ class Writer:
         found = self.graph.order[self._covered :]
         self._covered += len(found)
         turns = self._take_postponed() + [self.handle(i) for i in found if self._is_new(i)]
-        return turns, steps.links_of(self.graph, found)
+        return turns, steps.links_of(self.graph.records, found)
 
     def _take_postponed(self) -> list[object]:
         postponed, self._postponed = self._postponed, []
