@@ -52,16 +52,25 @@ def cycle_of_causes() -> None:
             raise root  # noqa: B904  # Its context is now the wrapper, whose cause it is.
 
 
+class Report:
+    def __init__(self) -> None:
+        self.rows, self.writers = 3, {"csv": threading.Lock()}
+
+
+def result_that_will_not_pickle() -> Report:
+    return Report()
+
+
 def segmentation_fault() -> None:
     resource = importlib.import_module("resource")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # So that the demo leaves no core file.
     ctypes.string_at(8)
 
 
-FAILURES = (awkward_constructor, lock_in_an_attribute, cycle_of_causes)
+FAILURES = (awkward_constructor, lock_in_an_attribute, cycle_of_causes, result_that_will_not_pickle)
 
 
-Task = Callable[[], None]
+Task = Callable[[], object]
 
 
 def _in_a_pool(task: Task) -> BaseException | None:
@@ -70,8 +79,8 @@ def _in_a_pool(task: Task) -> BaseException | None:
         return pool.submit(task).exception(TIMEOUT)
 
 
-def _call(task: Task) -> None:
-    task()
+def _call(task: Task) -> object:
+    return task()
 
 
 @contextlib.contextmanager
@@ -116,6 +125,9 @@ def _describe(caught: BaseException | None, task: Task) -> list[str]:
     if caught is None:
         return ["no error at all"]
     error = getattr(caught, "cause", caught)  # Ray's error holds the task's.
+    if task is result_that_will_not_pickle:  # The task has returned, and so has no frame here.
+        _, found, note = "".join(traceback.format_exception(error)).partition("safe_exc: ")
+        return [_headline(error), *(found + note).partition("\n\n")[0].splitlines()]
     lines = [_headline(error), f"frames: {_frame_of(task, error, caught)}"]
     if error.__cause__ is not None:
         is_text = "RemoteTraceback" in type(error.__cause__).__name__

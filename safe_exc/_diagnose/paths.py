@@ -2,7 +2,7 @@
 
 import functools
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .._pickle.scan import INTERNAL, KEY, Part
@@ -19,9 +19,22 @@ class _Place(NamedTuple):
     unnamed: str = ""
 
 
+def name_for(root: object) -> str:
+    """Return what a path calls the object that it starts from."""
+    is_named = isinstance(root, (type, types.FunctionType))
+    return str(getattr(root if is_named else type(root), "__name__", "object"))
+
+
+def _any_key(key: object, _path: str) -> str:
+    return shorten(repr_of(key), 60)
+
+
 class Paths:
-    def __init__(self, root: Part, name: str) -> None:
-        self._places = {id(root): _Place(name)}
+    """The paths from these named `roots`. `spell` is given a key, and the path to its holder."""
+
+    def __init__(self, roots: dict[Part, str], spell: Callable[[Any, str], str] = _any_key) -> None:
+        self._places = {id(root): _Place(name) for root, name in roots.items()}
+        self._spell = spell
         self._names: dict[int, dict[int, str]] = {}
 
     def to(self, part: Part) -> str:
@@ -42,7 +55,7 @@ class Paths:
             text, owner, unnamed = _join(text, unnamed), None, ""
             if key is INTERNAL:
                 owner, unnamed = holder.obj, ".__reduce__()"
-        step = _item(holder.obj, key)
+        step = self._item(holder.obj, key, text + unnamed)
         if owner is None:
             return _Place(_join(text, step))
         if id(owner) not in self._names:
@@ -52,13 +65,14 @@ class Paths:
             return _Place(text, owner, shorten(unnamed + step))
         return _Place(_join(text, name))
 
-
-def _item(holder: object, key: object) -> str:
-    if key is INTERNAL:
-        return ""
-    if key is KEY:
-        return "{a key}"
-    return "{an item}" if isinstance(holder, (set, frozenset)) else f"[{shorten(repr_of(key), 60)}]"
+    def _item(self, holder: object, key: object, path: str) -> str:
+        if key is INTERNAL:
+            return ""
+        if key is KEY:
+            return "{a key}"
+        if isinstance(holder, (set, frozenset)):
+            return "{an item}"
+        return f"[{key if type(holder) in (list, tuple) else self._spell(key, path)}]"
 
 
 def _join(text: str, step: str) -> str:

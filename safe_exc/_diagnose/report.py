@@ -21,12 +21,12 @@ from .._pickle.scan import WHOLE, Part, Scan
 from .._pickle.tolerant import TolerantUnpickler
 from .._util.attempt import Caught, attempt, or_else
 from .._util.text import message_of, name_of, package_of, same_message
+from .advice import CONSTRUCTOR, TOO_DEEP, advice_for, to_blame
 from .compare import lost_values
-from .paths import Paths
+from .paths import Paths, name_for
 
 # A reducer can make new objects for ever.
 MAX_DEPTH = 200_000
-_TOO_DEEP = "the value is nested too deeply"
 _SEND_WHOLE = "Use safe_exc.install(), @safe_exc.entrypoint or safe_exc.sanitize()."
 
 
@@ -77,8 +77,7 @@ def diagnose(obj: object, *, pickler: types.ModuleType | None = None) -> Diagnos
     )
     try:
         root = scan.visit(obj)
-        named = isinstance(obj, (type, types.FunctionType))
-        paths = Paths(root, getattr(obj if named else type(obj), "__name__", "object"))
+        paths = Paths({root: name_for(obj)})
         found = Diagnosis(_refused(part, paths) for part in scan.parts.values() if part.fault)
         found += _too_deep(scan, root, paths)
         copies = or_else({}, _load_copies, scan)
@@ -108,7 +107,7 @@ class _FullScan(Scan):
 
     def inspect(self, part: Part) -> Iterable[tuple[Any, Any]]:
         if part.depth > MAX_DEPTH:
-            raise RecursionError(_TOO_DEEP)
+            raise RecursionError(TOO_DEEP)
         reducer = self.traits.table.get(type(part.obj))
         # Our own reducers act on who is calling, so only the real pickler can try them.
         ours = package_of(reducer) == "safe_exc" or (
@@ -121,9 +120,7 @@ class _FullScan(Scan):
 
 
 def _refused(part: Part, paths: Paths) -> Culprit:
-    shown = part
-    if part.holders and type(part.holders[0][0].obj) is part.obj:
-        shown = part.holders[0][0]  # The instance, rather than its class.
+    shown = to_blame(part)
     return _culprit(paths.to(shown), shown.obj, part.fault or "")
 
 
@@ -135,7 +132,7 @@ def _too_deep(scan: _FullScan, root: Part, paths: Paths) -> list[Culprit]:
         too_deep = deepest.depth > sys.getrecursionlimit()
     else:
         too_deep = isinstance(attempt(scan.module.dumps, root.obj), Caught)
-    reason = f"{_TOO_DEEP}: pickle recurses through {deepest.depth:,} levels"
+    reason = f"{TOO_DEEP}: pickle recurses through {deepest.depth:,} levels"
     return [_culprit(paths.to(deepest), deepest.obj, reason)] if too_deep else []
 
 
@@ -175,7 +172,7 @@ def _silent_losses(exc: BaseException, copy: object, root: str) -> Iterator[Culp
             yield Culprit(root, type(exc), f"it loads as {name_of(type(copy))}", _SEND_WHOLE)
         elif not same_message(message_of(copy), message_of(exc)):
             reason = f"its message changes from {message_of(exc)!r} to {message_of(copy)!r}"
-            yield Culprit(root, type(exc), reason, _CONSTRUCTOR)
+            yield Culprit(root, type(exc), reason, CONSTRUCTOR)
         else:
             for path, value, reason in lost_values(exc, copy):
                 yield Culprit(root + path, type(value), reason, _SEND_WHOLE)
@@ -186,44 +183,5 @@ def _silent_losses(exc: BaseException, copy: object, root: str) -> Iterator[Culp
             yield Culprit(f"{root}.{name}", type(value), "plain pickle drops it", _SEND_WHOLE)
 
 
-_CONSTRUCTOR = (
-    "Pickle calls the constructor with exc.args. Pass every argument on to super().__init__(), "
-    "define __reduce__, or use safe_exc.install()."
-)
-
-
 def _culprit(path: str, obj: object, reason: str, *, loading: bool = False) -> Culprit:
-    return Culprit(path, type(obj), reason, _advice(obj, reason, loading=loading))
-
-
-def _advice(obj: object, reason: str, *, loading: bool) -> str | None:
-    kind = type(obj)
-    name = name_of(kind).lower()
-    defined = obj if issubclass(kind, (type, types.FunctionType)) else kind
-    advice = [
-        (loading and issubclass(kind, BaseException), _CONSTRUCTOR),
-        (loading, "Make __reduce__ or __getnewargs__ return what the constructor takes."),
-        (_TOO_DEEP in reason, "Send it as a flat list, and link it up again in the worker."),
-        (
-            obj is sys.__stdout__ or obj is sys.__stderr__,
-            "This is a standard stream. Call safe_exc.install(), and cloudpickle sends it by name.",
-        ),
-        (issubclass(kind, io.IOBase), "Send the stream's path, and open it in the worker."),
-        (
-            any(word in name for word in ("lock", "semaphore", "condition")),
-            "Create the lock in the worker, or leave it out in __getstate__.",
-        ),
-        (
-            any(word in name for word in ("socket", "connection", "cursor", "channel", "session")),
-            "Send the address, and open the connection in the worker.",
-        ),
-        (
-            issubclass(kind, (types.GeneratorType, types.CoroutineType, types.AsyncGeneratorType)),
-            "Send its items as a list, or the function that makes it.",
-        ),
-        (
-            "<" in getattr(defined, "__qualname__", ""),
-            "Pickle finds a class or function by name: define it at the top level of a module.",
-        ),
-    ]
-    return next((text for applies, text in advice if applies), None)
+    return Culprit(path, type(obj), reason, advice_for(obj, reason, loading=loading))

@@ -1,8 +1,8 @@
 """One file or package for each library. Importing one registers its hooks, and patches nothing.
 
 The hooks that send and receive a failure use only the public names of ``safe_exc.integrations``.
-Those for dead workers, for pickling itself and for Ray's generated classes use private ones. A file
-whose name starts with an underscore is shared by several libraries.
+Those for dead workers, for what fails around a task, for pickling itself and for Ray's generated
+classes use private ones. A file whose name starts with an underscore serves several libraries.
 """
 
 import importlib

@@ -46,6 +46,18 @@ def cover_wrapper(
     patch.around(wrapper, "__reduce__", reduce)
 
 
+def before_it_fails(future: Any, change: Callable[[BaseException], None]) -> None:
+    """Call `change` on the error that an engine gives `future`, before anyone sees it."""
+
+    def set_exception(error: BaseException) -> None:
+        del future.set_exception
+        with ignore_errors():
+            change(error)
+        future.set_exception(error)
+
+    future.set_exception = set_exception
+
+
 def traceback_of(exc: BaseException) -> Any:
     return vars(BaseException)["__traceback__"].__get__(exc)
 

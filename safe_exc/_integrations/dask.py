@@ -150,6 +150,33 @@ def receive(module: Any, patch: Patch) -> None:
     patch.around(shorten_traceback, "__exit__", shorten_own_frames, "self", "exc_type", "exc_val")
 
 
+@hook("dask", "distributed.utils", side="caller")
+def receive_any_class(module: Any, patch: Patch) -> None:
+    """``sync`` waits for ever if its coroutine raises what is no ``Exception``, as a panic."""
+    # One of these may be meant for the event loop itself, unless a worker has sent it.
+    for_the_loop = loaded("asyncio").CancelledError, GeneratorExit, KeyboardInterrupt, SystemExit
+
+    def sync(original: Any, /, loop: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
+        raised: list[BaseException] = []
+
+        async def keep(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return await func(*args, **kwargs)
+            except BaseException as error:
+                is_for_the_loop = isinstance(error, for_the_loop) and not is_received(error)
+                BaseException.with_traceback(error, traceback_of(error).tb_next)  # Not our frame.
+                if isinstance(error, Exception) or is_for_the_loop:
+                    raise
+                raised.append(error)
+
+        result = original(loop, keep, *args, **kwargs)
+        if raised:
+            raise raised.pop()
+        return result
+
+    patch.around(module, "sync", sync, "loop", "func")
+
+
 @hook("dask", "dask.multiprocessing")
 def send_from_processes(module: Any, patch: Patch) -> None:
     """The exception itself needs no hook. Its traceback travels beside it."""

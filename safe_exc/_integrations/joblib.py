@@ -21,6 +21,7 @@ from ..integrations import (
 )
 from ._formatting import format_once
 from ._shared import LoadsAs, by_value, loaded, refuses_traceback, traceback_of
+from ._unsent import explain_refusals
 
 own_exceptions("joblib", "loky")
 INSTALLED.callers["joblib.hashing"] = "bare"
@@ -157,3 +158,9 @@ def cover_reused_workers(module: Any, patch: Patch) -> None:
         raise TypeError("its tasks have a __setstate__ of their own")
     patch.around(module._WorkItem, "__init__", initialise, "self", "future", "fn")
     patch.attribute(module._CallItem, "__setstate__", set_state)
+
+
+@hook("joblib", "joblib.pool")
+def explain_in_own_pickler(module: Any, patch: Patch) -> None:
+    """The ``multiprocessing`` backend has a pickler of its own."""
+    explain_refusals(module.CustomizablePickler, patch)

@@ -9,10 +9,13 @@ from typing import Any
 from .._crashes.journal import name_of_task
 from .._crashes.parent import Story, story_of, story_so_far
 from .._crashes.worker import Recorder
+from .._hooks.on_error import FailedCall, on_error
 from .._installed import INSTALLED
 from ..integrations import Patch, hook, is_received, wrap
 from ._deaths import TOO_SLOW, blame, crash_hook, worker
+from ._initializers import raised_by
 from ._shared import forking_pickler
+from ._unloaded import Unloaded, reader
 
 
 def keep_text(exc: BaseException, text: str) -> None:
@@ -28,6 +31,94 @@ def send(module: Any, patch: Patch) -> None:
         return parcel.__reduce__()
 
     patch.around(module.RemoteException, "__reduce__", reduce)
+
+
+# WHAT CANNOT TRAVEL
+#
+# pebble expects two or three classes of error from a pickler. Any other, such as the RuntimeError
+# for a ``multiprocessing.Lock``, ends the worker or the thread that hands out the tasks.
+
+_POOL = {"pebble.pool.process": "pebble"}
+
+
+def _is_from_the_pickler(error: BaseException) -> bool:
+    return isinstance(error, Exception) and not isinstance(error, (OSError, EOFError))
+
+
+@hook("pebble", "pebble.pool.process")
+def fail_one_task_of_a_pool(module: Any, patch: Patch) -> None:
+    def fail_the_task(call: FailedCall) -> bool | None:
+        if not _is_from_the_pickler(call.error) or type(call.error) is module.BrokenProcessPool:
+            return None
+        manager, task = call.args
+        manager.task_manager.task_problem(task.id, call.error)
+        return True
+
+    def send_the_error(call: FailedCall) -> bool | None:
+        if not _is_from_the_pickler(call.error):
+            return None
+        channel, result = call.args
+        channel.send(module.TaskProblem(result.task, call.error))
+        return True
+
+    on_error(patch, module.PoolManager, "schedule", fail_the_task)
+    on_error(patch, module, "send_result", send_the_error)
+
+
+@hook("pebble", "pebble.common.process")
+def fail_one_call(module: Any, patch: Patch) -> None:
+    def send_the_error(call: FailedCall) -> bool | None:
+        if not _is_from_the_pickler(call.error):
+            return None
+        sent = module.RemoteException(call.error, module.format_exc())
+        call.args[0].send(module.Result(module.ResultStatus.ERROR, sent))
+        return True
+
+    on_error(patch, module, "send_result", send_the_error)
+
+
+@reader("task_transaction", "channel.reader", _POOL)
+def task_that_fails(unloaded: Unloaded) -> Any:
+    payload = unloaded.module.TaskPayload(*unloaded.as_task())
+    return unloaded.module.WorkerTask(unloaded.numbers()[0], payload)
+
+
+@reader("receive", "self.pool_channel.reader", _POOL)
+def result_that_fails(unloaded: Unloaded) -> Any:
+    return unloaded.module.TaskProblem(unloaded.numbers()[0], unloaded.as_result())
+
+
+@hook("pebble", "pebble.pool.process")
+def explain_failed_start(module: Any, patch: Patch) -> None:
+    # By the manager of a pool's workers: what the initializer raised in those that ended last.
+    raised: weakref.WeakKeyDictionary[Any, BaseException | None] = weakref.WeakKeyDictionary()
+
+    def inspect_workers(original: Any, self: Any) -> Any:
+        before = self.workers.copy()
+        if ended := original(self):
+            found = (raised_by(before[pid]) for pid, _ in ended if pid in before)
+            raised[self] = next((each for each in found if each is not None), None)
+        return ended
+
+    def explain(error: BaseException, pool_manager: Any) -> None:
+        if (why := raised.get(pool_manager.worker_manager)) is not None:
+            error.__cause__ = why
+
+    def handle_worker_expiration(original: Any, self: Any, expiration: Any) -> Any:
+        try:
+            return original(self, expiration)
+        except module.BrokenProcessPool as error:
+            explain(error, self)
+            raise
+
+    def explain_refusal(call: FailedCall) -> None:
+        """A broken pool refuses each later task with a new error."""
+        if call.args[0]._context.status == module.PoolStatus.ERROR:
+            explain(call.error, call.args[0]._pool_manager)
+
+    patch.around(module.WorkerManager, "inspect_workers", inspect_workers, "self")
+    patch.around(module.PoolManager, "handle_worker_expiration", handle_worker_expiration, "self")
+    on_error(patch, module.ProcessPool, "_check_pool_status", explain_refusal)
 
 
 # DEAD WORKERS
@@ -91,7 +182,8 @@ def explain_in_pool(module: Any, patch: Patch) -> None:
         try:
             return original(self, expiration)
         except module.BrokenProcessPool as error:  # It died with no task, as in its initializer.
-            blame(error, story)
+            if not is_received(error.__cause__):  # What the initializer raised says more.
+                blame(error, story)
             raise
 
     patch.around(module, "fetch_task", fetch_task, "channel")

@@ -1,6 +1,7 @@
 """Hooks in the picklers themselves: multiprocessing's, cloudpickle and dill.
 
-They can ask us about every exception, even of a class that was defined after ``install()``.
+They can ask us about every exception, even of a class that was defined after ``install()``. And
+when one refuses what an engine sends, we can say why.
 """
 
 import contextlib
@@ -16,6 +17,8 @@ from .._pickle.picklers import DISPLACED
 from .._traceback.source import remember
 from .._util.attempt import or_else
 from ..integrations import Patch, hook
+from ._unloaded import replace_what_does_not_load
+from ._unsent import explain_refusals
 
 INSTALLED.python_picklers.update(["dill", "multiprocess"])
 _CLOUDPICKLES = "cloudpickle", "ray.cloudpickle", "joblib.externals.cloudpickle"
@@ -47,12 +50,33 @@ def forking_pickler(module: Any, patch: Patch) -> None:
     _ask_us(module.ForkingPickler, patch)
 
 
+@hook("multiprocessing queues", "multiprocessing.reduction")
+@hook("multiprocess", "multiprocess.reduction")
+@hook("billiard", "billiard.reduction")
+def explain_in_forking_pickler(module: Any, patch: Patch) -> None:
+    explain_refusals(module.ForkingPickler, patch)
+
+
+@hook("multiprocessing queues", "multiprocessing.reduction")
+@hook("multiprocess", "multiprocess.reduction")
+def load_for_pools(module: Any, patch: Patch) -> None:
+    replace_what_does_not_load(module.ForkingPickler, patch)
+
+
 @hook("classes in {module}", "*cloudpickle")
 def cloudpickle(module: Any, patch: Patch) -> None:
     if not is_cloudpickle(module):
         patch.needless()
         return
     _ask_us(module.CloudPickler, patch)
+
+
+@hook("classes in {module}", "*cloudpickle")
+def explain_in_cloudpickle(module: Any, patch: Patch) -> None:
+    if is_cloudpickle(module):
+        explain_refusals(module.CloudPickler, patch)
+    else:
+        patch.needless()
 
 
 @hook("source in {module}", "*cloudpickle", side="caller")

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import Policy, integrations
+from .._hooks.on_error import FailedCall, on_error
+from .._pickle.picklers import PLAIN
 from ..integrations import (
     Patch,
     hook,
@@ -23,6 +25,7 @@ from ..integrations import (
     with_switch,
 )
 from ._shared import loaded, own_copy, refuses_traceback, traceback_of
+from ._unsent import explain, move_culprits
 
 # What a worker writes before the text: a code that says "an exception", and the text's size.
 _HEADER = struct.Struct("!ii")
@@ -65,6 +68,30 @@ def cover_executors_of_a_server(module: Any, patch: Patch) -> None:
     serializer = type("CloudPickleSerializer", (module.CloudPickleSerializer,), {})
     patch.around(serializer, "dumps", dumps, "self", "obj")
     patch.attribute(module, "CloudPickleSerializer", serializer)
+
+
+@hook("spark", "pyspark.serializers")
+def name_culprits_last(module: Any, patch: Patch) -> None:
+    """Spark raises a ``PicklingError`` in place of the pickler's own error."""
+
+    def move(call: FailedCall) -> None:
+        move_culprits(call.error.__context__, call.error)
+
+    on_error(patch, module.CloudPickleSerializer, "dumps", move)
+
+
+@hook("spark", "pyspark.core.broadcast")
+@hook("spark", "pyspark.broadcast")
+def name_culprits_in_a_broadcast(module: Any, patch: Patch) -> None:
+    """Spark writes that with plain pickle."""
+
+    def name(call: FailedCall) -> None:
+        explain(call.error, call.args[1], PLAIN, call.seconds)
+
+    if hasattr(module.Broadcast.dump, "__wrapped__"):  # Spark 4 has one module under both names.
+        patch.needless()
+    else:
+        on_error(patch, module.Broadcast, "dump", name)
 
 
 def _labels() -> dict[str, Any]:

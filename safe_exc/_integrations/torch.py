@@ -1,10 +1,12 @@
 """PyTorch sends a worker's failure as text, and a data loader calls its constructor with that."""
 
 import functools
+import importlib
 import os
 import pickle
 import re
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +17,7 @@ from .._installed import INSTALLED
 from ..integrations import Patch, also_caught_as, hook, ignore_errors, is_received, redact, wrap
 from ._deaths import blame, crash_hook, worker
 from ._shared import own_copy, traceback_of
+from ._unsent import loaders_queue
 
 INSTALLED.sharing_reducers.add(("torch.multiprocessing.reductions", "reduce_storage"))
 
@@ -64,6 +67,22 @@ def receive_from_loader(module: Any, patch: Patch) -> None:
             del exc  # Its traceback holds this frame: a cycle that would keep the workers alive.
 
     patch.around(module.ExceptionWrapper, "reraise", reraise, "self")
+
+
+@hook("torch", "torch.utils.data._utils.worker")
+def answer_for_an_unsent_batch(module: Any, patch: Patch) -> None:
+    """A queue's thread pickles each batch. If that fails it only prints, and the loader waits."""
+
+    def on_error(original: Any, e: BaseException, obj: Any) -> Any:
+        queue = loaders_queue()
+        is_batch = queue and queue._thread is threading.current_thread() and type(obj) is tuple
+        if not is_batch or isinstance(obj[1], module.ExceptionWrapper):
+            return original(e, obj)
+        where = f"in DataLoader worker process {module.get_worker_info().id}"
+        return queue.put((obj[0], module.ExceptionWrapper(where=where)))
+
+    queues = importlib.import_module("multiprocessing.queues")
+    patch.around(queues.Queue, "_on_queue_feeder_error", on_error, "e", "obj")
 
 
 @hook("torch", "torch.multiprocessing.spawn")

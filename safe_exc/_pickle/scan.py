@@ -45,6 +45,10 @@ class Part:
 class Scan:
     """Visits each object once, without recursion, in the pickler's own order."""
 
+    protocol = 4
+    # What a trial writes to. None discards it.
+    file: object = None
+
     def __init__(self, traits: PicklerTraits) -> None:
         self.traits = traits
         self.parts: dict[int, Part] = {}
@@ -54,9 +58,13 @@ class Scan:
 
     def visit(self, value: object) -> Part:
         root = self.parts.get(id(value))
-        if root is not None:
-            return root
-        root = self.parts[id(value)] = Part(value, 0)
+        if root is None:
+            root = self.parts[id(value)] = Part(value, 0)
+            self.explore(root)
+        return root
+
+    def explore(self, root: Part) -> None:
+        """Visit all that a new part holds."""
         path = [(root, self._enter(root))]
         while path:
             holder, children = path[-1]
@@ -74,7 +82,6 @@ class Scan:
                 self.raise_status(holder, part.status)
             else:
                 self.finished.append(path.pop()[0])
-        return root
 
     def _enter(self, part: Part) -> Iterator[tuple[Any, Any]]:
         children = attempt(self.inspect, part)
@@ -128,12 +135,12 @@ class Scan:
             elif issubclass(kind, (type, types.FunctionType)) or kind is bytearray:
                 return None
             else:
-                reduction = obj.__reduce_ex__(4)
+                reduction = obj.__reduce_ex__(self.protocol)
         return None if isinstance(reduction, str) else reduction
 
     def try_dump(self, obj: object) -> None:
         """Raise what the pickler would. Its memo stays, so a shared value is tried once."""
-        trial = self._trial_pickler or self.traits.trial_pickler(self.reduce_in_trial)
+        trial = self._trial_pickler or self.traits.trial_pickler(self.reduce_in_trial, self.file)
         self._trial_pickler = None  # If the dump fails, its memo lists objects that did not pass.
         trial.reducer_override = self.reduce_in_trial
         trial.dump(obj)

@@ -20,7 +20,7 @@ from . import reach
 from .gate import Gate
 from .last_resort import bare_substitute, withheld_text
 from .omitting import omit
-from .policy import JSON, OFF_SWITCHES, PICKLE, Policy
+from .policy import JSON, OFF_SWITCHES, PICKLE, Policy, Rules
 from .reach import chain_of
 from .redaction import Redactor
 
@@ -65,6 +65,19 @@ def _log(fault: Exception, given: Policy | None) -> None:
 # WHAT THE LOG MAY SHOW
 
 
+def _every_policy() -> list[Policy]:
+    tags = [reference() for reference in INSTALLED.policy_tags.copy()]
+    return [*filter(None, [INSTALLED.policy]), *(tag.policy for tag in tags if tag)]
+
+
+def rules_of_every_policy() -> Rules:
+    """Return the rules for a text that belongs to no one failure. They mask, as JSON's do."""
+    rules = JSON
+    for policy in _every_policy():
+        rules = rules.within(policy, JSON)
+    return rules
+
+
 def fit_for_log(error: BaseException) -> BaseException:
     """Return a copy with the class, message and frames of `error`, and nothing else.
 
@@ -74,12 +87,8 @@ def fit_for_log(error: BaseException) -> BaseException:
     We cannot tell which failure the error is about, so every policy in force applies. Its message
     may quote any part of that failure, so it is withheld if one of them turns a part off.
     """
-    tags = [reference() for reference in INSTALLED.policy_tags.copy()]
-    policies = [*filter(None, [INSTALLED.policy]), *(tag.policy for tag in tags if tag)]
-    rules = JSON
-    for policy in policies:
-        rules = rules.within(policy, JSON)
-    if any(getattr(policy, name) is False for policy in policies for name in OFF_SWITCHES):
+    rules = rules_of_every_policy()
+    if any(getattr(policy, name) is False for policy in _every_policy() for name in OFF_SWITCHES):
         text = withheld_text(error, "a policy may cover")
     else:
         text = message_of(error) or ""

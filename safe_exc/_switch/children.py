@@ -88,7 +88,16 @@ def for_child(work: object, by_value: Dumps, *, is_task: bool = False) -> object
     if FROM_ENVIRONMENT in INSTALLED.installations:
         work = _then(work, Call((follow_variables, (INSTALLED.variables,))))
     step = _step(by_value, leave_out=(FROM_ENVIRONMENT, FOR_LIFE), is_task=is_task)
+    if step is not None and is_task:  # First, so that its policy covers a failure to load `work`.
+        return Call((operator.getitem, ((first_loadable(step, None), work), 1)))
     return work if step is None else _then(work, step)
+
+
+def work_in(obj: Any) -> Any:
+    """Return the work inside what `with_switch` or `for_child` has made, or else `obj`."""
+    while type(obj) is Call and obj.reduction[0] is operator.getitem:
+        obj = operator.getitem(*obj.reduction[1])
+    return obj
 
 
 def _then(work: object, step: object) -> object:

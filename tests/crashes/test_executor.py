@@ -151,7 +151,8 @@ def test_death_as_the_worker_imports_the_script(tmp_path):
 @isolated
 def test_result_that_does_not_load_is_no_death():
     safe_exc.install(crashes=True)
-    assert type(death(Unloadable)).__name__ == "_RemoteTraceback"
+    with ProcessPoolExecutor(1, FORK) as pool:
+        assert type(pool.submit(Unloadable).exception(60)) is ValueError
 
 
 class Unloadable:

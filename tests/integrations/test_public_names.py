@@ -19,6 +19,10 @@ FOLDER = Path(safe_exc.__file__).parent / "_integrations"
 # These help with pickling itself, with switching on, or with the classes that Ray generates.
 PRIVATE = {"picklers", "loguru", "tblib", "printers", "ray/errors", "ray/exports"}
 PRIVATE_HOOKS = {"cover_new_processes", "cover_reused_workers", "allow_second_try"}
+# These are about what goes wrong around a task, and not about what it raises.
+PRIVATE |= {"_initializers", "multiprocessing/starts"}
+PRIVATE_HOOKS |= {"name_culprits_once", "name_culprits_last", "name_culprits_in_a_broadcast"}
+PRIVATE_HOOKS |= {"fail_one_task_of_a_pool", "fail_one_call", "explain_failed_start"}
 FILES = {path.relative_to(FOLDER).with_suffix("").as_posix(): path for path in FOLDER.rglob("*.py")}
 
 

@@ -191,13 +191,14 @@ def test_json_text_and_diagnose_load_on_first_use():
     source = """
 import pickle, sys, safe_exc
 def loaded():
-    return sorted({"_json", "_text", "_diagnose", "_cli"} & set(vars(safe_exc)))
+    parts = "_cli", "_diagnose.report", "_json", "_text"
+    return [part for part in parts if f"safe_exc.{part}" in sys.modules]
 assert loaded() == [] and set(safe_exc.__all__) <= set(dir(safe_exc))
 assert not hasattr(safe_exc, "to_json")
 assert b"_json" not in pickle.dumps(safe_exc.to_dict) and loaded() == ["_json"]
 from safe_exc import *
 from safe_exc.integrations import *
-assert loaded() == ["_diagnose", "_json", "_text"] and callable(to_stored_dict)
+assert loaded() == ["_diagnose.report", "_json", "_text"] and callable(to_stored_dict)
 """
     succeeds(python("-c", source))
 

@@ -1,5 +1,5 @@
 """``multiprocessing``, and its copies ``multiprocess`` and billiard."""
 
-from . import deaths, pool
+from . import deaths, pool, starts
 
-__all__ = ["deaths", "pool"]
+__all__ = ["deaths", "pool", "starts"]

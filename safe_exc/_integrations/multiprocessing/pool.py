@@ -11,6 +11,8 @@ from ..._switch.children import for_child
 from ...integrations import Patch, hook, redact
 from .._formatting import format_once
 from .._shared import by_value, cover_wrapper, forking_pickler, traceback_of
+from .._unloaded import Unloaded, reader
+from .._unsent import move_culprits
 
 for _package in ("multiprocessing", "multiprocess", "billiard"):
     INSTALLED.callers[f"{_package}.reduction"] = "channel"
@@ -94,6 +96,36 @@ def send_from_manager(module: Any, patch: Patch) -> None:
     patch.around(module, "format_exc", format_exc)
     if module.__package__ == "billiard":
         patch.attribute(module, "repr", describe)
+
+
+# WHAT CANNOT TRAVEL
+
+_POOLS = {"multiprocessing.pool": "multiprocessing", "multiprocess.pool": "multiprocess"}
+
+
+@hook("multiprocessing", "multiprocessing.pool")
+@hook("multiprocess", "multiprocess.pool")
+def keep_the_picklers_error(module: Any, patch: Patch) -> None:
+    """For a result that will not pickle, a pool sends only the repr of that error."""
+
+    def initialise(original: Any, self: Any, exc: Any, value: Any) -> None:
+        original(self, exc, value)
+        if isinstance(exc, BaseException):  # It is text when this error is unpickled.
+            move_culprits(exc, self)
+            self.__cause__ = exc
+
+    patch.around(module.MaybeEncodingError, "__init__", initialise, "self", "exc", "value")
+
+
+@reader("worker", "inqueue._reader", _POOLS)
+def task_that_fails(unloaded: Unloaded) -> Any:
+    return *unloaded.numbers(), *unloaded.as_task()
+
+
+@reader("_handle_results", "outqueue._reader", _POOLS)
+@reader("_help_stuff_finish", "inqueue._reader", _POOLS)  # It throws tasks away, in ``terminate``.
+def answer_that_fails(unloaded: Unloaded) -> Any:
+    return *unloaded.numbers(), (False, unloaded.as_result())
 
 
 # NEW PROCESSES

@@ -15,6 +15,7 @@ from ..._pickle.fallback import load_if_possible
 from ..._switch.children import step_for_workers
 from ...integrations import Patch, hook
 from .._shared import loaded
+from .._unsent import move_culprits
 
 # After these bytes come the time of the policy, the size of the opcodes, and a POP.
 _START = pickle.SHORT_BINBYTES + b"\x18safe_exc"
@@ -53,7 +54,12 @@ def _current_worker() -> Any:
 @hook("ray.serve", "ray.serve._private.config")
 def install_in_workers(module: Any, patch: Patch) -> None:
     def pickle_dumps(original: Any, *args: Any, **kwargs: Any) -> bytes:
-        return _with_preamble(original(*args, **kwargs))
+        try:
+            data = original(*args, **kwargs)
+        except TypeError as error:  # Ray's own, with a long report of its own.
+            move_culprits(error.__cause__, error)
+            raise
+        return _with_preamble(data)
 
     patch.around(module, "pickle_dumps", pickle_dumps, "obj")
 

@@ -226,3 +226,15 @@ def receive_from_constructor(module: Any, patch: Patch) -> None:
 
     patch.around(module.ActorDiedError, "__init__", initialise, "self", "cause")
     patch.printed_text(module.ActorDiedError, without_the_text)
+
+
+@hook("ray", "ray.exceptions")
+def keep_what_did_not_load(module: Any, patch: Patch) -> None:
+    """For an argument or a result that does not load, Ray's error shows the real one as text."""
+
+    def initialise(original: Any, self: Any, client_exc: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, client_exc, *args, **kwargs)
+        if client_exc is not None and client_exc is sys.exc_info()[1]:
+            self.__cause__ = client_exc
+
+    patch.around(module.RaySystemError, "__init__", initialise, "self", "client_exc")
