@@ -56,6 +56,7 @@ PYTHONS_OWN = "concurrent.futures", "multiprocessing"
 ON_PURPOSE = {
     r"test_traceback .*RemoteTraceback": "a pool's cause",
     r"test_prepare_exception.*safe_exc": "Celery's JSON has one more key",
+    r"_unpickle.*safe_exc: the (worker|task)": "what does not load fails alone",
     r"test_pickle_errors_detection": "Django's runner sends what it would refuse",
     r"_shorten_traceback.*'<worker>'": "the frame that marks where the worker begins",
 }

@@ -129,6 +129,7 @@ def test_every_public_name_has_a_docstring_and_its_arguments_in_the_reference(mo
         (["logs.py", "--quick"], "Log of"),
         (["fidelity.py"], "safe_exc"),
         (["diagnose.py"], "- "),
+        (["culprits.py", "--quick"], "Integers"),
         (["crashes.py", "--quick"], "crashes=True"),
         (["pool.py", "--quick"], "own_reducer"),
     ],

@@ -21,18 +21,17 @@ from .search import Search
 # So that the note fits a screen.
 MAX_CULPRITS, MAX_KEY = 8, 60
 _HEADING = "safe_exc: these parts will not pickle:"
-_NOT_IN_MAIN = (
-    "The worker's __main__ has no {0!r}. Pickle sends a function or class by its name, and a "
-    "worker lacks\nwhat was defined in a notebook, at a prompt, under `if __name__ == "
-    '"__main__"`, or after it started.\nMove {0!r} to a module that the worker can import.'
-)
+_NOT_IN_MAIN = """\
+The worker's __main__ has no {0!r}. Pickle sends a function or class by its name.
+A worker lacks what was defined in a notebook, at a prompt, after it was forked,
+or under `if __name__ == "__main__"`. Move {0!r} to a module that the worker can import."""
 
 # A reducer may use an engine's pickler, whose failure must not start a second search.
 _is_searching = contextvars.ContextVar("safe_exc.searching", default=False)
 
 
 def add_note(error: BaseException, text: str) -> None:
-    """Python 3.10 prints no notes, so there the text goes at the end of the chain of causes."""
+    """Add `text` once. Python 3.10 prints no notes, so there it becomes the last of the causes."""
     if sys.version_info >= (3, 11):
         if text not in vars(error).get("__notes__", ()):
             vars(error)["__notes__"] = [*vars(error).get("__notes__", ()), text]
@@ -81,15 +80,16 @@ def name_culprits(
 
 
 def _report(search: Search, rules: Rules) -> str:
-    """Leave out why each was refused, since that is a message, which may quote a value."""
+    """Return the note. It omits why each part was refused: that message may quote a value."""
     paths = Paths(search.roots, functools.partial(_spell_key, rules))
-    # Rows of one list are mostly alike, so paths that differ only in their indexes go together.
+    # Where there are many, paths that differ only in their indexes go together, as rows do.
+    is_long = len(search.refused) > MAX_CULPRITS
     groups: dict[tuple[str, str, str | None], list[str]] = {}
     for part in search.refused:
         shown = to_blame(part)
         path, advice = paths.to(shown), advice_for(shown.obj, part.fault or "")
-        key = re.sub(r"\[\d+\]", "[]", path), name_of(type(shown.obj)), advice
-        groups.setdefault(key, []).append(path)
+        kind = re.sub(r"\[\d+\]", "[]", path) if is_long else path
+        groups.setdefault((kind, name_of(type(shown.obj)), advice), []).append(path)
     lines = [_HEADING]
     for (_, type_name, advice), alike in list(groups.items())[:MAX_CULPRITS]:
         lines.append(f"  {alike[0]} ({type_name})" + (", and more like it" if alike[1:] else ""))
@@ -100,17 +100,13 @@ def _report(search: Search, rules: Rules) -> str:
 
 
 def _spell_key(rules: Rules, key: object, path: str) -> str:
-    """A key is data. So we show only a short text or a number, which no policy keeps back."""
+    """Show a key only if it is a short text or a number that no policy keeps back."""
     masker = rules.masker()
     # An entrypoint has returned before its result is pickled, so we cannot run its ``redact``.
     limits = [limit for _, limit, _ in INSTALLED.entrypoints.copy().values()]
     may_hide = any("redact" in limit or limit.get("attributes") is False for limit in limits)
-    if (
-        type(key) not in (str, int)
-        or may_hide
-        or not rules.attributes
-        or masker.is_secret(path, "")
-    ):
+    may_hide = may_hide or not rules.attributes or masker.is_secret(path, "")
+    if may_hide or type(key) not in (str, int):
         return "..."
     if type(key) is str:
         key = masker.in_text(redacted(rules.redact, masker, key))
@@ -119,9 +115,7 @@ def _spell_key(rules: Rules, key: object, path: str) -> str:
 
 def say_what_did_not_load(error: BaseException, what: str, *, in_worker: bool) -> None:
     """Add a note with the sentence `what`, and with advice if the worker's script lacks a name."""
-    message = message_of(error) or ""
-    is_in_main = isinstance(error, AttributeError) and re.search(
-        r"module '__(mp_)?main__'", message
-    )
-    name = re.search(r"attribute '([\w.]+)'", message) if is_in_main and in_worker else None
+    message = (message_of(error) or "") if isinstance(error, AttributeError) and in_worker else ""
+    is_in_main = re.search(r"module '__(mp_)?main__'", message)
+    name = is_in_main and re.search(r"attribute '([\w.]+)'", message)
     add_note(error, f"safe_exc: {what}" + (f"\n{_NOT_IN_MAIN.format(name[1])}" if name else ""))

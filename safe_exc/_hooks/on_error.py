@@ -28,7 +28,7 @@ class FailedCall(NamedTuple):
 def on_error(patch: Patch, owner: Any, name: str, handle: Callable[[FailedCall], Any]) -> None:
     """Call `handle` when this function raises. What it returns, unless None, becomes the result.
 
-    This costs a healthy call a tenth of what ``Patch.around`` does. If `handle` raises, the
+    This costs a healthy call far less than ``Patch.around`` does. If `handle` raises, the
     function's error goes on as it was. Ctrl-C and a signal handler's error are never handled.
     """
     function, clock = getattr(owner, name), time.perf_counter
@@ -46,6 +46,8 @@ def on_error(patch: Patch, owner: Any, name: str, handle: Callable[[FailedCall],
             _drop_first_frame(error)
             raise
 
+    if isinstance(owner, type):  # So that it still pickles, by a name that leads to it.
+        wrapper.__module__, wrapper.__qualname__ = owner.__module__, f"{owner.__qualname__}.{name}"
     member = inspect.getattr_static(owner, name)
     binds = hasattr(type(member), "__get__") and not isinstance(member, staticmethod)
     patch.attribute(owner, name, wrapper if binds else staticmethod(wrapper))

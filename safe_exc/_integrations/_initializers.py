@@ -2,13 +2,12 @@
 
 The pools only print it, and the worker exits. Their pipes will not do for it: a pool that is
 closing no longer reads them, so a worker could wait there for ever. Instead the parent thinks of a
-file's name for each worker, and only a worker that fails makes that file. The parent reads and
-removes it once the worker has ended.
+file's name for each worker, and a worker that fails makes that file. The parent reads and removes
+it once the worker has ended.
 """
 
 import contextlib
 import functools
-import importlib
 import os
 import pickle
 import sys
@@ -61,13 +60,8 @@ def _watch(process: Any, library: str, util: Any) -> None:
     args = list(process._args)
     if (initializer := args[0].initializer if library == "pebble" else args[2]) is None:
         return
-    # In memory where we can. Nobody can guess the name, and so put a pickle of theirs there.
-    folder = (
-        "/dev/shm"
-        if os.access("/dev/shm", os.W_OK)
-        else importlib.import_module("tempfile").gettempdir()
-    )
-    path = _paths[process] = os.path.join(folder, f"safe_exc-{os.urandom(16).hex()}")
+    # Nobody can guess the name, and so take it first.
+    path = _paths[process] = os.path.join(_folder(), f"safe_exc-{os.urandom(16).hex()}")
     pickler = None
     if library in ("joblib", "loky"):  # Only this one knows a class that came by value.
         package = process._target.__module__.rpartition(".")[0]
@@ -81,6 +75,14 @@ def _watch(process: Any, library: str, util: Any) -> None:
     process._args = tuple(args)
     # At exit, a negative priority runs after the children have ended.
     util.Finalize(process, _remove, [path], exitpriority=-1)
+
+
+def _folder() -> str:
+    if os.access("/dev/shm", os.W_OK):  # That is memory.
+        return "/dev/shm"
+    import tempfile  # Slow to import.
+
+    return tempfile.gettempdir()
 
 
 def _remove(path: str) -> None:
@@ -109,8 +111,12 @@ def has_initialized(process: Any) -> bool:
 
 
 def _size_of_file(process: Any) -> int | None:
-    path = _paths.get(process)
-    return os.path.getsize(path) if path is not None and os.path.exists(path) else None
+    """Return None if it has none. Another user's does not count, since we would unpickle it."""
+    with contextlib.suppress(KeyError, FileNotFoundError):
+        status = os.lstat(_paths[process])
+        if os.name != "posix" or status.st_uid == os.geteuid():
+            return status.st_size
+    return None
 
 
 # IN THE WORKER
@@ -134,8 +140,9 @@ class _Initializer:
             or_else(None, self.report.write_bytes, b"")
 
     def __reduce__(self) -> Any:
-        # Given two arguments, ``{}.get`` returns the second.
-        settings = vars(self.report), pickle.dumps(for_child(None, by_value))
+        fields = self.report.path, self.report.pickler, self.report.tells_of_success
+        settings = fields, pickle.dumps(for_child(None, by_value))
+        # Given a hashable argument and another, ``{}.get`` returns the other.
         report = Call((first_loadable(_report_in_new_worker, {}.get), (None, settings)))
         return first_loadable(_Initializer, {}.get), (report, self.__wrapped__)
 
@@ -164,14 +171,14 @@ class _Report:
             sys.excepthook = hooks[1]
 
 
-def _report_in_new_worker(_: None, settings: tuple[dict[str, Any], bytes]) -> _Report:
+def _report_in_new_worker(_: None, settings: tuple[Any, bytes]) -> _Report:
     """Also report an initializer or an argument that does not load, as one from a notebook.
 
     That error ends the worker at once, so only ``sys.excepthook`` sees it. The policy would have
     come later in the same pickle, so the hook loads a copy of the switch first.
     """
     fields, switch = settings
-    report, theirs = _Report(**fields), sys.excepthook
+    report, theirs = _Report(*fields), sys.excepthook
 
     def excepthook(kind: Any, error: BaseException, tb: TracebackType | None) -> None:
         theirs(kind, error, tb)

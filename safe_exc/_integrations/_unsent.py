@@ -131,7 +131,9 @@ def loaders_queue() -> Any:
     """Return the queue for batches, if this process is a worker of PyTorch's ``DataLoader``."""
     if getattr(sys.modules.get("torch.utils.data._utils.worker"), "_worker_info", None) is None:
         return None
-    return sys.modules["multiprocessing"].current_process()._args[3]
+    args = sys.modules["multiprocessing"].current_process()._args
+    # A process that such a worker has forked has other arguments.
+    return args[3] if len(args) > 3 and hasattr(args[3], "_on_queue_feeder_error") else None
 
 
 def _parts_of_call(func: Any, args: Any, kwargs: Any) -> Roots:

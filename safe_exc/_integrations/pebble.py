@@ -113,12 +113,12 @@ def explain_failed_start(module: Any, patch: Patch) -> None:
 
     def explain_refusal(call: FailedCall) -> None:
         """A broken pool refuses each later task with a new error."""
-        if call.args[0]._context.status == module.PoolStatus.ERROR:
+        if call.error.args == ("Unexpected error within the Pool",):
             explain(call.error, call.args[0]._pool_manager)
 
     patch.around(module.WorkerManager, "inspect_workers", inspect_workers, "self")
     patch.around(module.PoolManager, "handle_worker_expiration", handle_worker_expiration, "self")
-    on_error(patch, module.ProcessPool, "_check_pool_status", explain_refusal)
+    on_error(patch, module.ProcessPool, "schedule", explain_refusal)
 
 
 # DEAD WORKERS

@@ -14,10 +14,11 @@ class DecodeError(ValueError):
 
 
 class WorkerDied(Exception):
-    """A worker's process ended in the middle of its work. See ``install(crashes=True)``.
+    """A worker's process ended in the middle of its work, or as it started.
 
     ``signal`` is the signal that ended it, or else ``exit_code`` is what it exited with. ``task``
     is the name of the function that it was running. Each is None where it is not known.
+    Without ``install(crashes=True)``, only a ``Pool`` whose initializer fails raises it.
     """
 
     # For when a policy has kept the attributes back.

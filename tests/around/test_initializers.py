@@ -8,6 +8,7 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from unittest import mock
 
 import pytest
 from helpers import caught, isolated, python, succeeds, text_of, without_safe_exc
@@ -136,6 +137,13 @@ print(*paths)
 """
     paths = succeeds(python("-c", source)).split()
     assert [glob.glob(path) for path in paths] == [[], []]
+
+
+@isolated(must_be_quiet=True)
+def test_file_of_another_user_is_not_loaded():
+    safe_exc.install()
+    with mock.patch("os.geteuid", return_value=os.geteuid() + 1):
+        assert cause_from_an_executor(FORK, check_licence) is None
 
 
 def sees_pythons_own_hook():

@@ -28,6 +28,7 @@ from troubles import (
 )
 
 import safe_exc
+from safe_exc._integrations.multiprocessing import starts
 
 
 def assert_ends_in_the_client(error, path=""):
@@ -151,6 +152,9 @@ def test_multiprocess():
         assert culprits(error) == ["argument 'row' -> ['rows'] (generator)"]
         assert_no_licence(caught(pool.apply_async(charge, [Loads()]).get, 60))
         assert_no_licence(caught(pool.apply_async(unloadable).get, 60))
+    starts.SECONDS_FOR_AN_ERROR = 0
+    with multiprocess.get_context("spawn").Pool(1, check_licence) as pool:
+        assert_no_licence(caught(pool.apply, int).__cause__)
 
 
 def connect_for_two(batch):

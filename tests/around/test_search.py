@@ -64,6 +64,7 @@ def rows_of_an_owner():
     ("make", "paths"),
     [
         (lambda: [*rows(), Lock()], ["list[3000]"]),
+        (lambda: [Lock(), Lock()], ["list[0]", "list[1]"]),
         (lambda: {"a": Lock(), "rows": rows(), "b": Lock()}, ["dict['a']", "dict['b']"]),
         (lambda: {**dict(enumerate(rows())), "last": Object(x=Lock())}, ["dict['last'].x"]),
         (lambda: collections.deque([*rows(), Lock()]), ["deque[3000]"]),
@@ -211,3 +212,9 @@ def test_search_duplicates_no_descriptor():
     with ours, theirs, mock.patch("multiprocessing.reduction.DupFd") as duplicate:
         assert culprits(refusal([Lock(), theirs, [theirs] * 100])) == [f"list[0] {LOCK}"]
     assert not duplicate.called
+
+
+def test_hooked_methods_still_pickle():
+    with safe_exc.install():
+        for method in ForkingPickler.loads, ForkingPickler.dump, cloudpickle.CloudPickler.dump:
+            assert pickle.loads(pickle.dumps(method)) is method
