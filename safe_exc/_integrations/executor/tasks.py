@@ -62,7 +62,7 @@ _EXECUTORS = {"concurrent.futures.process": "concurrent.futures", **_LOKY}
 @hook("joblib", "joblib.externals.loky.process_executor")
 @hook("loky", "loky.process_executor")
 def name_culprits_once(module: Any, patch: Patch) -> None:
-    """An unpicklable task's error has its own printed form as a cause, and so our note twice."""
+    """Hold our note back while the executor prints the error into its cause, or it shows twice."""
 
     def on_error(original: Any, self: Any, e: BaseException, obj: Any) -> Any:
         work = self.pending_work_items.get(getattr(obj, "work_id", None))
@@ -85,12 +85,11 @@ def result_that_fails(unloaded: Unloaded) -> Any:
     item = unloaded.module._ResultItem(unloaded.numbers()[0], unloaded.as_result())
     manager = unloaded.variables["self"]
     if getattr(manager, "max_tasks_per_child", None):
-        # A worker that retires says so with its pid, which is the last thing in the message.
-        ending = bytes(unloaded.data[-20:]).removesuffix(
-            pickle.SETITEMS + pickle.BUILD + pickle.STOP
-        )
-        pids = (
-            pid for pid in list(manager.processes) if ending.endswith(pickle.dumps(pid, 2)[2:-1])
-        )
-        item.exit_pid = next(pids, None)
+        item.exit_pid = _pid_at_the_end(unloaded.data, list(manager.processes))
     return item
+
+
+def _pid_at_the_end(data: Any, pids: list[int]) -> int | None:
+    """Return the pid by which a worker says that it retires. It is the message's last value."""
+    ending = bytes(data[-20:]).removesuffix(pickle.SETITEMS + pickle.BUILD + pickle.STOP)
+    return next((pid for pid in pids if ending.endswith(pickle.dumps(pid, 2)[2:-1])), None)

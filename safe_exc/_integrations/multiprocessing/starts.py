@@ -54,7 +54,7 @@ _streaks: weakref.WeakKeyDictionary[threading.Thread, _Streak] = weakref.WeakKey
 @hook("multiprocessing", "multiprocessing.pool")
 @hook("multiprocess", "multiprocess.pool")
 def give_up_on_failed_starts(module: Any, patch: Patch) -> None:
-    """This is not ``Patch.around``, which is slower, since the pool calls it after each answer."""
+    """Count the workers that end. The pool looks after each answer, so ``around`` is too slow."""
     bare = module.Pool._join_exited_workers
     names = list(inspect.signature(module.Pool._handle_workers).parameters)
     where = [names.index(name) for name in ("cache", "inqueue", "outqueue")]
