@@ -10,7 +10,7 @@ from collections.abc import Iterable, Set
 from .._installed import INSTALLED, complete_policy
 from .._model.native import cause_of, context_of, link, set_cause, suppresses
 from .._pickle.picklers import PicklerTraits
-from .._policy.failing_closed import rules_of_every_policy
+from .._policy.failing_closed import every_policy, rules_under_all
 from .._policy.policy import Rules
 from .._policy.redaction import redacted
 from .._util.text import message_of, name_of
@@ -71,12 +71,20 @@ def name_culprits(
     try:
         search.run(roots)
         if search.refused:
-            complete_policy()
-            rules = rules_of_every_policy()
+            rules = _rules_for_a_note()
             add_note(error, redacted(rules.redact, None, _report(search, rules)))
     finally:
         _is_searching.reset(token)
         search.close()
+
+
+def _rules_for_a_note() -> Rules:
+    complete_policy()
+    rules = rules_under_all(every_policy())
+    # An entrypoint has returned before its result is pickled, so we cannot run its ``redact``.
+    limits = [limit for _, limit, _ in INSTALLED.entrypoints.copy().values()]
+    may_hide = any("redact" in limit or limit.get("attributes") is False for limit in limits)
+    return rules._replace(attributes=False) if may_hide else rules
 
 
 def _report(search: Search, rules: Rules) -> str:
@@ -102,11 +110,7 @@ def _report(search: Search, rules: Rules) -> str:
 def _spell_key(rules: Rules, key: object, path: str) -> str:
     """Show a key only if it is a short text or a number that no policy keeps back."""
     masker = rules.masker()
-    # An entrypoint has returned before its result is pickled, so we cannot run its ``redact``.
-    limits = [limit for _, limit, _ in INSTALLED.entrypoints.copy().values()]
-    may_hide = any("redact" in limit or limit.get("attributes") is False for limit in limits)
-    may_hide = may_hide or not rules.attributes or masker.is_secret(path, "")
-    if may_hide or type(key) not in (str, int):
+    if not rules.attributes or masker.is_secret(path, "") or type(key) not in (str, int):
         return "..."
     if type(key) is str:
         key = masker.in_text(redacted(rules.redact, masker, key))

@@ -86,8 +86,9 @@ class Search(Scan):
         try:
             for name, value in roots:
                 if self._is_new(value):
-                    self.roots[self._start_at(value)] = name
-                    self.explore(self.parts[id(value)])
+                    root = self.add(value)
+                    self.roots[root] = name
+                    self.explore(root)
             while self._waiting:
                 self._read_in_slices(*self._waiting.popleft())
         except _OutOfTime:
@@ -95,10 +96,6 @@ class Search(Scan):
 
     def _is_new(self, value: object) -> bool:
         return type(value) not in ATOMS and id(value) not in self.parts
-
-    def _start_at(self, value: object) -> Part:
-        part = self.parts[id(value)] = Part(value, 0)
-        return part
 
     def _read_in_slices(self, holder: Part, entries: Iterator[Any], are_pairs: bool) -> None:
         bad = 0
@@ -109,8 +106,9 @@ class Search(Scan):
                 for way, child in (KEY, key), (key, value):
                     if self._is_new(child) and self._fault_in(child) is not None:
                         bad += 1
-                        self._start_at(child).holders.append((holder, way))
-                        self.explore(self.parts[id(child)])
+                        part = self.add(child)
+                        part.holders.append((holder, way))
+                        self.explore(part)
                 if bad >= MAX_BAD_ENTRIES:
                     self.is_complete = False
                     return

@@ -12,7 +12,7 @@ from .._model.native import set_traceback, traceback_of
 from .._pickle.picklers import UNHOOKED
 from .._util.attempt import log_ignored, raise_if_from_a_signal
 from .._util.cpython import current_frame
-from .patch import Patch
+from .patch import Patch, kind_of_method
 
 # Our wrapper can stand between a pickler and the engine that calls it.
 INSTALLED.callers[__name__] = "relay"
@@ -48,8 +48,7 @@ def on_error(patch: Patch, owner: Any, name: str, handle: Callable[[FailedCall],
 
     if isinstance(owner, type):  # So that it still pickles, by a name that leads to it.
         wrapper.__module__, wrapper.__qualname__ = owner.__module__, f"{owner.__qualname__}.{name}"
-    member = inspect.getattr_static(owner, name)
-    binds = hasattr(type(member), "__get__") and not isinstance(member, staticmethod)
+    binds = kind_of_method(inspect.getattr_static(owner, name)) is None
     patch.attribute(owner, name, wrapper if binds else staticmethod(wrapper))
 
 

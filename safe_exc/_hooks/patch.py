@@ -87,7 +87,7 @@ class Patch:
             if found != parameters:
                 raise TypeError(f"{name} takes {found}, and we expect {parameters}")
         member: Any = inspect.getattr_static(owner, name, function)
-        kind = _kind_of_method(member) if isinstance(owner, type) else None
+        kind = kind_of_method(member) if isinstance(owner, type) else None
         redirect = Redirect(function) if can_redirect(owner, function) else None
         if redirect is not None:
             function = redirect.original
@@ -136,7 +136,7 @@ class Patch:
             self._undo.pop()()
 
 
-def _kind_of_method(member: object) -> Any:
+def kind_of_method(member: object) -> Any:
     """Return the decorator that makes a function bind as this member of a class does, or None."""
     if isinstance(member, (classmethod, ClassMethodDescriptorType)):
         return classmethod

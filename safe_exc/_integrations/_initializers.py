@@ -12,6 +12,7 @@ import os
 import pickle
 import sys
 import weakref
+from collections.abc import Iterable
 from types import FunctionType, TracebackType
 from typing import Any
 
@@ -103,6 +104,10 @@ def raised_by(process: Any) -> BaseException | None:
             _raised[process] = pickle.load(file)
         _remove(path)
     return _raised.get(process)
+
+
+def first_raised(processes: Iterable[Any]) -> BaseException | None:
+    return next((raised for raised in map(raised_by, processes) if raised is not None), None)
 
 
 def has_initialized(process: Any) -> bool:

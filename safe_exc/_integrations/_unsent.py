@@ -10,7 +10,7 @@ import itertools
 import sys
 import traceback
 from collections.abc import Iterator
-from types import FunctionType, MethodType
+from types import FrameType, FunctionType, MethodType
 from typing import Any
 
 from .._crashes.journal import name_of_task
@@ -24,6 +24,7 @@ from .._model.native import CONTAINERS
 from .._pickle.picklers import PicklerTraits
 from .._switch.children import work_in
 from .._util.cpython import peek_locals
+from .._util.text import package_of
 from ..integrations import Patch
 from ._initializers import unwatched
 
@@ -58,25 +59,32 @@ def explain_refusals(pickler: type, patch: Patch) -> None:
 
 def _after_a_refusal(call: FailedCall) -> None:
     frames = [frame for frame, _ in itertools.islice(traceback.walk_stack(call.caller), MAX_FRAMES)]
-    modules = [str(frame.f_globals.get("__name__")) for frame in frames]
-    sender = next((name for name in modules if not _only_passes_on(name)), "")
+    sender = next((name for name in map(_module_of, frames) if not _only_passes_on(name)), "")
     if sender in _SENDERS and not is_excluded(_SENDERS[sender]):
         pickler, message = call.args
-        *place, variable = _SPLITTERS.get(sender, ("",))
-        for frame, module in zip(frames, modules, strict=True):
-            if [module, frame.f_code.co_name] == place:
-                message = _unsplit(peek_locals(frame)[variable], message)
+        if sender in _SPLITTERS:
+            message = _unsplit(message, frames, *_SPLITTERS[sender])
         explain(call.error, work_in(message), PicklerTraits(pickler), call.seconds)
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
 
 
 def _only_passes_on(module: str) -> bool:
     return "cloudpickle" in module or INSTALLED.callers.get(module) == "relay"
 
 
-def _unsplit(outer: object, inner: object) -> object:
-    """Ray gives its pickler a list of its own even for a value that it has not split."""
-    is_rays_list = type(inner) is list and len(inner) == 1 and inner[0] is outer
-    return outer if is_rays_list or type(outer) in CONTAINERS else inner
+def _unsplit(piece: Any, frames: list[FrameType], module: str, function: str, name: str) -> Any:
+    """Return the value that `piece` is from, which `function` has in its variable `name`."""
+    for frame in frames:
+        if (_module_of(frame), frame.f_code.co_name) == (module, function):
+            whole = peek_locals(frame)[name]
+            # Ray gives its pickler a list of its own even for a value that it has not split.
+            is_rays_list = type(piece) is list and len(piece) == 1 and piece[0] is whole
+            if is_rays_list or type(whole) in CONTAINERS:
+                piece = whole
+    return piece
 
 
 def explain(error: BaseException, message: object, traits: PicklerTraits, seconds: float) -> None:
@@ -106,7 +114,7 @@ def _parts_of(message: Any) -> Roots:
         yield from _parts_of_call(message._target, args, message._kwargs)
     elif kind is tuple:
         yield from _parts_of_tuple(message)
-    elif kind.__module__.partition(".")[0] in ("concurrent", "joblib", "loky", "pebble"):
+    elif package_of(kind) in ("concurrent", "joblib", "loky", "pebble"):
         if kind.__name__ == "_CallItem":
             yield from _parts_of_call(work_in(message.fn), message.args, message.kwargs)
         elif kind.__name__ == "WorkerTask":
@@ -137,7 +145,7 @@ def loaders_queue() -> Any:
 
 
 def _parts_of_call(func: Any, args: Any, kwargs: Any) -> Roots:
-    name, is_joblibs = name_of_task(func), type(func).__module__.startswith("joblib.")
+    name, is_joblibs = name_of_task(func), package_of(type(func)) == "joblib"
     if is_joblibs and name == "BatchedCalls":
         for call in func.items[:WIDE]:
             yield from _parts_of_call(*call)
@@ -145,7 +153,7 @@ def _parts_of_call(func: Any, args: Any, kwargs: Any) -> Roots:
         yield from _parts_of_call(func.func, args, kwargs)
     elif name == "_process_chunk" and type(func) is functools.partial:
         yield from _parts_of_chunk(func.args[0], args[0], is_starred=True)
-    elif name == "process_chunk" and func.__module__.startswith("pebble."):
+    elif name == "process_chunk" and package_of(func) == "pebble":
         yield from _parts_of_chunk(args[0], args[1], is_starred=True)
     elif name in ("mapstar", "starmapstar"):
         yield from _parts_of_chunk(args[0][0], args[0][1], is_starred=name != "mapstar")

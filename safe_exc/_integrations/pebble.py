@@ -13,7 +13,7 @@ from .._hooks.on_error import FailedCall, on_error
 from .._installed import INSTALLED
 from ..integrations import Patch, hook, is_received, wrap
 from ._deaths import TOO_SLOW, blame, crash_hook, worker
-from ._initializers import raised_by
+from ._initializers import first_raised
 from ._shared import forking_pickler
 from ._unloaded import Unloaded, reader
 
@@ -96,8 +96,7 @@ def explain_failed_start(module: Any, patch: Patch) -> None:
     def inspect_workers(original: Any, self: Any) -> Any:
         before = self.workers.copy()
         if ended := original(self):
-            found = (raised_by(before[pid]) for pid, _ in ended if pid in before)
-            raised[self] = next((each for each in found if each is not None), None)
+            raised[self] = first_raised(before[pid] for pid, _ in ended if pid in before)
         return ended
 
     def explain(error: BaseException, pool_manager: Any) -> None:

@@ -59,9 +59,14 @@ class Scan:
     def visit(self, value: object) -> Part:
         root = self.parts.get(id(value))
         if root is None:
-            root = self.parts[id(value)] = Part(value, 0)
+            root = self.add(value)
             self.explore(root)
         return root
+
+    def add(self, value: object) -> Part:
+        """Make the part of a value that has not been met, for `explore` to start from."""
+        part = self.parts[id(value)] = Part(value, 0)
+        return part
 
     def explore(self, root: Part) -> None:
         """Visit all that a new part holds."""

@@ -65,15 +65,15 @@ def _log(fault: Exception, given: Policy | None) -> None:
 # WHAT THE LOG MAY SHOW
 
 
-def _every_policy() -> list[Policy]:
+def every_policy() -> list[Policy]:
     tags = [reference() for reference in INSTALLED.policy_tags.copy()]
     return [*filter(None, [INSTALLED.policy]), *(tag.policy for tag in tags if tag)]
 
 
-def rules_of_every_policy() -> Rules:
+def rules_under_all(policies: list[Policy]) -> Rules:
     """Return the rules for a text that belongs to no one failure. They mask, as JSON's do."""
     rules = JSON
-    for policy in _every_policy():
+    for policy in policies:
         rules = rules.within(policy, JSON)
     return rules
 
@@ -87,8 +87,9 @@ def fit_for_log(error: BaseException) -> BaseException:
     We cannot tell which failure the error is about, so every policy in force applies. Its message
     may quote any part of that failure, so it is withheld if one of them turns a part off.
     """
-    rules = rules_of_every_policy()
-    if any(getattr(policy, name) is False for policy in _every_policy() for name in OFF_SWITCHES):
+    policies = every_policy()
+    rules = rules_under_all(policies)
+    if any(getattr(policy, name) is False for policy in policies for name in OFF_SWITCHES):
         text = withheld_text(error, "a policy may cover")
     else:
         text = message_of(error) or ""

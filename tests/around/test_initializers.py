@@ -22,6 +22,7 @@ from troubles import (
     check_licence,
     fail_at_first,
     from_a_notebook,
+    hide,
 )
 
 import safe_exc
@@ -50,10 +51,6 @@ def test_executor(method, crashes):
     if method != "fork":
         assert "Move 'cell' to" in text_of(cause_from_an_executor(context, from_a_notebook()))
         assert_no_licence(cause_from_an_executor(context, charge, [Loads()]))
-
-
-def hide(text):
-    return text.replace(SECRET, "***")
 
 
 @isolated(must_be_quiet=True)

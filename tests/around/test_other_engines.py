@@ -9,7 +9,7 @@ import pytest
 from helpers import caught, frame_names, isolated, text_of, throw
 from ray_cluster import local_ray
 from test_dask import local_client
-from test_pools_and_values import assert_fails_alone, hide
+from test_pools_and_values import assert_fails_alone
 from test_spark import local_spark
 from troubles import (
     FORK,
@@ -24,6 +24,7 @@ from troubles import (
     check_licence,
     connect,
     culprits,
+    hide,
     unloadable,
 )
 

@@ -18,6 +18,7 @@ from troubles import (
     charge,
     connect,
     from_a_notebook,
+    hide,
     unloadable,
 )
 
@@ -146,10 +147,6 @@ def test_error_from_loading_obeys_the_policy():
     with ProcessPoolExecutor(1, SPAWN) as pool:
         error = pool.submit(charge, Loads(int, SECRET)).exception(60)
     assert (type(error), SECRET in text_of(error)) == (ValueError, False)
-
-
-def hide(text):
-    return text.replace(SECRET, "***")
 
 
 def test_by_the_variable_alone():

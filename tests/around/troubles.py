@@ -71,6 +71,10 @@ def fail_at_first(path, times):
         check_licence()
 
 
+def hide(text):
+    return text.replace(SECRET, "***")
+
+
 def culprits(error):
     """Return the lines that name them, from the traceback as it prints. They must be there once."""
     text = text_of(error)

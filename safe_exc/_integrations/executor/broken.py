@@ -12,7 +12,7 @@ from ..._crashes.worker import Recorder
 from ..._diagnose.notes import add_note
 from ...integrations import Patch, hook
 from .._deaths import crash_hook, worker
-from .._initializers import raised_by
+from .._initializers import first_raised
 from .._shared import before_it_fails, loaded
 
 
@@ -41,15 +41,9 @@ def _ended_workers(manager: Any) -> list[Any]:
     return [processes[sentinel] for sentinel in wait(list(processes), 0)]
 
 
-def _initializers_error(manager: Any) -> BaseException | None:
-    found = map(raised_by, _ended_workers(manager))
-    return next((raised for raised in found if raised is not None), None)
-
-
-def _death(manager: Any) -> BaseException | None:
-    if _initializers_error(manager) is not None:  # That says more, and has its own hook.
+def _death(ended: list[Any]) -> BaseException | None:
+    if first_raised(ended) is not None:  # That says more, and has its own hook.
         return None
-    ended = _ended_workers(manager)
     found = (story_of(process.pid, final_status(process._popen)) for process in ended)
     stories = sorted(filter(None, found), key=_blame_order)
     others = [story for story in stories[1:] if story.status != 0]
@@ -65,7 +59,7 @@ def _blame_order(story: Story) -> tuple[bool, int]:
 @hook("joblib", "joblib.externals.loky.process_executor")
 @hook("loky", "loky.process_executor")
 def explain_failed_start(module: Any, patch: Patch) -> None:
-    _explain(module, patch, _initializers_error)
+    _explain(module, patch, first_raised)
 
 
 @crash_hook("concurrent.futures", "concurrent.futures.process")
@@ -83,15 +77,18 @@ def explain_death(module: Any, patch: Patch) -> None:
 
 
 def _explain(module: Any, patch: Patch, find_cause: Callable[[Any], BaseException | None]) -> None:
+    """`find_cause` is given the workers that have ended."""
+
     def in_loky(original: Any, self: Any, bpe: BaseException) -> Any:
-        if isinstance(bpe, module.TerminatedWorkerError) and (why := find_cause(self)) is not None:
+        has_ended = isinstance(bpe, module.TerminatedWorkerError)
+        if has_ended and (why := find_cause(_ended_workers(self))) is not None:
             bpe.__cause__ = why
         return original(self, bpe)
 
     def in_python(original: Any, self: Any, cause: Any, *args: Any, **kwargs: Any) -> Any:
         """This executor makes its error and hands it out at once, so we meet it at each future."""
         # With a cause of its own, it was not a worker's end that broke it.
-        if cause is None and (why := find_cause(self)) is not None:
+        if cause is None and (why := find_cause(_ended_workers(self))) is not None:
             set_cause = functools.partial(_set_cause, module.BrokenProcessPool, why)
             for work in list(self.pending_work_items.values()):
                 before_it_fails(work.future, set_cause)
