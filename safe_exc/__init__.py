@@ -8,6 +8,7 @@ from ._util.lazy import eager_imports as _eager_imports
 with _eager_imports():
     from . import _wire as _wire  # Every pickle that we write names it.
     from . import integrations as integrations
+    from ._crashes.death import failure_of
     from ._decorator.entrypoint import entrypoint
     from ._decorator.sanitize import sanitize
     from ._model.origin import Origin, origin
@@ -54,6 +55,7 @@ __all__ = [
     "diagnose",
     "dumps",
     "entrypoint",
+    "failure_of",
     "fingerprint",
     "from_dict",
     "from_text",

@@ -82,5 +82,6 @@ def test_private_parts_of_the_standard_library_are_used_in_one_file(module):
         and getattr(node.value, "id", None) in imported
         and node.attr.startswith("_")
         and not node.attr.endswith("__")
+        and node.attr != "_exit"  # That of `os` is public.
     }
     assert bool(private) == (module == ("_util", "cpython")), private

@@ -2,8 +2,10 @@
 
 import linecache
 import os
+import pickle
 import signal
 from collections.abc import Iterable
+from typing import Any
 
 from .._installed import complete_policy
 from .._model.metadata import attach_metadata
@@ -14,9 +16,12 @@ from .._traceback.dump import FATAL_SIGNALS, Frame
 from .._traceback.sites import CallSite
 from .._traceback.source import SourceFile, excerpt, read_file
 from .._traceback.stack import Stack
+from .._util.attempt import or_else
 from .._util.errors import WorkerDied
-from .journal import LOADING, STARTING, last_part, limits_as_policy, limits_that_apply
-from .parent import Story
+from .facts import last_part, limits_as_policy, limits_that_apply
+from .journal import LOADING, STARTING
+from .parent import is_ending, wait_for_end, watch_of
+from .story import Story
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 # The frames of our hooks are left out, as they are from any failure.
@@ -48,10 +53,36 @@ def death_of(story: Story, *, ended_for: str = "", others: Iterable[Story] = ())
     functions = {*map(last_part, story.tasks), *(frame.function for frame in frames)}
     complete_policy()
     may_be_more = story.thread.frames and not story.thread.is_whole
-    applying = limits_that_apply(story.limits, None if may_be_more else functions)
+    applying = limits_that_apply(story.facts.get("limits", ()), None if may_be_more else functions)
     labels = story.labels | {k: v for each in applying for k, v in each.get("labels", {}).items()}
-    attach_metadata(died).origin = this_process()[0], story.pid, *([labels] if labels else ())
+    host = story.host or this_process()[0]
+    attach_metadata(died).origin = host, story.pid, *([labels] if labels else ())
     return loads(dumps(died, policy=limits_as_policy(applying)))
+
+
+def failure_of(process: Any) -> BaseException | None:
+    """Return why a ``multiprocessing.Process`` failed, or None if it exited with code 0.
+
+    That is the exception that it raised, or else a ``WorkerDied``. If it was started without
+    ``install(crashes=True)``, that has only the signal or the exit code.
+    """
+    if not hasattr(process, "_popen"):
+        kind = type(process).__qualname__
+        raise TypeError(f"failure_of() takes a Process, but got a value of type {kind}")
+    popen, watch = process._popen, watch_of(process)
+    if popen is None and watch is None:
+        problem = "is closed" if getattr(process, "_closed", False) else "has not been started"
+        raise ValueError(f"failure_of() takes a process that has ended, but this one {problem}")
+    if popen is not None and not (is_ending(popen) and wait_for_end(popen)):
+        raise ValueError("failure_of() takes a process that has ended, but this one is running")
+    story = (watch and watch.story()) or Story(popen.pid, popen.returncode)
+    return None if story.status == 0 else failure_in(story)
+
+
+def failure_in(story: Story) -> BaseException:
+    """Return the exception that ended a process, or else its ``WorkerDied``."""
+    raised = story.raised and or_else(None, pickle.loads, story.raised)
+    return raised if isinstance(raised, BaseException) else death_of(story)
 
 
 def _signal_of(story: Story) -> int | None:
@@ -71,6 +102,8 @@ def _what_happened(story: Story, ended_for: str) -> str:
     name = getattr(number, "name", f"signal {number}")
     if ended_for:
         how = f"was ended for {ended_for}"
+    elif story.status is None:
+        how = "ended abruptly"
     elif number is None:
         how = f"exited with code {story.status}"
     else:

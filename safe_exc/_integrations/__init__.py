@@ -10,8 +10,8 @@ import importlib
 # By name, since a program in a zip archive or a frozen one cannot list this folder.
 LIBRARIES = (
     *("picklers", "copiers", "printers", "loguru", "tblib", "sqlalchemy"),
-    *("multiprocessing", "executor", "joblib", "pebble", "anyio", "torch", "django"),
-    *("celery", "dask", "ray", "spark", "submitit"),
+    *("multiprocessing", "executor", "joblib", "pebble", "anyio", "torch", "datasets", "django"),
+    *("celery", "dask", "ray", "spark", "submitit", "rq"),
 )
 
 for _library in LIBRARIES:

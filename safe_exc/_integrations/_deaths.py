@@ -1,25 +1,29 @@
 """What the hooks for ``install(crashes=True)`` share. Each engine has its own in its file.
 
 Such a hook does two things. In a worker, it tells the recorder which task begins. In the parent, it
-finds the engine's own error for a dead worker, and gives it a ``WorkerDied`` as its cause. Every
-engine starts its workers with ``multiprocessing`` or a copy, so the journal is handed over here.
+finds the engine's own error for a dead worker, and gives it a ``WorkerDied`` as its cause. Most
+engines start their workers with ``multiprocessing`` or a copy, so the journal is handed over here.
 """
 
 import copyreg
 import functools
 import importlib
 import pkgutil
+import select
 from collections.abc import Callable
 from types import BuiltinFunctionType
 from typing import Any, TypeVar
 
 from .._crashes.death import death_of
-from .._crashes.journal import name_of_task
-from .._crashes.parent import Story, inherited_journal, journal_to_send, starting_worker
-from .._crashes.worker import SHARED, Recorder, facts_changed, start_recording
+from .._crashes.facts import name_of_task
+from .._crashes.handlers import SHARED
+from .._crashes.parent import inherited_journal, journal_to_send, starting_worker, watch_of
+from .._crashes.story import Story
+from .._crashes.worker import Recorder, facts_changed, start_recording
 from .._hooks.registry import Hook, HookFunction, add_hook, is_excluded
 from .._installed import INSTALLED, complete_policy
 from .._switch.children import with_journal
+from .._util.errors import WorkerDied
 from .._util.text import package_of
 from ..integrations import Patch, ignore_errors
 
@@ -30,7 +34,7 @@ _P = TypeVar("_P", bound=Prepare)
 # Why an engine ends a worker at its time limit, for `blame`.
 TOO_SLOW = "taking too long"
 
-# By the package and the name of a ``Process``'s target. Any other process is left alone.
+# By the package and the name of a ``Process``'s target. Any other process is a plain one.
 _WORKERS: dict[tuple[str, str], Prepare] = {}
 # The packages whose library goes by another name in ``status()``.
 _LIBRARIES = {"concurrent": "concurrent.futures", "distributed": "dask", "billiard": "celery"}
@@ -64,37 +68,84 @@ def blame(error: BaseException, story: Story | None, **details: Any) -> None:
     """Make the death that `story` tells the cause of the engine's `error`."""
     if story is not None:
         with ignore_errors():
-            error.__cause__ = death_of(story, **details)
+            give_cause(error, death_of(story, **details))
 
 
-def _preparation_for(process: Any) -> Prepare | None:
+def give_cause(error: BaseException, cause: BaseException) -> None:
+    """Put `cause` first in the chain. The engine's own comes next, since it may hold advice."""
+    theirs = error.__cause__
+    if theirs is not None and not isinstance(theirs, WorkerDied) and cause.__cause__ is None:
+        if isinstance(theirs.__cause__, WorkerDied):  # We have explained that one too.
+            theirs.__cause__ = theirs.__cause__.__cause__
+        cause.__cause__ = theirs
+    error.__cause__ = cause
+
+
+def waiter_for(connection: Any) -> Callable[[float | None], object]:
+    """Return a faster ``connection.poll``, unless eventlet has taken ``select.poll`` away."""
+    if not hasattr(select, "poll"):
+        return connection.poll  # type: ignore[no-any-return]
+    waiting = select.poll()
+    waiting.register(connection.fileno(), select.POLLIN)
+    return lambda seconds: waiting.poll(seconds and seconds * 1000)
+
+
+def _kind_of(process: Any) -> tuple[str, str]:
     target: Any = getattr(process, "_target", None)
     owner = target if type(target).__module__ == "builtins" else type(target)
-    package = package_of(owner)
-    if is_excluded(f"crashes in {_LIBRARIES.get(package, package)}"):
-        return None
-    return _WORKERS.get((package, name_of_task(owner)))
+    return package_of(owner), name_of_task(owner)
+
+
+def is_plain(process: Any) -> bool:
+    """Whether it runs the program's own code, and is no engine's worker."""
+    return _kind_of(process) not in _WORKERS
+
+
+def _note_plain(process: Any, recorder: Recorder, *_: Any) -> None:
+    target = getattr(process, "_target", None)
+    recorder.keeps_raised = True
+    recorder.begin([name_of_task(process.run if target is None else target)])
 
 
 @crash_hook("new processes", "multiprocessing.process", "multiprocess.process", "billiard.process")
-def give_each_worker_a_journal(module: Any, patch: Patch) -> None:
-    def start(original: Any, self: Any) -> Any:
-        if _preparation_for(self) is None or self._popen is not None:
-            return original(self)
-        with starting_worker(self):
-            return original(self)
+def give_each_process_a_journal(module: Any, patch: Patch) -> None:
+    def preparation_for(process: Any) -> Prepare | None:
+        kind = _kind_of(process)
+        package = kind[0] if kind in _WORKERS else module.__package__
+        if is_excluded(f"crashes in {_LIBRARIES.get(package, package)}"):
+            return None
+        return _WORKERS.get(kind) or functools.partial(_note_plain, process)
+
+    def start(original: Any, self: Any) -> None:
+        if preparation_for(self) is None or self._popen is not None:
+            return original(self)  # type: ignore[no-any-return]
+        # A program may never ask what became of a plain process.
+        with starting_worker(is_passed_on=not is_plain(self)) as watch:
+            original(self)
+            return watch.has_started(self._popen, self)
 
     def bootstrap(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
         if (file := inherited_journal()) is not None:
-            start_recording(file)
-        own: Recorder | None = INSTALLED.recorder
-        if own is not None and (prepare := _preparation_for(self)) is not None:
-            prepare(own, *self._args)
-            complete_policy()
-        return original(self, *args, **kwargs)
+            with ignore_errors():
+                start_recording(file)
+        if INSTALLED.recorder is not None and (prepare := preparation_for(self)) is not None:
+            prepare(INSTALLED.recorder, *getattr(self, "_args", ()))
+            if not is_plain(self):
+                complete_policy()
+        code = original(self, *args, **kwargs)
+        if INSTALLED.recorder is not None:
+            INSTALLED.recorder.is_ending(code % 256)
+        return code
+
+    def close(original: Any, self: Any) -> None:
+        if (watch := watch_of(self)) is not None and self._popen is not None:
+            self._popen.poll()
+            watch.close_if_ended()
+        original(self)
 
     patch.around(module.BaseProcess, "start", start, "self")
     patch.around(module.BaseProcess, "_bootstrap", bootstrap, "self")
+    patch.around(module.BaseProcess, "close", close, "self")
 
 
 @crash_hook(
@@ -113,7 +164,7 @@ def send_the_journal(module: Any, patch: Patch) -> None:
     def dump(original: Any, obj: Any, *args: Any, **kwargs: Any) -> Any:
         file = journal_to_send()
         if file is not None and type(obj) is dict and "sys_path" in obj:
-            obj = with_journal(obj, obj["sys_path"], descriptors.DupFd(file.fileno()))
+            obj = with_journal(obj, obj["sys_path"], descriptors.DupFd(file.descriptor))
         return original(obj, *args, **kwargs)
 
     patch.around(module, "dump", dump)
@@ -136,7 +187,7 @@ def share_faulthandler(module: Any, patch: Patch) -> None:
             return pkgutil.resolve_name, (f"faulthandler:{function.__name__}",)
         return function.__reduce__() if theirs is None else theirs(function)
 
-    if INSTALLED.recorder is None:
+    if not SHARED.is_in_use:
         SHARED.wish = None  # It may have changed while this hook was not in place.
     for name in "enable", "disable", "is_enabled":
         replace(name)

@@ -16,7 +16,7 @@ from collections.abc import Iterable
 from types import FunctionType, TracebackType
 from typing import Any
 
-from .._crashes.journal import name_of_task
+from .._crashes.facts import name_of_task
 from .._diagnose.notes import say_what_did_not_load
 from .._hooks.registry import is_excluded
 from .._pickle.steps import Call, first_loadable

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from types import FrameType, FunctionType, MethodType
 from typing import Any
 
-from .._crashes.journal import name_of_task
+from .._crashes.facts import name_of_task
 from .._diagnose.notes import add_note, name_culprits, take_culprits
 from .._diagnose.paths import name_for
 from .._diagnose.search import WIDE

@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import Policy
 from .._crashes.death import death_of
-from .._crashes.journal import name_of_task
+from .._crashes.facts import name_of_task
 from .._crashes.parent import story_of
 from .._installed import INSTALLED
 from .._util.attempt import or_else
@@ -239,33 +239,37 @@ def _names_in(module: Any, task: Any) -> Iterable[str]:
 
 @crash_hook("dask", "distributed.worker")
 def note_tasks(module: Any, patch: Patch) -> None:
-    if (recorder := INSTALLED.recorder) is None:
-        patch.needless()  # This process is not a worker that has a journal.
-        return
+    """A forked worker inherits this hook, so it looks for the recorder each time."""
 
     def describe(self: Any) -> bool:
         """False for a worker that runs inside another process, and so has no nanny to tell."""
-        if self.nanny:
-            recorder.label(worker=str(self.address))
-            recorder.is_serving()
-        return bool(self.nanny)
+        if (recorder := INSTALLED.recorder) is None or not self.nanny:
+            return False
+        recorder.label(worker=str(self.address))
+        recorder.is_serving()
+        return True
 
     def begin(task: Any) -> Any:
-        return or_else(None, lambda: recorder.begin(_names_in(module, task)))
+        recorder = INSTALLED.recorder
+        return recorder and or_else(None, lambda: recorder.begin(_names_in(module, task)))
+
+    def end(slot: Any) -> None:
+        if INSTALLED.recorder is not None:
+            INSTALLED.recorder.end(slot)
 
     def run(original: Any, task: Any, *args: Any) -> Any:
         slot = begin(task)
         try:
             return original(task, *args)
         finally:
-            recorder.end(slot)
+            end(slot)
 
     async def run_async(original: Any, task: Any, *args: Any) -> Any:
         slot = begin(task)
         try:
             return await original(task, *args)
         finally:
-            recorder.end(slot)
+            end(slot)
 
     is_new = hasattr(module, "_run_task_simple")
     patch.around(module, "_run_task_simple" if is_new else "apply_function_simple", run)

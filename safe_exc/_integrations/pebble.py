@@ -1,13 +1,13 @@
 """pebble overwrites ``__cause__`` with text, and its pool breaks on a result that will not load."""
 
-import dataclasses
 import inspect
 import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from .._crashes.journal import name_of_task
-from .._crashes.parent import Story, story_of, story_so_far
+from .._crashes.facts import name_of_task
+from .._crashes.parent import notice_reaped, story_of, story_so_far
+from .._crashes.story import Story
 from .._crashes.worker import Recorder
 from .._hooks.on_error import FailedCall, on_error
 from .._installed import INSTALLED
@@ -172,8 +172,8 @@ def explain_in_pool(module: Any, patch: Patch) -> None:
             if _is_own(error, "ProcessExpired"):
                 blame(error, story_of(task.worker_id, error.exitcode))
             elif _is_own(error, "TimeoutError") and (story := stuck.pop(task.future, None)):
-                status = (story_of(story.pid) or story).status
-                blame(error, dataclasses.replace(story, status=status), ended_for=TOO_SLOW)
+                story.status = (story_of(story.pid) or story).status
+                blame(error, story, ended_for=TOO_SLOW)
         return original(self, task_id, result)
 
     def handle_worker_expiration(original: Any, self: Any, expiration: Any) -> Any:
@@ -185,6 +185,11 @@ def explain_in_pool(module: Any, patch: Patch) -> None:
                 blame(error, story)
             raise
 
+    def inspect_workers(original: Any, self: Any) -> Any:
+        notice_reaped(self.workers.values())
+        return original(self)
+
+    patch.around(module.WorkerManager, "inspect_workers", inspect_workers, "self")
     patch.around(module, "fetch_task", fetch_task, "channel")
     patch.around(module.TaskManager, "timeout_tasks", timeout_tasks, "self")
     patch.around(module.TaskManager, "task_done", task_done, "self", "task_id", "result")

@@ -10,9 +10,12 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from .._crashes.journal import name_of_task
+from .._crashes.death import failure_of
+from .._crashes.facts import name_of_task
+from .._crashes.handlers import SHARED
 from .._crashes.parent import story_of
-from .._crashes.worker import SHARED, Recorder
+from .._crashes.worker import Recorder
+from .._hooks.on_error import FailedCall, on_error
 from .._installed import INSTALLED
 from ..integrations import Patch, also_caught_as, hook, ignore_errors, is_received, redact, wrap
 from ._deaths import blame, crash_hook, worker
@@ -173,3 +176,20 @@ def explain_in_handler(module: Any, patch: Patch) -> None:
 def explain_in_loader(module: Any, patch: Patch) -> None:
     loader = module._MultiProcessingDataLoaderIter
     patch.attribute(loader, "_try_get_data", _explaining(loader._try_get_data))
+
+
+@worker("_wrap", "torch")
+def note_the_call(recorder: Recorder, func: Any, rank: int, *_: Any) -> None:
+    recorder.keeps_raised = True  # PyTorch catches only an ``Exception``.
+    recorder.label(rank=rank)
+    recorder.begin([name_of_task(func)])
+
+
+@crash_hook("torch", "torch.multiprocessing.spawn")
+def explain_in_spawn(module: Any, patch: Patch) -> None:
+    def explain(call: FailedCall) -> None:
+        error = call.error
+        if isinstance(error, module.ProcessExitedException):
+            error.__cause__ = failure_of(call.args[0].processes[error.error_index])
+
+    on_error(patch, module.ProcessContext, "join", explain)

@@ -16,6 +16,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from .._crashes.journal import Journal
 from .._crashes.worker import start_recording
 from .._installed import INSTALLED, Options, all_of, complete_policy
 from .._pickle.steps import Call, CallableCall, first_loadable
@@ -188,9 +189,9 @@ def keep_journal(descriptor: Any) -> None:
     """Run by the pickle that `with_journal` made. The policy comes later, with the work."""
 
     def start() -> None:
-        file = open(descriptor.detach(), "r+b", buffering=0)  # noqa: SIM115
-        os.set_inheritable(file.fileno(), False)
-        start_recording(file)
+        journal = Journal(descriptor.detach())
+        os.set_inheritable(journal.descriptor, False)
+        start_recording(journal)
         if not INSTALLED.options.crashes:
             activate(FROM_PARENT, Options(crashes=True))
 

@@ -7,6 +7,7 @@ Current thread 0x00007f3a (most recent call first):
   ...
 """
 
+import signal
 from typing import NamedTuple
 
 from .._util.lazy import lazy_pattern
@@ -20,8 +21,17 @@ FATAL_SIGNALS = {
     "SIGFPE": "an arithmetic fault",
     "SIGILL": "an illegal instruction",
 }
+# The word that comes next, for each of those.
+_FIRST_WORDS = b"Segmentation", b"Aborted", b"Bus", b"Floating", b"Illegal"
 # ``faulthandler`` prints at most this many frames, the innermost.
 MAX_FRAMES = 100
+
+# By the function in which a process or a thread begins: how the name of its file ends.
+_ROOTS = {
+    "_bootstrap": ("process.py", "threading.py"),
+    "main_loop": ("ray/_private/worker.py",),
+    "main_work_horse": ("rq/worker/base.py", "rq/worker.py"),
+}
 
 _THREAD = lazy_pattern(r"(Stack|Current thread|Thread) .*\(most recent call first\):")
 _FRAME = lazy_pattern(r'  File "(.*)", line (\d+|\?+) in (.*)')
@@ -41,6 +51,19 @@ class Thread(NamedTuple):
     is_whole: bool = False
 
 
+def fatal_statuses() -> list[int]:
+    return [-getattr(signal, name) for name in FATAL_SIGNALS]
+
+
+def fatal_signal_in(dump: bytes) -> int:
+    """Return the last fatal signal that `dump` tells of, or 0."""
+    _, is_there, rest = dump.rpartition(FATAL)
+    if not is_there:
+        return 0
+    names = (name for name, word in zip(FATAL_SIGNALS, _FIRST_WORDS) if rest.startswith(word))  # noqa: B905
+    return int(getattr(signal, next(names, "SIGABRT")))  # Python's own fatal errors abort.
+
+
 def running_thread(dump: bytes) -> Thread:
     """Return the thread that got the last signal in `dump`.
 
@@ -58,7 +81,7 @@ def running_thread(dump: bytes) -> Thread:
     for match in filter(None, map(_FRAME.fullmatch, lines)):
         file, number, function = _unescaped(match[1]), match[2], _unescaped(match[3])
         # Above this, a forked worker has the frames that it inherits from its parent.
-        if function == "_bootstrap" and file.endswith(("process.py", "threading.py")):
+        if file.endswith(_ROOTS.get(function, ())):
             while frames and frames[-1].file == file:
                 frames.pop()
             return Thread(frames[::-1], is_whole=True)

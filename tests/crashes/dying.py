@@ -12,6 +12,8 @@ import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 
+from safe_exc._installed import INSTALLED
+
 resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
 
 METHODS = ["fork", "forkserver", "spawn"]
@@ -87,6 +89,21 @@ def by_executor(task, *args, context=FORK, **options):
 
 def death(task, *args, **options):
     return by_executor(task, *args, **options).__cause__
+
+
+def finished(target, *args, context=FORK):
+    process = context.Process(target=target, args=args)
+    process.start()
+    process.join(60)
+    return process
+
+
+def spill_memory(size):
+    """Write over the end of the journal, as a stack that overflows into it does."""
+    head = INSTALLED.recorder.head
+    head[-size:] = (b"\x01\x10\0a-row-of-data\0" * size)[:size]
+    signal.signal(signal.SIGSEGV, signal.SIG_DFL)
+    segfault()
 
 
 def task_of_a_nested_death():

@@ -1,6 +1,7 @@
 """The user's own ``faulthandler`` and signal handlers work as they do without us."""
 
 import faulthandler
+import multiprocessing.connection
 import os
 import signal
 import sys
@@ -111,11 +112,23 @@ def test_exit_status_is_kept_while_other_threads_run():
     assert {death(dying.abort_beside_a_busy_thread).signal for _ in range(20)} == {signal.SIGABRT}
 
 
+def has_faulthandler():
+    os._exit(7 + faulthandler.is_enabled())
+
+
 @isolated
-def test_plain_process_is_left_alone():
-    real = faulthandler.is_enabled
+def test_plain_process_sees_no_faulthandler_of_ours():
     safe_exc.install(crashes=True)
-    process = FORK.Process(target=lambda: os._exit(7 + real()))
-    process.start()
-    process.join()
-    assert process.exitcode == 7
+    assert dying.finished(has_faulthandler).exitcode == 7
+
+
+@isolated
+def test_plain_process_writes_the_users_dump_itself(tmp_path):
+    """Its parent may never ask what became of it."""
+    safe_exc.install(crashes=True)
+    log_to(log := tmp_path / "crash.log")
+    (process := FORK.Process(target=dying.segfault)).start()
+    multiprocessing.connection.wait([process.sentinel])
+    assert log.read_text().count(DUMP) == 1
+    died = safe_exc.failure_of(process)
+    assert (died.signal, died.task, log.read_text().count(DUMP)) == (11, "segfault", 1)

@@ -21,7 +21,7 @@ from helpers import caught, frame_names, import_source, isolated, python, succee
 
 import safe_exc
 from safe_exc import WorkerDied
-from safe_exc._crashes import journal
+from safe_exc._crashes import facts, journal
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -174,8 +174,8 @@ def test_worker_from_before_the_installation_gives_its_signal():
 def test_out_of_memory_needs_a_kill_by_the_kernel_during_the_task(tmp_path):
     count = tmp_path / "memory.events"
     count.write_text("oom 9\noom_kill 4\n")
-    assert journal.oom_kills() >= 0  # The real one.
-    journal._oom_counters = lambda: (str(tmp_path / "absent"), str(count))
+    assert facts.oom_kills() >= 0  # The real one.
+    facts._oom_counters = lambda: (str(tmp_path / "absent"), str(count))
     safe_exc.install(crashes=True)
 
     def with_count(number, task):

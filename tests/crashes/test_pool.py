@@ -6,7 +6,6 @@ import os
 import signal
 import threading
 import time
-import warnings
 
 import dying
 import pytest
@@ -97,22 +96,6 @@ def test_task_that_was_answered_just_before_the_death_is_answered_once():
     tasks = [(die_once_the_answer_is_written,), (int,), (str,)]
     with FORK.Pool(1) as pool:
         assert pool.starmap_async(dying.in_turn, tasks, 1).get(30) == ["answer", 0, ""]
-
-
-def die_halfway_through_the_answer():
-    multiprocessing.connection.Connection._send = lambda *_: dying.killed()
-    return bytes(100_000)
-
-
-@isolated
-def test_damaged_pipe_is_reported():
-    safe_exc.install(crashes=True)
-    with warnings.catch_warnings(record=True) as warned:
-        pool = FORK.Pool(1)
-        pool.apply_async(die_halfway_through_the_answer)
-        wait_until(lambda: any("a pool will hang" in str(each.message) for each in warned))
-    pool._outqueue._wlock.release()  # Or this process could not end.
-    pool.terminate()
 
 
 def fail_to_start(path, times):

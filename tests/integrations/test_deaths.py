@@ -12,7 +12,6 @@ import pytest
 from celery_worker import running_worker
 from dying import FORK, SPAWN, assert_segfault, assert_stuck, lines_of
 from helpers import caught, isolated, without_safe_exc
-from ray_cluster import local_ray
 
 import safe_exc
 from safe_exc import Policy, WorkerDied
@@ -222,14 +221,124 @@ def test_celery(serializer, tmp_path):
         assert without_safe_exc(stored)["result"].args == crashed.args
 
 
-@pytest.mark.slow
-@isolated(engine="ray", must_be_quiet=True)
-def test_ray_says_what_it_did_and_its_tasks_pools_are_covered():
-    with local_ray(cpus=1) as (ray, _):
-        crash = ray.remote(max_retries=0)(dying.segfault)
-        bare = caught(ray.get, crash.remote(), timeout=90)
+def run_out_of_time():
+    signal.raise_signal(signal.SIGXCPU)
+    dying.stuck()
+
+
+@pytest.mark.floor
+@isolated
+def test_billiard_names_the_signal_that_it_turns_into_an_exit():
+    import billiard
+
+    safe_exc.install(crashes=True)
+    pool = billiard.get_context("fork").Pool(1, lost_worker_timeout=0.1)
+    error = caught(pool.apply_async(run_out_of_time).get, 60)
+    died = getattr(error, "exc", error).__cause__
+    assert (died.signal, died.exit_code, died.task) == (signal.SIGXCPU, None, "run_out_of_time")
+    assert "run_out_of_time" in lines_of(died)
+
+
+def by_dask(method):
+    import dask
+    from distributed import Client
+
+    settings = {"scheduler.allowed-failures": 0, "worker.multiprocessing-method": method}
+    dask.config.set({f"distributed.{name}": value for name, value in settings.items()})
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    with Client(n_workers=1, **options) as client:
+        assert_segfault(caught(client.submit(dying.segfault).result, 60).__cause__)
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver"])
+@isolated(engine=True, variables={"SAFE_EXC_CRASHES": "1"})
+def test_dask_worker_that_inherits_its_hooks(method):
+    by_dask(method)
+
+
+@pytest.mark.heavy
+@isolated(must_be_quiet=True)
+def test_pebbles_pool_where_sigchld_is_ignored():
+    import pebble
+
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    safe_exc.install(crashes=True)
+    with pebble.ProcessPool(1, context=FORK) as pool:
+        assert_segfault(pool.schedule(dying.segfault).exception(60).__cause__)
+
+
+class FullSharedMemory:
+    def __getitem__(self, index):
+        time.sleep(1)  # By then the loader is waiting for this batch.
+        signal.raise_signal(signal.SIGBUS)
+
+    def __len__(self):
+        return 1
+
+
+def interrupted(rank):
+    raise GeneratorExit(rank)
+
+
+@pytest.mark.heavy
+@isolated(must_be_quiet=True)
+def test_torch_keeps_its_advice_and_explains_spawn():
+    import torch
+
+    safe_exc.install(crashes=True)
+    died = caught(list, torch.utils.data.DataLoader(FullSharedMemory(), num_workers=1)).__cause__
+    assert (died.signal, died.__cause__.__cause__) == (signal.SIGBUS, None)
+    assert "raise your shared memory limit" in str(died.__cause__)
+
+    error = caught(torch.multiprocessing.spawn, dying.segfault)
+    assert str(error) == "process 0 terminated with signal SIGSEGV"
+    assert_segfault(error.__cause__)
+    assert safe_exc.origin(error.__cause__).labels == {"rank": 0}
+    error = caught(torch.multiprocessing.start_processes, interrupted, start_method="fork")
+    assert (error.exit_code, type(error.__cause__)) == (1, GeneratorExit)
+
+
+def crash_last(row):
+    return (row["n"] and dying.in_turn(lambda: time.sleep(0.3), dying.segfault)) or row
+
+
+@pytest.mark.heavy
+@isolated(must_be_quiet=True, variables={"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"})
+def test_datasets_map():
+    import datasets
+
+    rows = datasets.Dataset.from_dict({"n": [0, 1]})
+    bare = caught(rows.map, crash_last, num_proc=2)
+    safe_exc.install(crashes=True)
+    for _ in range(3):
+        error = caught(rows.map, crash_last, num_proc=2)
+        assert (type(error), str(error)) == (type(bare), str(bare))
+        assert_segfault(error.__cause__, "crash_last")
+    assert rows.map(dict, num_proc=2)["n"] == [0, 1]
+
+
+@pytest.mark.heavy
+@isolated(engine=True, must_be_quiet=True)
+def test_rq(tmp_path):
+    import rq
+    from test_recipes import redis_server
+
+    def stored(client, kind, *tasks):
+        queue = rq.Queue(connection=client)
+        jobs = [queue.enqueue(task) for task in tasks]
+        kind([queue], connection=client).work(burst=True)
+        return [job.latest_result().exc_string for job in jobs]
+
+    with redis_server(tmp_path) as (client, _):
+        (bare,) = stored(client, rq.Worker, dying.segfault)
         safe_exc.install(crashes=True)
-        error = caught(ray.get, crash.remote(), timeout=90)
-        assert (type(error), error.__cause__) == (ray.exceptions.WorkerCrashedError, None)
-        assert type(bare) is type(error)
-        assert ray.get(ray.remote(dying.task_of_a_nested_death).remote(), timeout=90) == "segfault"
+        crashed, healthy, exited = stored(client, rq.Worker, dying.segfault, os.getpid, dying.exits)
+        (spawned,) = stored(client, rq.SpawnWorker, dying.segfault)
+        with safe_exc.install(policy=Policy(frames=False)):
+            (hidden,) = stored(client, rq.Worker, dying.segfault)
+    assert (crashed.startswith(bare), healthy) == (True, None)
+    assert "# The line of the segfault." in crashed
+    assert "dying.py" not in hidden
+    assert_segfault(safe_exc.integrations.unpack_text(crashed)[0], "dying.segfault")
+    assert "The worker exited with code 3 while running dying.exits" in exited
+    assert "The worker died of SIGSEGV" in spawned

@@ -8,9 +8,10 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from ..._crashes.journal import name_of_task
-from ..._crashes.parent import Story, story_of, story_so_far
-from ..._crashes.worker import SHARED
+from ..._crashes.facts import name_of_task
+from ..._crashes.handlers import SHARED
+from ..._crashes.parent import notice_reaped, story_of, story_so_far
+from ..._crashes.story import Story
 from ..._installed import INSTALLED
 from ...integrations import Patch
 from .._deaths import TOO_SLOW, blame, crash_hook, worker
@@ -50,6 +51,10 @@ def explain_in_pool(module: Any, patch: Patch) -> None:
         with SHARED.on_top():
             original(*args, **kwargs)
 
+    def join_exited_workers(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+        notice_reaped(self._pool)
+        return original(self, *args, **kwargs)
+
     def mark_as_worker_lost(original: Any, self: Any, job: Any, exitcode: int) -> Any:
         # A job of several parts has a worker for each. The dead one has left the pool.
         pids = [pid for pid in job.worker_pids() if pid not in (each.pid for each in self._pool)]
@@ -75,8 +80,22 @@ def explain_in_pool(module: Any, patch: Patch) -> None:
     patch.around(module.Worker, "_make_child_methods", make_child_methods, "self")
     patch.around(module, "reset_signals", reset_signals)
     patch.around(module.Pool, "mark_as_worker_lost", mark_as_worker_lost, "self", "job", "exitcode")
+    patch.around(module.Pool, "_join_exited_workers", join_exited_workers, "self")
     patch.around(module.TimeoutHandler, "on_hard_timeout", on_hard_timeout, "self", "job")
     patch.around(module.ExceptionInfo, "__init__", initialise_info, "self")
+
+
+@crash_hook("celery", "billiard.common")
+def note_the_signal(module: Any, patch: Patch) -> None:
+    """A worker's handler turns most signals into an exit, with a code that does not name them."""
+
+    def shutdown_cleanup(original: Any, signum: int, frame: Any) -> None:
+        if INSTALLED.recorder is not None and not module._should_have_exited[0]:
+            INSTALLED.recorder.is_ending(-signum)
+            SHARED.write_stack()
+        original(signum, frame)
+
+    patch.around(module, "_shutdown_cleanup", shutdown_cleanup, "signum", "frame")
 
 
 @crash_hook("celery", "celery.backends.base")

@@ -1,5 +1,5 @@
 """``ProcessPoolExecutor``, and its copy loky, which is beneath joblib."""
 
-from . import broken, tasks
+from . import broken, stuck, tasks
 
-__all__ = ["broken", "tasks"]
+__all__ = ["broken", "stuck", "tasks"]

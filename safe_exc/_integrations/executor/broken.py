@@ -6,14 +6,21 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..._crashes.death import death_of
-from ..._crashes.journal import name_of_task
-from ..._crashes.parent import Story, final_status, story_of
+from ..._crashes.facts import name_of_task
+from ..._crashes.parent import story_of, wait_for_end
+from ..._crashes.story import Story
 from ..._crashes.worker import Recorder
 from ..._diagnose.notes import add_note
+from ..._hooks.on_error import FailedCall, on_error
 from ...integrations import Patch, hook
 from .._deaths import crash_hook, worker
 from .._initializers import first_raised
 from .._shared import before_it_fails, loaded
+
+# What Python's executor says to a task once it is broken.
+_REFUSAL = "A child process terminated abruptly, the process pool is not usable anymore"
+# By executor: the cause of that.
+_broken_by: weakref.WeakKeyDictionary[Any, BaseException] = weakref.WeakKeyDictionary()
 
 
 def names_in(func: Any) -> Iterable[str]:
@@ -34,7 +41,7 @@ def note_tasks(recorder: Recorder, calls: Any, *_: Any) -> None:
     calls.get = recorder.noting(calls.get, lambda call: names_in(call.fn))
 
 
-def _ended_workers(manager: Any) -> list[Any]:
+def ended_workers(manager: Any) -> list[Any]:
     """Call this before the executor ends the healthy workers."""
     processes = {process.sentinel: process for process in list(manager.processes.values())}
     wait = loaded("multiprocessing.connection").wait
@@ -44,8 +51,9 @@ def _ended_workers(manager: Any) -> list[Any]:
 def _death(ended: list[Any]) -> BaseException | None:
     if first_raised(ended) is not None:  # That says more, and has its own hook.
         return None
-    found = (story_of(process.pid, final_status(process._popen)) for process in ended)
-    stories = sorted(filter(None, found), key=_blame_order)
+    gone = (process for process in ended if wait_for_end(process._popen))
+    found = (story_of(process.pid) or Story(process.pid, process.exitcode) for process in gone)
+    stories = sorted(found, key=_blame_order)
     others = [story for story in stories[1:] if story.status != 0]
     return death_of(stories[0], others=others) if stories else None
 
@@ -59,7 +67,14 @@ def _blame_order(story: Story) -> tuple[bool, int]:
 @hook("joblib", "joblib.externals.loky.process_executor")
 @hook("loky", "loky.process_executor")
 def explain_failed_start(module: Any, patch: Patch) -> None:
+    def explain_refusal(call: FailedCall) -> None:
+        """A broken executor refuses each later task with a new error."""
+        if (why := _broken_by.get(call.args[0])) is not None:
+            _set_cause(module.BrokenProcessPool, why, call.error)
+
     _explain(module, patch, first_raised)
+    if not hasattr(module, "TerminatedWorkerError"):  # loky raises its first error again.
+        on_error(patch, module.ProcessPoolExecutor, "submit", explain_refusal)
 
 
 @crash_hook("concurrent.futures", "concurrent.futures.process")
@@ -81,20 +96,22 @@ def _explain(module: Any, patch: Patch, find_cause: Callable[[Any], BaseExceptio
 
     def in_loky(original: Any, self: Any, bpe: BaseException) -> Any:
         has_ended = isinstance(bpe, module.TerminatedWorkerError)
-        if has_ended and (why := find_cause(_ended_workers(self))) is not None:
+        if has_ended and (why := find_cause(ended_workers(self))) is not None:
             bpe.__cause__ = why
         return original(self, bpe)
 
     def in_python(original: Any, self: Any, cause: Any, *args: Any, **kwargs: Any) -> Any:
         """This executor makes its error and hands it out at once, so we meet it at each future."""
         # With a cause of its own, it was not a worker's end that broke it.
-        if cause is None and (why := find_cause(_ended_workers(self))) is not None:
+        if cause is None and (why := find_cause(ended_workers(self))) is not None:
+            if (executor := self.executor_reference()) is not None:
+                _broken_by[executor] = why
+                with self.shutdown_lock:  # A task submitted from now on would miss its failure.
+                    executor._broken = _REFUSAL
+            del executor  # Holding it would keep it from being collected.
             set_cause = functools.partial(_set_cause, module.BrokenProcessPool, why)
             for work in list(self.pending_work_items.values()):
                 before_it_fails(work.future, set_cause)
-            if (executor := self.executor_reference()) is not None:
-                executor.submit = _refusing(executor, set_cause)
-            del executor  # Holding it would keep it from being collected.
         return original(self, cause, *args, **kwargs)
 
     manager = module._ExecutorManagerThread
@@ -109,17 +126,3 @@ def _set_cause(broken: type[BaseException], why: BaseException, error: BaseExcep
         if error.__cause__ is not None:  # From Python 3.14, it lists the workers' exit codes.
             add_note(error, str(error.__cause__).strip("'\n"))
         error.__cause__ = why
-
-
-def _refusing(executor: Any, set_cause: Callable[[BaseException], None]) -> Callable[..., Any]:
-    """Return its ``submit``. A broken executor refuses each later task with a new error."""
-    kind, reference = type(executor), weakref.ref(executor)
-
-    def submit(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return kind.submit(reference(), *args, **kwargs)
-        except Exception as error:
-            set_cause(error)
-            raise
-
-    return submit

@@ -1,5 +1,5 @@
 """``multiprocessing``, and its copies ``multiprocess`` and billiard."""
 
-from . import deaths, pool, starts
+from . import deaths, pool, process, starts
 
-__all__ = ["deaths", "pool", "starts"]
+__all__ = ["deaths", "pool", "process", "starts"]

@@ -11,7 +11,8 @@ from typing import Any
 
 from ..._crashes.death import death_of
 from ..._crashes.journal import SERVING, STARTING
-from ..._crashes.parent import Story, story_of, story_so_far
+from ..._crashes.parent import story_of, story_so_far
+from ..._crashes.story import Story
 from ..._hooks.on_error import FailedCall, on_error
 from ...integrations import Patch, hook, ignore_errors
 from .._initializers import has_initialized, raised_by

@@ -1,5 +1,5 @@
-"""Ray: the failures of its `tasks`, the switch in its `exports`, and the `libraries` on it."""
+"""Ray: its `tasks`, the switch in its `exports`, its workers' `deaths`, and its `libraries`."""
 
-from . import exports, libraries, tasks
+from . import deaths, exports, libraries, tasks
 
-__all__ = ["exports", "libraries", "tasks"]
+__all__ = ["deaths", "exports", "libraries", "tasks"]

@@ -1,0 +1,139 @@
+"""A plain ``Process`` only prints what it raises, and its parent sees the end of a pipe.
+
+The process writes that exception to its journal. The parent notes which processes get each end of a
+pipe. When the other end fails, it looks in their journals for the cause.
+"""
+
+import collections
+import itertools
+import os
+import pickle
+import sys
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from ..._crashes.death import failure_in
+from ..._crashes.journal import STATE
+from ..._crashes.parent import Watch, is_ending, tries_for, watch_of
+from ..._crashes.story import Story
+from ..._hooks.on_error import FailedCall, on_error
+from ..._installed import INSTALLED
+from ...integrations import Patch, ignore_errors, wrap
+from .._deaths import crash_hook, is_plain
+
+# The state of a process that last closed a pipe while it handled an exception, as ``finally`` does.
+UNWINDING = 1
+# How many seconds its parent then waits to see whether that exception ends it.
+WAIT_FOR_EXCEPTION = 0.5
+# We remember this many processes for an end, and look at this many items of an argument.
+MAX_HOLDERS, MAX_ITEMS = 32, 1000
+
+
+class _End:
+    """The processes that have got one end of a pipe."""
+
+    def __init__(self) -> None:
+        self.given_to: collections.deque[Watch] = collections.deque(maxlen=MAX_HOLDERS)
+        # A fork inherits every pipe, so these count only if no process was given this end.
+        self.inherited_by: collections.deque[Watch] = collections.deque(maxlen=MAX_HOLDERS)
+
+
+# By connection: its own end, and the other.
+_ends: weakref.WeakKeyDictionary[Any, tuple[_End, _End]] = weakref.WeakKeyDictionary()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_ends.clear)
+
+
+def _values_in(process: Any) -> Iterator[Any]:
+    """Yield its attributes and arguments, and what any plain container among them holds."""
+    attributes = vars(process).copy()
+    direct = *attributes.get("_args", ()), *attributes.get("_kwargs", {}).values()
+    for value in *direct, *attributes.values():
+        yield value
+        if type(value) in (list, tuple, dict):
+            yield from itertools.islice(value.values() if type(value) is dict else value, MAX_ITEMS)
+
+
+@crash_hook("multiprocessing", "multiprocessing.process")
+@crash_hook("multiprocess", "multiprocess.process")
+@crash_hook("celery", "billiard.process")
+def note_who_gets_each_pipe(module: Any, patch: Patch) -> None:
+    def start(original: Any, self: Any) -> None:
+        if not _ends or not is_plain(self):
+            return original(self)  # type: ignore[no-any-return]
+        arguments = {*map(id, _values_in(self))}  # Starting deletes them.
+        original(self)
+        if (watch := watch_of(self)) is None:
+            return None
+        sent = getattr(self._popen, "_fds", None)  # A fork has no such list.
+        for pipe in (reference() for reference in _ends.keyrefs()):
+            if pipe is not None and not pipe.closed:
+                if id(pipe) in arguments or pipe.fileno() in (sent or ()):
+                    _ends[pipe][0].given_to.append(watch)
+                elif sent is None:
+                    _ends[pipe][0].inherited_by.append(watch)
+        return None
+
+    patch.around(module.BaseProcess, "start", start, "self")
+
+
+@crash_hook("new processes", "traceback")
+def keep_what_ends_the_process(module: Any, patch: Patch) -> None:
+    def print_exc(original: Any, *args: Any, **kwargs: Any) -> Any:
+        """A process calls this for that error. A wrapper around ``run`` would be in its pickle."""
+        recorder, (_, error, tb) = INSTALLED.recorder, sys.exc_info()
+        is_fatal = tb is not None and tb.tb_frame.f_code.co_name == "_bootstrap"
+        if error is not None and is_fatal and recorder is not None and recorder.keeps_raised:
+            with ignore_errors():
+                recorder.has_raised(pickle.dumps(wrap(error)))
+        return original(*args, **kwargs)
+
+    patch.around(module, "print_exc", print_exc)
+
+
+@crash_hook("multiprocessing", "multiprocessing.connection")
+@crash_hook("multiprocess", "multiprocess.connection")
+@crash_hook("celery", "billiard.connection")
+def explain_the_end_of_a_pipe(module: Any, patch: Patch) -> None:
+    def pipe(original: Any, *args: Any, **kwargs: Any) -> Any:
+        first, second = connections = original(*args, **kwargs)
+        one, other = _End(), _End()
+        _ends[first], _ends[second] = (one, other), (other, one)
+        return connections
+
+    def close(original: Any, self: Any) -> None:
+        if (recorder := INSTALLED.recorder) is not None and recorder.keeps_raised:
+            recorder.head[STATE] = 0 if sys.exc_info()[1] is None else UNWINDING
+        original(self)
+
+    patch.around(module, "Pipe", pipe)
+    patch.around(module.Connection, "close", close, "self")
+    for name in "_recv_bytes", "_send_bytes":
+        on_error(patch, module.Connection, name, _explain)
+
+
+def _explain(call: FailedCall) -> None:
+    error, ends = call.error, _ends.get(call.args[0])
+    is_cut_short = error.args == ("got end of file during message",)
+    if ends is not None and (is_cut_short or isinstance(error, (EOFError, ConnectionError))):
+        holders = list(ends[1].given_to or ends[1].inherited_by)
+        if (story := next(filter(None, map(_story_if_failed, holders)), None)) is not None:
+            error.__cause__ = failure_in(story)
+
+
+def _story_if_failed(watch: Watch) -> Story | None:
+    """Return None at once for a healthy process, which may have closed the pipe and gone on."""
+    for _ in tries_for(WAIT_FOR_EXCEPTION):
+        story, popen = watch.so_far(), watch.popen
+        if story.raised is not None:
+            return story
+        if story.status is not None:
+            return story if story.status else None
+        if popen is None or is_ending(popen):
+            last = watch.story()
+            return last if last is not None and last.status != 0 else None
+        if story.state != UNWINDING:
+            break
+    return None

@@ -1,0 +1,85 @@
+"""RQ forks a "work-horse" for each job. If that dies, its parent stores one line about it."""
+
+import os
+import traceback
+import weakref
+from typing import Any
+
+from .._crashes.death import death_of
+from .._crashes.parent import inherited_journal, starting_worker, story_of, story_so_far
+from .._crashes.story import Story
+from .._crashes.worker import start_recording
+from .._installed import INSTALLED, complete_policy
+from ..integrations import Patch, ignore_errors
+from ._deaths import TOO_SLOW, crash_hook
+
+
+class _Horse:
+    """Stands for a ``Popen``. It is RQ that waits for the process."""
+
+    returncode: int | None = None
+    # Where it was when RQ killed it.
+    stuck: Story | None = None
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+
+    def poll(self) -> int | None:
+        return self.returncode
+
+
+@crash_hook("rq", "rq.worker.worker_classes")
+def explain_a_dead_horse(module: Any, patch: Patch) -> None:
+    from ..integrations import pack_text  # Only a program that uses RQ pays for loading it.
+
+    # By worker: its latest horse, and a death that it is about to store.
+    horses: weakref.WeakKeyDictionary[Any, _Horse] = weakref.WeakKeyDictionary()
+    deaths: weakref.WeakKeyDictionary[Any, BaseException] = weakref.WeakKeyDictionary()
+
+    def fork_work_horse(original: Any, self: Any, job: Any, *args: Any) -> None:
+        with starting_worker(is_passed_on=True) as watch:
+            original(self, job, *args)
+            horses[self] = _Horse(self.horse_pid)
+            watch.has_started(horses[self], job)
+
+    def main_work_horse(original: Any, self: Any, job: Any, *args: Any) -> None:
+        if (file := inherited_journal()) is not None:
+            with ignore_errors():
+                start_recording(file)
+                complete_policy()
+                INSTALLED.recorder.begin([job.func_name])
+        original(self, job, *args)
+
+    def kill_horse(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+        if (horse := horses.get(self)) is not None:
+            horse.stuck = story_so_far(horse.pid, with_stack=True)
+        original(self, *args, **kwargs)
+
+    def wait_for_horse(original: Any, self: Any) -> Any:
+        _, status, _ = waited = original(self)
+        if status is not None and (horse := horses.get(self)) is not None:
+            horse.returncode = os.waitstatus_to_exitcode(status)
+            story_of(horse.pid)  # This closes its journal.
+        return waited
+
+    def horse_killed(original: Any, self: Any, job: Any, pid: Any, status: Any, *args: Any) -> None:
+        """RQ gives no status for a horse that it has killed, well past the job's time limit."""
+        original(self, job, pid, status, *args)
+        horse = horses.get(self) or _Horse(pid)  # A ``SpawnWorker`` does not fork.
+        if status is None and horse.stuck is not None:
+            deaths[self] = death_of(horse.stuck, ended_for=TOO_SLOW)
+        elif story := story_of(horse.pid, status and os.waitstatus_to_exitcode(status)):
+            deaths[self] = death_of(story)
+
+    def handle_job_failure(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+        if (died := deaths.pop(self, None)) is not None:
+            text = "".join(traceback.format_exception(died))
+            kwargs["exc_string"] += f"\n{pack_text(died, text)}"
+        return original(self, *args, **kwargs)
+
+    patch.around(module.Worker, "fork_work_horse", fork_work_horse, "self", "job")
+    patch.around(module.Worker, "main_work_horse", main_work_horse, "self", "job")
+    patch.around(module.Worker, "kill_horse", kill_horse, "self")
+    patch.around(module.Worker, "wait_for_horse", wait_for_horse, "self")
+    patch.around(module.Worker, "handle_work_horse_killed", horse_killed, "self", "job", "retpid")
+    patch.around(module.Worker, "handle_job_failure", handle_job_failure, "self", "job")

@@ -1,0 +1,155 @@
+"""A worker that dies with a lock, in mid-message or with no exit status hangs no pool."""
+
+import multiprocessing.connection
+import os
+import select
+import signal
+import sys
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import dying
+import pytest
+from dying import FORK, assert_segfault, death
+from helpers import ROOT, caught, isolated, python, succeeds
+
+import safe_exc
+from safe_exc import WorkerDied
+
+
+def die_at(event, function):
+    """Have the worker killed at the next such event, after this task has returned."""
+
+    def profile(frame, seen, _):
+        if (seen, frame.f_code.co_name) == (event, function):
+            dying.killed()
+
+    sys.setprofile(profile)
+    return "answer"
+
+
+def outcome(result):
+    result.wait(60)
+    return result.get(0) if result.successful() else type(caught(result.get))
+
+
+@pytest.mark.parametrize(
+    ("moment", "expected"),
+    [
+        (("call", "send_bytes"), WorkerDied),  # It has a lock, and has not noted that.
+        (("return", "send_bytes"), "answer"),  # It has noted that it is done with it.
+        (("call", "recv_bytes"), "answer"),
+    ],
+)
+@isolated(must_be_quiet=True)
+def test_pool_frees_a_lock_that_nobody_has_noted(moment, expected):
+    safe_exc.install(crashes=True)
+    with FORK.Pool(1) as pool:
+        assert outcome(pool.apply_async(die_at, moment)) == expected
+        assert pool.map_async(abs, [-1, -2], 1).get(60) == [1, 2]
+
+
+def die_in_the_answer(written):
+    def send(self, data):
+        os.write(self.fileno(), (b"\0\1\0\0" + bytes(20_000))[:written])
+        dying.killed()
+
+    multiprocessing.connection.Connection._send = send
+    return bytes(100_000)
+
+
+@isolated(must_be_quiet=True)
+def test_half_an_answer_loses_only_that_task():
+    safe_exc.install(crashes=True)
+    with FORK.Pool(2) as pool:
+        beside = pool.apply_async(time.sleep, [1])
+        for written in 0, 2, 4, 20_000:
+            died = caught(pool.apply_async(die_in_the_answer, [written]).get, 60)
+            assert str(died) == "The worker died of SIGKILL while running die_in_the_answer"
+            assert pool.apply_async(bytes, [100_000]).get(60) == bytes(100_000)
+        assert beside.get(60) is None
+
+
+@pytest.mark.parametrize("size", [0, 300_000])
+@isolated(must_be_quiet=True)
+def test_half_a_task_loses_those_in_the_pipe_and_none_that_runs(size):
+    safe_exc.install(crashes=True)
+    with FORK.Pool(2) as pool:
+        beside = pool.apply_async(time.sleep, [1])
+        pool.apply(die_at, ("return", "_recv"))  # Just after it has read a task's length.
+        died = caught(pool.apply_async(len, [bytes(size)]).get, 60)
+        assert str(died) == "The worker died of SIGKILL while loading its task"
+        assert pool.apply_async(len, [bytes(size)]).get(60) == size
+        assert beside.get(60) is None
+
+
+@pytest.mark.parametrize("ending", ["close", "terminate"])
+@isolated(must_be_quiet=True)
+def test_pool_ends_though_a_worker_dies_after_its_watcher_has_stopped(ending):
+    safe_exc.install(crashes=True)
+    pool = FORK.Pool(2)
+    pool.map(time.sleep, [0.1] * 2, 1)
+    time.sleep(0.1)
+    for process in pool._pool:  # One of them holds the lock of the tasks.
+        os.kill(process.pid, signal.SIGSTOP)
+    kills = [threading.Timer(0.3, process.kill) for process in pool._pool]
+    for each in kills:
+        each.start()
+    getattr(pool, ending)()
+    pool.join()
+    assert multiprocessing.active_children() == []
+
+
+@isolated(must_be_quiet=True)
+def test_executor_breaks_on_half_a_result():
+    safe_exc.install(crashes=True)
+    for written in 2, 20_000:
+        assert death(die_in_the_answer, written).task == "die_in_the_answer"
+
+
+@isolated(must_be_quiet=True)
+def test_executor_shuts_down_though_a_worker_dies_with_a_lock():
+    safe_exc.install(crashes=True)
+    with ProcessPoolExecutor(2, FORK) as pool:
+        pool.submit(time.sleep, 0.3)
+        pool.submit(die_at, "return", "_recv_bytes")  # As it reads that it is to end.
+    assert multiprocessing.active_children() == []
+
+
+def test_kills_at_random_moments():
+    output = succeeds(python(ROOT / "benchmarks" / "kills.py", "--rounds", "12"))
+    assert output.count("0 untold, 0 wrong, 0 hung") == 2
+
+
+def reap_for_ever():
+    while True:
+        try:
+            os.wait()
+        except ChildProcessError:
+            time.sleep(0.01)
+
+
+@pytest.mark.parametrize("how", ["ignored", "reaped"])
+@isolated(must_be_quiet=True)
+def test_death_is_told_without_its_exit_status(how):
+    if how == "ignored":
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    else:
+        threading.Thread(target=reap_for_ever, daemon=True).start()
+    safe_exc.install(crashes=True)
+    assert_segfault(death(dying.segfault))
+    assert death(dying.killed).task == "killed"
+    with FORK.Pool(1, maxtasksperchild=1) as pool:
+        assert_segfault(caught(pool.apply_async(dying.segfault).get, 60))
+        assert pool.map_async(abs, [-1, -2], 1).get(60) == [1, 2]
+
+
+@isolated(must_be_quiet=True)
+def test_select_needs_no_poll():
+    del select.poll
+    safe_exc.install(crashes=True)
+    with FORK.Pool(1) as pool:
+        assert_segfault(caught(pool.apply_async(dying.segfault).get, 60))
+    with ProcessPoolExecutor(1, FORK) as pool:
+        assert pool.submit(bytes, 10**6).result(60) == bytes(10**6)
