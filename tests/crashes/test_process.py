@@ -1,5 +1,6 @@
 """The parent of a plain ``Process`` learns what it raised, or how it died."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -98,6 +99,17 @@ def test_other_errors_of_a_pipe_have_it_too():
     assert_raised(reset.__cause__)
     assert_raised(broken.__cause__)
     assert_segfault(caught(piped(dies_in_mid_message).recv).__cause__, "dies_in_mid_message")
+
+
+@isolated(must_be_quiet=True)
+def test_pipe_still_closes_when_it_is_dropped():
+    gc.disable()
+    safe_exc.install(crashes=True)
+    ours, theirs = SPAWN.Pipe()
+    (process := SPAWN.Process(target=theirs.recv)).start()
+    del ours
+    process.join(60)
+    assert type(failure_of(process)) is EOFError
 
 
 def closes_and_goes_on(pipe):

@@ -84,7 +84,8 @@ def test_each_way_to_die_and_to_ask():
         assert str(died).startswith("The worker ended abruptly while running")
         assert death(task(returns_a_bomb).remote()).signal == 11
         assert death(task(dying.in_turn).remote(dying.KillsAsItLoads())).signal == 11
-        died = death(actor(Model).remote().predict.remote(leaves))
+        model = actor(Model).remote()
+        died = death(model.predict.remote(leaves))
         assert (died.exit_code, died.task) == (4, "Model.predict")
 
         server = actor(Server).remote()

@@ -5,6 +5,7 @@ pipe. When the other end fails, it looks in their journals for the cause.
 """
 
 import collections
+import functools
 import itertools
 import os
 import pickle
@@ -31,16 +32,36 @@ MAX_HOLDERS, MAX_ITEMS = 32, 1000
 
 
 class _End:
-    """The processes that have got one end of a pipe."""
+    """One end of a pipe, and the processes that have got it."""
 
-    def __init__(self) -> None:
-        self.given_to: collections.deque[Watch] = collections.deque(maxlen=MAX_HOLDERS)
+    def __init__(self, other: Any) -> None:
+        self._other = weakref.ref(other)
+        self._given_to: collections.deque[Watch] = collections.deque(maxlen=MAX_HOLDERS)
         # A fork inherits every pipe, so these count only if no process was given this end.
-        self.inherited_by: collections.deque[Watch] = collections.deque(maxlen=MAX_HOLDERS)
+        self._inherited_by: collections.deque[Watch] = collections.deque(maxlen=MAX_HOLDERS)
+        self._pid = os.getpid()
+
+    def add(self, watch: Watch, *, was_given: bool) -> None:
+        if not self._given_to and not self._inherited_by and (other := self._other()) is not None:
+            # Only this connection pays for the hook. It must still close once it is dropped.
+            for name in "_recv_bytes", "_send_bytes":
+                bare = functools.partial(getattr(type(other), name), weakref.proxy(other))
+                setattr(other, name, bare)
+                on_error(Patch(), other, name, self._explain)
+        (self._given_to if was_given else self._inherited_by).append(watch)
+
+    def _explain(self, call: FailedCall) -> None:
+        error = call.error
+        is_cut_short = error.args == ("got end of file during message",)
+        is_ended = is_cut_short or isinstance(error, (EOFError, ConnectionError))
+        if is_ended and self._pid == os.getpid():
+            stories = map(_story_if_failed, list(self._given_to or self._inherited_by))
+            if (story := next(filter(None, stories), None)) is not None:
+                error.__cause__ = failure_in(story)
 
 
-# By connection: its own end, and the other.
-_ends: weakref.WeakKeyDictionary[Any, tuple[_End, _End]] = weakref.WeakKeyDictionary()
+# By connection.
+_ends: weakref.WeakKeyDictionary[Any, _End] = weakref.WeakKeyDictionary()
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_ends.clear)
@@ -70,10 +91,9 @@ def note_who_gets_each_pipe(module: Any, patch: Patch) -> None:
         sent = getattr(self._popen, "_fds", None)  # A fork has no such list.
         for pipe in (reference() for reference in _ends.keyrefs()):
             if pipe is not None and not pipe.closed:
-                if id(pipe) in arguments or pipe.fileno() in (sent or ()):
-                    _ends[pipe][0].given_to.append(watch)
-                elif sent is None:
-                    _ends[pipe][0].inherited_by.append(watch)
+                was_given = id(pipe) in arguments or pipe.fileno() in (sent or ())
+                if was_given or sent is None:
+                    _ends[pipe].add(watch, was_given=was_given)
         return None
 
     patch.around(module.BaseProcess, "start", start, "self")
@@ -96,11 +116,10 @@ def keep_what_ends_the_process(module: Any, patch: Patch) -> None:
 @crash_hook("multiprocessing", "multiprocessing.connection")
 @crash_hook("multiprocess", "multiprocess.connection")
 @crash_hook("celery", "billiard.connection")
-def explain_the_end_of_a_pipe(module: Any, patch: Patch) -> None:
+def note_each_pipe(module: Any, patch: Patch) -> None:
     def pipe(original: Any, *args: Any, **kwargs: Any) -> Any:
         first, second = connections = original(*args, **kwargs)
-        one, other = _End(), _End()
-        _ends[first], _ends[second] = (one, other), (other, one)
+        _ends[first], _ends[second] = _End(other=second), _End(other=first)
         return connections
 
     def close(original: Any, self: Any) -> None:
@@ -110,17 +129,6 @@ def explain_the_end_of_a_pipe(module: Any, patch: Patch) -> None:
 
     patch.around(module, "Pipe", pipe)
     patch.around(module.Connection, "close", close, "self")
-    for name in "_recv_bytes", "_send_bytes":
-        on_error(patch, module.Connection, name, _explain)
-
-
-def _explain(call: FailedCall) -> None:
-    error, ends = call.error, _ends.get(call.args[0])
-    is_cut_short = error.args == ("got end of file during message",)
-    if ends is not None and (is_cut_short or isinstance(error, (EOFError, ConnectionError))):
-        holders = list(ends[1].given_to or ends[1].inherited_by)
-        if (story := next(filter(None, map(_story_if_failed, holders)), None)) is not None:
-            error.__cause__ = failure_in(story)
 
 
 def _story_if_failed(watch: Watch) -> Story | None:

@@ -40,9 +40,10 @@ _ENDED_FOR_MEMORY = (
 
 
 class Clue(NamedTuple):
-    """What an error says of its worker: the task that it ran, or else where it was."""
+    """What an error says of its worker: the task that it ran, or else its actor and place."""
 
     task: str = ""
+    actor: str = ""
     pid: int = 0
     ip: str = ""
 
@@ -169,7 +170,7 @@ def _explain_soon(error: Any) -> _Search | None:
         error.__cause__ = _ended_for_memory(str(own))
         return None
     if isinstance(own, errors.ActorDiedError) and (match := re.search(_ACTOR, str(own))):
-        clue = Clue(pid=int(match[1]), ip=match[2])
+        clue = Clue(actor=own.actor_id, pid=int(match[1]), ip=match[2])
     elif isinstance(own, errors.WorkerCrashedError) and TASK in vars(own):
         clue = Clue(task=vars(own)[TASK])
     else:
