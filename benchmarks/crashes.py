@@ -1,6 +1,7 @@
 """What ``crashes=True`` costs on trivial tasks: ``python benchmarks/crashes.py``.
 
-Each run is a new process. It times a pool of two workers, from its start to its end.
+Each run is a new process. It times a pool of two workers from its start to its end, or some plain
+processes, one after another.
 """
 
 import argparse
@@ -27,6 +28,12 @@ with concurrent.futures.ProcessPoolExecutor(2, context) as pool:
     "multiprocessing.Pool": """
 with context.Pool(2) as pool:
     [result.get() for result in [pool.apply_async(abs, [n]) for n in range({tasks})]]
+""",
+    "multiprocessing.Process": """
+for n in range({tasks} // 500 + 1):
+    process = context.Process(target=abs, args=[n])
+    process.start()
+    process.join()
 """,
 }
 CONTENDERS = {

@@ -37,9 +37,9 @@ def test_no_hook_warns(modules, names, install_first):
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         if install_first:
-            safe_exc.install()
+            safe_exc.install(crashes=True)
         for module in modules:
             importlib.import_module(module)
-        hooks = safe_exc.install().hooks
+        hooks = safe_exc.install(crashes=True).hooks
     assert [str(each.message) for each in warned if "safe_exc" in str(each.message)] == []
     assert hooks == dict.fromkeys([*hooks, *names], "hooked"), hooks
