@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import dying
 import pytest
-from dying import FORK, assert_segfault, death
+from dying import FORK, assert_segfault, death, wait_until
 from helpers import ROOT, caught, isolated, python, succeeds
 
 import safe_exc
@@ -98,6 +98,22 @@ def test_pool_ends_though_a_worker_dies_after_its_watcher_has_stopped(ending):
         each.start()
     getattr(pool, ending)()
     pool.join()
+    assert multiprocessing.active_children() == []
+
+
+@isolated(must_be_quiet=True)
+def test_terminate_does_not_wait_for_a_worker_whose_answer_nobody_reads():
+    """The pool's thread stops reading at the first answer after ``terminate``."""
+    safe_exc.install(crashes=True)
+    pool = FORK.Pool(1)
+    pool._result_handler._state = multiprocessing.pool.TERMINATE
+    pool.apply_async(int)
+    pool._result_handler.join()
+    pool._cache.clear()
+    pool.apply_async(bytes, [10**6])
+    wait_until(pool._outqueue._reader.poll)
+    pool._cache.clear()
+    pool.terminate()
     assert multiprocessing.active_children() == []
 
 

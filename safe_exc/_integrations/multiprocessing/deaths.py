@@ -14,6 +14,7 @@ from ..._crashes.facts import name_of_task
 from ..._crashes.journal import PROGRESS, STATE, put, room_in
 from ..._crashes.parent import notice_reaped
 from ..._crashes.worker import Recorder
+from ..._util.attempt import or_else
 from ...integrations import Patch
 from .._deaths import crash_hook, waiter_for, worker
 from ..executor.broken import names_in
@@ -92,7 +93,7 @@ def answer_lost_tasks(module: Any, patch: Patch) -> None:
         try:
             return collect(answers, repair.noting_answers(get), *rest)  # type: ignore[no-any-return]
         finally:
-            repair.is_collecting = False
+            or_else(None, repair.stop_collecting)
 
     def maintain_pool(original: Any, *args: Any) -> None:
         workers, repair = args[3], _repairs.get(args[5])

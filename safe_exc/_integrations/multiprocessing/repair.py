@@ -54,7 +54,7 @@ class Repair:
         self._gate = threading.Lock()
         self._is_sending = self._has_sent_none = False
         # Whether the pipe of answers ends in half a message, and the pool's thread still reads it.
-        self._is_torn, self.is_collecting = False, True
+        self._is_torn, self._is_collecting = False, True
         self._tearing = threading.Lock()
         self._is_terminating = self._pool_holds_tasks = False
 
@@ -91,6 +91,10 @@ class Repair:
             return (None, None, None) if died is None else (*answer[:2], (False, died))
 
         return get_and_note
+
+    def stop_collecting(self) -> None:
+        self._is_collecting = False
+        _drop_some(self.answers._reader, 0)  # Make room for an `_answer` that is under way.
 
     # LOCKS
 
@@ -187,11 +191,19 @@ class Repair:
                     self._answer((*key, None))
 
     def _answer(self, message: Any) -> None:
-        self._wait_for(functools.partial(self.answers._wlock.acquire, True))
-        try:
-            self.answers._writer.send(message)
-        finally:
-            self.answers._wlock.release()
+        lock = self.answers._wlock
+
+        def send_within(seconds: float) -> bool:
+            if lock.acquire(True, seconds):
+                try:
+                    if self._is_collecting:
+                        self.answers._writer.send(message)
+                    return True
+                finally:
+                    lock.release()
+            return not self._is_collecting  # Then a worker can wait for ever to write its own.
+
+        self._wait_for(send_within)
 
     # WAITING
 
@@ -200,8 +212,10 @@ class Repair:
         while not succeeds_within(MOMENT):
             notice_reaped(self.workers)
             self.free_locks_of([each for each in self.workers.copy() if each.exitcode is not None])
-            if not self.is_collecting:
+            if not self._is_collecting:
                 self._empty_the_answers()
+            while self._pool_holds_tasks and _drop_some(self.tasks._reader, 0.01):
+                pass  # No worker will read the task that the pool's thread is still sending.
 
     def join(self, thread_or_process: Any) -> None:
         def has_ended(seconds: float) -> bool:
