@@ -79,10 +79,20 @@ def failure_of(process: Any) -> BaseException | None:
     return None if story.status == 0 else failure_in(story)
 
 
-def failure_in(story: Story) -> BaseException:
+def failure_in(story: Story, *, may_unpickle: bool = True) -> BaseException:
     """Return the exception that ended a process, or else its ``WorkerDied``."""
-    raised = story.raised and or_else(None, pickle.loads, story.raised)
+    document, _, pickled = (story.raised or b"").partition(b"\n")
+    load, data = (pickle.loads, pickled) if may_unpickle else (_from_json, document)
+    raised = data and or_else(None, load, data)
     return raised if isinstance(raised, BaseException) else death_of(story)
+
+
+def _from_json(document: bytes) -> BaseException:
+    import json  # Only a failure pays for loading these.
+
+    from .._json.read import from_dict
+
+    return from_dict(json.loads(document))
 
 
 def _signal_of(story: Story) -> int | None:

@@ -176,12 +176,6 @@ class Shared:
 SHARED = Shared()
 
 
-def pass_on(text: bytes, copy_to: int | str) -> None:
-    """Write, in the parent, what the user's ``faulthandler`` would have written."""
-    with open(copy_to, "ab", closefd=isinstance(copy_to, str)) as file:
-        file.write(text)
-
-
 # WHAT ONLY C CAN ASK
 #
 # Python's ``signal`` knows nothing of a handler that native code has set.

@@ -29,7 +29,7 @@ KILLS, POSITION = 8, 16
 
 # The other parts are written with `put`. This one has the status with which the worker is ending.
 ENDING = slice(24, 48)
-# Where the pickle of the exception that ended it starts and stops in the file.
+# Where the exception that ended it starts and stops in the file.
 RAISED = slice(48, 96)
 PROGRESS = slice(96, 192)
 # JSON: labels, policies, and where the user's ``faulthandler`` writes.

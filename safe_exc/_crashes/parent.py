@@ -14,7 +14,7 @@ from typing import Any
 from .._traceback import dump
 from .._util.attempt import or_else
 from . import journal
-from .handlers import STACK_SIGNAL, pass_on
+from .handlers import STACK_SIGNAL
 from .journal import Journal
 from .story import Story, story_in
 from .worker import NEEDED_LATER, stop_recording
@@ -32,8 +32,8 @@ UNKNOWN_STATUS = 255
 class Watch:
     """One process, from just before it starts."""
 
-    def __init__(self, file: Journal | None) -> None:
-        self.file = file
+    def __init__(self, file: Journal | None, is_passed_on: bool) -> None:
+        self.file, self._is_passed_on = file, is_passed_on
         # Its ``Popen``, from its start until the program lets go of it.
         self.popen: Any = None
         self.pid = 0
@@ -65,6 +65,8 @@ class Watch:
         if story is not self.last:
             if story.phase and file is not None:
                 or_else(None, _read_the_end, file, story, status)
+                if self._is_passed_on and story.facts.get("copy_to") is not None:
+                    or_else(None, _pass_on_the_dump, file, story.facts["copy_to"])
             else:
                 story.status = status
             self.last = self.last or story
@@ -107,10 +109,14 @@ def _read_the_end(file: Journal, story: Story, status: int | None) -> None:
     story.add_the_end(status, file.read_dump(story.position))
     if story.thread.frames:
         story.crashed_at = os.fstat(file.descriptor).st_mtime_ns
-    if (copy_to := story.facts.get("copy_to")) is not None:
-        _, start, rest = file.read_dump(journal.HEAD).partition(dump.FATAL)
-        if start:
-            pass_on(start + rest, copy_to)
+
+
+def _pass_on_the_dump(file: Journal, copy_to: int | str) -> None:
+    """Write what the user's ``faulthandler`` would have written."""
+    _, start, rest = file.read_dump(journal.HEAD).partition(dump.FATAL)
+    if start:
+        with open(copy_to, "ab", closefd=isinstance(copy_to, str)) as users:
+            users.write(start + rest)
 
 
 def tries_for(seconds: float) -> Iterator[None]:
@@ -148,7 +154,7 @@ def starting_worker(*, is_passed_on: bool) -> Iterator[Watch]:
     """
     for name in NEEDED_LATER:
         or_else(None, importlib.import_module, name)
-    watch = Watch(journal.create())
+    watch = Watch(journal.create(), is_passed_on)
     if watch.file is not None:
         _open.add(watch)
     if _open:

@@ -31,7 +31,7 @@ class Story:
         self.facts: dict[str, Any] = {}
         # Whether a crash has written over those.
         self.is_overwritten = False
-        # The pickle of the exception that ended it.
+        # The exception that ended it: a line of JSON, and then a pickle.
         self.raised: bytes | None = None
         # When the task began: the count of kills for memory, and where a dump would start.
         self.kills, self.position = UNKNOWN_KILLS, 0

@@ -123,11 +123,11 @@ class Recorder:
         """Note the exit code or the negated signal, for a reader that will not get the real one."""
         put(self.head, ENDING, b"%d" % status)
 
-    def has_raised(self, pickled: bytes) -> None:
+    def has_raised(self, data: bytes) -> None:
         if self._journal.is_open():
             start = self._journal.position()
-            stop = start + os.write(self._journal.descriptor, pickled)
-            if stop - start == len(pickled):
+            stop = start + os.write(self._journal.descriptor, data)
+            if stop - start == len(data):
                 put(self.head, RAISED, b"%d %d" % (start, stop))
             self._mark_start()
 

@@ -68,10 +68,10 @@ def blame(error: BaseException, story: Story | None, **details: Any) -> None:
     """Make the death that `story` tells the cause of the engine's `error`."""
     if story is not None:
         with ignore_errors():
-            give_cause(error, death_of(story, **details))
+            _give_cause(error, death_of(story, **details))
 
 
-def give_cause(error: BaseException, cause: BaseException) -> None:
+def _give_cause(error: BaseException, cause: BaseException) -> None:
     """Put `cause` first in the chain. The engine's own comes next, since it may hold advice."""
     theirs = error.__cause__
     if theirs is not None and not isinstance(theirs, WorkerDied) and cause.__cause__ is None:

@@ -101,6 +101,27 @@ def test_other_errors_of_a_pipe_have_it_too():
     assert_segfault(caught(piped(dies_in_mid_message).recv).__cause__, "dies_in_mid_message")
 
 
+class TellsOfItsLoading:
+    loaded = False
+
+    def __reduce__(self):
+        return setattr, (TellsOfItsLoading, "loaded", os.getpid())
+
+
+def raises_with_a_reducer(_):
+    raise ValueError(TellsOfItsLoading())
+
+
+@isolated(must_be_quiet=True)
+def test_program_that_reads_only_bytes_unpickles_nothing():
+    safe_exc.install(crashes=True)
+    pipe = piped(raises_with_a_reducer)
+    assert type(caught(pipe.recv_bytes).__cause__) is ValueError
+    assert not TellsOfItsLoading.loaded
+    caught(pipe.recv)
+    assert TellsOfItsLoading.loaded == os.getpid()
+
+
 @isolated(must_be_quiet=True)
 def test_pipe_still_closes_when_it_is_dropped():
     gc.disable()

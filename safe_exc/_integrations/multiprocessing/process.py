@@ -20,8 +20,10 @@ from ..._crashes.parent import Watch, is_ending, tries_for, watch_of
 from ..._crashes.story import Story
 from ..._hooks.on_error import FailedCall, on_error
 from ..._installed import INSTALLED
+from ..._util.attempt import or_else
 from ...integrations import Patch, ignore_errors, wrap
 from .._deaths import crash_hook, is_plain
+from .._shared import loaded
 
 # The state of a process that last closed a pipe while it handled an exception, as ``finally`` does.
 UNWINDING = 1
@@ -57,7 +59,9 @@ class _End:
         if is_ended and self._pid == os.getpid():
             stories = map(_story_if_failed, list(self._given_to or self._inherited_by))
             if (story := next(filter(None, stories), None)) is not None:
-                error.__cause__ = failure_in(story)
+                # A program that reads only bytes may not trust its child.
+                unpickles = call.caller is not None and call.caller.f_code.co_name == "recv"
+                error.__cause__ = failure_in(story, may_unpickle=unpickles)
 
 
 # By connection.
@@ -99,6 +103,12 @@ def note_who_gets_each_pipe(module: Any, patch: Patch) -> None:
     patch.around(module.BaseProcess, "start", start, "self")
 
 
+def _as_json(error: BaseException) -> bytes:
+    from ... import to_dict  # Only a failure pays for loading it.
+
+    return str(loaded("json").dumps(to_dict(error))).encode()
+
+
 @crash_hook("new processes", "traceback")
 def keep_what_ends_the_process(module: Any, patch: Patch) -> None:
     def print_exc(original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -107,7 +117,9 @@ def keep_what_ends_the_process(module: Any, patch: Patch) -> None:
         is_fatal = tb is not None and tb.tb_frame.f_code.co_name == "_bootstrap"
         if error is not None and is_fatal and recorder is not None and recorder.keeps_raised:
             with ignore_errors():
-                recorder.has_raised(pickle.dumps(wrap(error)))
+                recorder.has_raised(
+                    or_else(b"", _as_json, error) + b"\n" + pickle.dumps(wrap(error))
+                )
         return original(*args, **kwargs)
 
     patch.around(module, "print_exc", print_exc)
