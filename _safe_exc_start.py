@@ -25,7 +25,7 @@ ENGINES = {
     *("multiprocessing.popen_spawn_win32", "multiprocessing.managers", "multiprocessing.queues"),
     *("concurrent.futures.process", "multiprocess", "billiard", "joblib", "loky", "pebble"),
     *("ray", "distributed", "dask.multiprocessing", "celery", "pyspark", "submitit", "torch"),
-    *("anyio.to_process", "django.test.runner", "rq"),
+    *("anyio.to_process", "django.test.runner", "rq", "datasets"),
     # The channel of many engines that have no hook of their own.
     *("cloudpickle", "dill"),
 }

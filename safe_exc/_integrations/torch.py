@@ -76,7 +76,7 @@ def receive_from_loader(module: Any, patch: Patch) -> None:
 def answer_for_an_unsent_batch(module: Any, patch: Patch) -> None:
     """A queue's thread pickles each batch. If that fails it only prints, and the loader waits."""
 
-    def on_error(original: Any, e: BaseException, obj: Any) -> Any:
+    def answer(original: Any, e: BaseException, obj: Any) -> Any:
         queue = loaders_queue()
         is_batch = queue and queue._thread is threading.current_thread() and type(obj) is tuple
         if not is_batch or isinstance(obj[1], module.ExceptionWrapper):
@@ -85,7 +85,7 @@ def answer_for_an_unsent_batch(module: Any, patch: Patch) -> None:
         return queue.put((obj[0], module.ExceptionWrapper(where=where)))
 
     queues = importlib.import_module("multiprocessing.queues")
-    patch.around(queues.Queue, "_on_queue_feeder_error", on_error, "e", "obj")
+    patch.around(queues.Queue, "_on_queue_feeder_error", answer, "e", "obj")
 
 
 @hook("torch", "torch.multiprocessing.spawn")

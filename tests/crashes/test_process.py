@@ -116,7 +116,7 @@ def raises_with_a_reducer(_):
 def test_program_that_reads_only_bytes_unpickles_nothing():
     safe_exc.install(crashes=True)
     pipe = piped(raises_with_a_reducer)
-    assert type(caught(pipe.recv_bytes).__cause__) is ValueError
+    assert isinstance(caught(pipe.recv_bytes).__cause__, ValueError)
     assert not TellsOfItsLoading.loaded
     caught(pipe.recv)
     assert TellsOfItsLoading.loaded == os.getpid()
