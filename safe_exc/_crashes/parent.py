@@ -248,7 +248,9 @@ def wait_for_end(popen: Any) -> bool:
         if popen.poll() is not None:
             return True
         if is_reaped(popen):
-            any(popen.returncode is not None for _ in tries_for(WAIT_FOR_THREAD))
+            for _ in tries_for(WAIT_FOR_THREAD):
+                if popen.returncode is not None:
+                    break
             return True
     return False
 

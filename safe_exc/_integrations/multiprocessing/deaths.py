@@ -20,6 +20,8 @@ from .._deaths import crash_hook, waiter_for, worker
 from ..executor.broken import names_in
 from .repair import ANSWERING, AWAITING_TASK, IDLE, MOMENT, READING, RUNNING, WRITING, Repair
 
+# That of its pickle. A pool sends None to each worker that is to end.
+_SIZE_OF_NONE = 4
 # By a pool's queue of answers.
 _repairs: weakref.WeakKeyDictionary[Any, Repair] = weakref.WeakKeyDictionary()
 
@@ -53,8 +55,8 @@ def note_progress(recorder: Recorder, tasks: Any, answers: Any, *_: Any) -> None
             recorder.head[STATE] = IDLE
             raise
         # The start of the pickle holds the task's number, even if the rest kills us as it loads.
-        put(recorder.head, PROGRESS, message.getvalue()[:room])
-        recorder.head[STATE] = RUNNING
+        put(recorder.head, PROGRESS, start := message.getvalue()[:room])
+        recorder.head[STATE] = RUNNING if len(start) > _SIZE_OF_NONE else IDLE
         return message
 
     def send_and_note(message: Any) -> None:

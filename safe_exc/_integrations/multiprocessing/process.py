@@ -44,7 +44,7 @@ class _End:
         self._pid = os.getpid()
 
     def add(self, watch: Watch, *, was_given: bool) -> None:
-        if not self._given_to and not self._inherited_by and (other := self._other()) is not None:
+        if (other := self._other()) is not None and "_recv_bytes" not in vars(other):
             # Only this connection pays for the hook. It must still close once it is dropped.
             for name in "_recv_bytes", "_send_bytes":
                 bare = functools.partial(getattr(type(other), name), weakref.proxy(other))
@@ -117,9 +117,8 @@ def keep_what_ends_the_process(module: Any, patch: Patch) -> None:
         is_fatal = tb is not None and tb.tb_frame.f_code.co_name == "_bootstrap"
         if error is not None and is_fatal and recorder is not None and recorder.keeps_raised:
             with ignore_errors():
-                recorder.has_raised(
-                    or_else(b"", _as_json, error) + b"\n" + pickle.dumps(wrap(error))
-                )
+                document = or_else(b"", _as_json, error)
+                recorder.has_raised(b"%b\n%b" % (document, pickle.dumps(wrap(error))))
         return original(*args, **kwargs)
 
     patch.around(module, "print_exc", print_exc)

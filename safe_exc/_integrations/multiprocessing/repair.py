@@ -169,8 +169,9 @@ class Repair:
             while (self._is_sending or pipe.poll()) and not self._pool_holds_tasks:
                 if has_lock := has_lock or lock.acquire(True, 0.01):
                     _drop_some(pipe, 0.01)
-            # Unless we hold the lock, one of them may be reading the last task.
-            all(READING in (each.state for each in self._others()) for _ in tries_for(UNCLAIMED))
+            for _ in tries_for(UNCLAIMED):  # Without the lock, one may be reading the last task.
+                if all(each.state != READING for each in self._others()):
+                    break
             running = {*map(_key_in, self._others())}
             self._lost.append(([key for key in list(self.unanswered) if key not in running], story))
             if has_lock:
