@@ -105,7 +105,7 @@ class TellsOfItsLoading:
     loaded = False
 
     def __reduce__(self):
-        return setattr, (TellsOfItsLoading, "loaded", os.getpid())
+        return setattr, (TellsOfItsLoading, "loaded", True)
 
 
 def raises_with_a_reducer(_):
@@ -119,7 +119,7 @@ def test_program_that_reads_only_bytes_unpickles_nothing():
     assert isinstance(caught(pipe.recv_bytes).__cause__, ValueError)
     assert not TellsOfItsLoading.loaded
     caught(pipe.recv)
-    assert TellsOfItsLoading.loaded == os.getpid()
+    assert TellsOfItsLoading.loaded
 
 
 @isolated(must_be_quiet=True)
