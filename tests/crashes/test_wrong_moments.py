@@ -133,6 +133,7 @@ def test_executor_shuts_down_though_a_worker_dies_with_a_lock():
     assert multiprocessing.active_children() == []
 
 
+@pytest.mark.full  # It needs the benchmarks, which the tests of the wheel go without.
 def test_kills_at_random_moments():
     output = succeeds(python(ROOT / "benchmarks" / "kills.py", "--rounds", "12"))
     assert output.count("0 untold, 0 wrong, 0 hung") == 2
