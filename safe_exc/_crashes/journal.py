@@ -64,7 +64,8 @@ def put(head: Any, part: slice, data: bytes) -> None:
 def get(head: bytes, part: slice) -> bytes | None:
     """Return None for a part that is clear, half written or overwritten."""
     is_used, size, checksum = _SEAL.unpack_from(head, part.start)
-    data = head[part.start + _SEAL.size :][:size] if is_used else b""
+    start = part.start + _SEAL.size
+    data = head[start : start + size] if is_used else b""
     return data if data and binascii.crc32(data) == checksum else None
 
 

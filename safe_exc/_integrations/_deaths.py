@@ -74,7 +74,7 @@ def blame(error: BaseException, story: Story | None, **details: Any) -> None:
 def _give_cause(error: BaseException, cause: BaseException) -> None:
     """Put `cause` first in the chain. The engine's own comes next, since it may hold advice."""
     theirs = error.__cause__
-    if theirs is not None and not isinstance(theirs, WorkerDied) and cause.__cause__ is None:
+    if theirs is not None and not isinstance(theirs, WorkerDied):
         if isinstance(theirs.__cause__, WorkerDied):  # We have explained that one too.
             theirs.__cause__ = theirs.__cause__.__cause__
         cause.__cause__ = theirs

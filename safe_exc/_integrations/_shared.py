@@ -62,6 +62,12 @@ def traceback_of(exc: BaseException) -> Any:
     return vars(BaseException)["__traceback__"].__get__(exc)
 
 
+def error_that_ends_the_process() -> BaseException | None:
+    """Return the exception being handled, if it has come all the way out of a ``Process``."""
+    _, error, tb = sys.exc_info()
+    return error if tb is not None and tb.tb_frame.f_code.co_name == "_bootstrap" else None
+
+
 def refuses_traceback(exc: BaseException) -> bool:
     with ignore_errors():
         exc.__traceback__ = traceback_of(exc)

@@ -21,8 +21,15 @@ FATAL_SIGNALS = {
     "SIGFPE": "an arithmetic fault",
     "SIGILL": "an illegal instruction",
 }
-# The word that comes next, for each of those.
-_FIRST_WORDS = b"Segmentation", b"Aborted", b"Bus", b"Floating", b"Illegal"
+# By the words that come next.
+SIGNAL_NAMES = {
+    "Segmentation fault": "SIGSEGV",
+    "Aborted": "SIGABRT",
+    "Bus error": "SIGBUS",
+    "Floating point exception": "SIGFPE",
+    "Floating-point exception": "SIGFPE",
+    "Illegal instruction": "SIGILL",
+}
 # ``faulthandler`` prints at most this many frames, the innermost.
 MAX_FRAMES = 100
 
@@ -60,7 +67,7 @@ def fatal_signal_in(dump: bytes) -> int:
     _, is_there, rest = dump.rpartition(FATAL)
     if not is_there:
         return 0
-    names = (name for name, word in zip(FATAL_SIGNALS, _FIRST_WORDS) if rest.startswith(word))  # noqa: B905
+    names = (name for words, name in SIGNAL_NAMES.items() if rest.startswith(words.encode()))
     return int(getattr(signal, next(names, "SIGABRT")))  # Python's own fatal errors abort.
 
 

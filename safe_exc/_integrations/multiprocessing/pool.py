@@ -10,7 +10,13 @@ from ..._installed import INSTALLED
 from ..._switch.children import for_child
 from ...integrations import Patch, hook, redact
 from .._formatting import format_once
-from .._shared import by_value, cover_wrapper, forking_pickler, traceback_of
+from .._shared import (
+    by_value,
+    cover_wrapper,
+    error_that_ends_the_process,
+    forking_pickler,
+    traceback_of,
+)
 from .._unloaded import Unloaded, reader
 from .._unsent import move_culprits
 
@@ -55,9 +61,7 @@ def answer_before_dying(module: Any, patch: Patch) -> None:
 
     def print_exc(original: Any, *args: Any, **kwargs: Any) -> Any:
         """A process calls this for the error that ends it."""
-        _, error, tb = sys.exc_info()
-        if tb is not None and tb.tb_frame.f_code.co_name == "_bootstrap":
-            answer(error)
+        answer(error_that_ends_the_process())
         return original(*args, **kwargs)
 
     def keep_serving(tasks: Any, answers: Any, initializer: Any, *rest: Any) -> Any:

@@ -23,7 +23,7 @@ from ..._installed import INSTALLED
 from ..._util.attempt import or_else
 from ...integrations import Patch, ignore_errors, wrap
 from .._deaths import crash_hook, is_plain
-from .._shared import loaded
+from .._shared import error_that_ends_the_process, loaded
 
 # The state of a process that last closed a pipe while it handled an exception, as ``finally`` does.
 UNWINDING = 1
@@ -113,9 +113,8 @@ def _as_json(error: BaseException) -> bytes:
 def keep_what_ends_the_process(module: Any, patch: Patch) -> None:
     def print_exc(original: Any, *args: Any, **kwargs: Any) -> Any:
         """A process calls this for that error. A wrapper around ``run`` would be in its pickle."""
-        recorder, (_, error, tb) = INSTALLED.recorder, sys.exc_info()
-        is_fatal = tb is not None and tb.tb_frame.f_code.co_name == "_bootstrap"
-        if error is not None and is_fatal and recorder is not None and recorder.keeps_raised:
+        recorder, error = INSTALLED.recorder, error_that_ends_the_process()
+        if error is not None and recorder is not None and recorder.keeps_raised:
             with ignore_errors():
                 document = or_else(b"", _as_json, error)
                 recorder.has_raised(b"%b\n%b" % (document, pickle.dumps(wrap(error))))

@@ -24,6 +24,7 @@ from ..._util.containers import Cache
 from ...integrations import Patch, ignore_errors, unhooked
 from .._deaths import crash_hook
 from .._shared import loaded
+from .exports import current_worker
 from .journals import folder_of, read_death
 
 # In seconds: the longest search, and the least that a caller with a shorter timeout waits for it.
@@ -68,7 +69,7 @@ class _Search:
             self.found.set_result(data)
 
     def _has_time(self) -> bool:
-        return time.monotonic() < self.deadline and _worker().connected
+        return time.monotonic() < self.deadline and current_worker().connected
 
     def _look(self) -> bytes | None:
         asked: set[bytes] = set()
@@ -87,7 +88,7 @@ class _Search:
         return None
 
     def _read_on(self, node: str, dead: list[Any]) -> bytes | None:
-        ray, worker = loaded("ray"), _worker()
+        ray, worker = loaded("ray"), current_worker()
         folder = folder_of(worker.node)
         if node == worker.current_node_id.hex() and os.access(folder, os.R_OK):
             return read_death(folder, dead, self.clue.task)
@@ -105,16 +106,12 @@ class _Search:
 
 
 def read_on_this_node(dead: list[Any], task: str) -> bytes | None:
-    return read_death(folder_of(_worker().node), dead, task)
+    return read_death(folder_of(current_worker().node), dead, task)
 
 
 @functools.cache
 def _reader() -> Any:
     return loaded("ray").remote(read_on_this_node)
-
-
-def _worker() -> Any:
-    return loaded("ray._private.worker").global_worker
 
 
 # RAY'S TABLE OF WORKERS
@@ -231,8 +228,9 @@ def explain_in_get(module: Any, patch: Patch) -> None:
         except module.RayError as error:
             _explain_all([error], deadline)
             raise
-        if errors := [each for each in result[0] or () if issubclass(type(each), module.RayError)]:
-            _explain_all(errors, deadline)
+        if args[0] if args else kwargs.get("return_exceptions"):  # Otherwise it has raised them.
+            values = result[0] or ()
+            _explain_all([v for v in values if issubclass(type(v), module.RayError)], deadline)
         return result
 
     def disconnect(original: Any, *args: Any, **kwargs: Any) -> None:

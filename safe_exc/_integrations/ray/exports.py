@@ -45,7 +45,7 @@ def _is_out_of_date(data: bytes) -> bool:
     return _read_header(data)[0] < INSTALLED.policy_time
 
 
-def _current_worker() -> Any:
+def current_worker() -> Any:
     return loaded("ray._private.worker").global_worker
 
 
@@ -72,7 +72,7 @@ def install_in_workers(module: Any, patch: Patch) -> None:
 @hook("ray", "ray.remote_function")
 def keep_tasks_up_to_date(module: Any, patch: Patch) -> None:
     def remote(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
-        exported_for, worker = self._last_export_cluster_and_job, _current_worker()
+        exported_for, worker = self._last_export_cluster_and_job, current_worker()
         is_exported = worker.connected and exported_for == worker.current_cluster_and_job
         if is_exported and _is_out_of_date(self._pickled_function):
             # A worker keeps each function that it has loaded, so this one needs a new identity.
@@ -97,7 +97,7 @@ def keep_actors_up_to_date(module: Any, patch: Patch) -> None:
     checked: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
 
     def remote(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
-        meta, worker, time = self.__ray_metadata__, _current_worker(), INSTALLED.policy_time
+        meta, worker, time = self.__ray_metadata__, current_worker(), INSTALLED.policy_time
         exported_for = meta.last_export_cluster_and_job
         is_exported = worker.connected and exported_for == worker.current_cluster_and_job
         if is_exported and checked.get(meta) != time:

@@ -33,6 +33,7 @@ from .errors import (
     printed_once,
     subclass_of_both,
 )
+from .exports import current_worker
 
 own_exceptions("ray")
 INSTALLED.task_bodies["ray", "RemoteFunction"] = ("_function",)
@@ -81,7 +82,7 @@ def _encodable(text: str) -> str:
 def _labels(error: Any) -> dict[str, str]:
     labels = {"task": error.function_name, "actor_id": getattr(error, "_actor_id", None)}
     with ignore_errors():  # Only a worker's thread has a task.
-        worker = loaded("ray._private.worker").global_worker
+        worker = current_worker()
         labels["actor"] = next((type(actor).__name__ for actor in worker.actors.values()), None)
         # An async actor's tasks take turns on one thread, so Ray may name any of them.
         if not worker.core_worker.current_actor_is_asyncio():

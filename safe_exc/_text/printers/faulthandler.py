@@ -4,7 +4,7 @@ import re
 import signal
 from collections.abc import Iterator
 
-from ..._traceback.dump import running_thread
+from ..._traceback.dump import SIGNAL_NAMES, running_thread
 from ..._util.errors import WorkerDied
 from ..patterns import HEADER
 from .printer import Printer, frame, starting_with
@@ -13,14 +13,6 @@ _ORDER = "(most recent call first):"
 _THREAD = r"(?:Stack|(?:Current thread|Thread) 0x[\da-f]{1,16}(?: \[.{0,100}\])?) "
 _FATAL = re.compile(r"(?:Fatal Python error|Windows fatal exception): (.*)")
 _DIED = "The process died: "
-_SIGNALS = {
-    "Segmentation fault": "SIGSEGV",
-    "Aborted": "SIGABRT",
-    "Bus error": "SIGBUS",
-    "Floating point exception": "SIGFPE",
-    "Floating-point exception": "SIGFPE",
-    "Illegal instruction": "SIGILL",
-}
 
 
 def _holds(_lines: list[str], line: str) -> bool:
@@ -40,7 +32,7 @@ def _translate(above: list[str], lines: list[str]) -> Iterator[str]:
 
 
 def signal_in(message: str) -> int | None:
-    number = getattr(signal, _SIGNALS.get(message.removeprefix(_DIED), ""), None)
+    number = getattr(signal, SIGNAL_NAMES.get(message.removeprefix(_DIED), ""), None)
     return number and int(number)
 
 
