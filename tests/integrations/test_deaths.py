@@ -136,8 +136,11 @@ def test_data_loader(method):
 
 def dask_client(allowed_failures=0, **options):
     import dask
-    from distributed import Client
+    from distributed import Client, nanny
 
+    # A nanny polls for its worker's first message. If that worker dies between two polls, the poll
+    # takes the next worker's message, and Dask 2023.12 then never closes, with or without us.
+    nanny.WorkerProcess._init_msg_interval = 0
     dask.config.set({"distributed.scheduler.allowed-failures": allowed_failures})
     options |= {"dashboard_address": None, "silence_logs": logging.CRITICAL}
     return Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", **options)
@@ -241,12 +244,9 @@ def test_billiard_names_the_signal_that_it_turns_into_an_exit():
 
 def by_dask(method):
     import dask
-    from distributed import Client
 
-    settings = {"scheduler.allowed-failures": 0, "worker.multiprocessing-method": method}
-    dask.config.set({f"distributed.{name}": value for name, value in settings.items()})
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
-    with Client(n_workers=1, **options) as client:
+    dask.config.set({"distributed.worker.multiprocessing-method": method})
+    with dask_client() as client:
         assert_segfault(caught(client.submit(dying.segfault).result, 60).__cause__)
 
 
