@@ -25,7 +25,8 @@ ENGINES = {
     *("multiprocessing.popen_spawn_win32", "multiprocessing.managers", "multiprocessing.queues"),
     *("concurrent.futures.process", "multiprocess", "billiard", "joblib", "loky", "pebble"),
     *("ray", "distributed", "dask.multiprocessing", "celery", "pyspark", "submitit", "torch"),
-    *("anyio.to_process", "django.test.runner", "rq", "datasets"),
+    *("anyio.to_process", "django.test.runner", "datasets", "mpi4py.futures"),
+    *("rq", "dramatiq", "huey", "taskiq", "arq", "temporalio"),
     # The channel of many engines that have no hook of their own.
     *("cloudpickle", "dill"),
 }

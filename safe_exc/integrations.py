@@ -22,13 +22,15 @@ from ._util.attempt import ignore_errors, log_ignored
 from ._util.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from ._hooks.text import pack_text, unpack_text
+    from ._hooks.text import add_cause, pack_stored, pack_text, unpack_text
     from ._json.write import to_stored_dict
 else:
     __getattr__, __dir__ = on_first_use(
         globals(),
         {
             "to_stored_dict": "._json.write",
+            "add_cause": "._hooks.text",
+            "pack_stored": "._hooks.text",
             "pack_text": "._hooks.text",
             "unpack_text": "._hooks.text",
         },
@@ -37,6 +39,7 @@ else:
 __all__ = [
     "Parcel",
     "Patch",
+    "add_cause",
     "also_caught_as",
     "hide_from_json",
     "hook",
@@ -47,6 +50,7 @@ __all__ = [
     "log_ignored",
     "mark_worker",
     "own_exceptions",
+    "pack_stored",
     "pack_text",
     "redact",
     "restore_chain",

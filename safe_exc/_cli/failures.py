@@ -80,6 +80,11 @@ class Failures:
         in_doubt = Places()
         for self._line, found in log:
             self._count += 1
+            if isinstance(found, Printed) and found.document is not None:
+                if isinstance(whole := _read(found.document), BaseException):
+                    yield whole
+                    continue
+                self.complain(f"its line of data is damaged: {whole.reason}")
             if isinstance(found, Damaged):
                 column = f", column {found.column}" if found.column else ""
                 self.complain(found.reason, f"line {self._line}{column}: ")

@@ -126,11 +126,20 @@ def _within(gate: Gate, text: str) -> str:
     return text if len(text) <= room else f"{cut_notice('start cut')} ...{text[-room:]}"
 
 
-def redact(exc: BaseException, data: Any, *, policy: Policy | None = None) -> Any:
+def _shortened(value: object, room: int) -> object:
+    """Cut the middle out of a long text, since what matters may be at either end."""
+    if type(value) is not str or len(value) <= room:
+        return value
+    return f"{value[: room // 2]}... {cut_notice('middle cut')} ...{value[-room // 2 :]}"
+
+
+def redact(
+    exc: BaseException, data: Any, *, stored: bool = False, policy: Policy | None = None
+) -> Any:
     """Return what to send for text, plain data or a traceback that an engine sends beside `exc`.
 
     It is `data` itself unless the policy for `exc`, or a reducer, changes it. `policy` is the one
-    that was given to `wrap`, if any.
+    that was given to `wrap`, if any. With `stored`, each text is also cut to its ``max_bytes``.
     """
     require_exception(exc, "redact")
     require_policy(policy)
@@ -138,7 +147,10 @@ def redact(exc: BaseException, data: Any, *, policy: Policy | None = None) -> An
     try:
         gate = Gate(PICKLE, exc, policy, handled)
         if type(data) is not TracebackType:
-            return outgoing_beside(gate, data)
+            allowed, room = outgoing_beside(gate, data), gate.rules.max_bytes
+            if stored and room is not None:
+                return with_leaves_replaced(allowed, lambda leaf: _shortened(leaf, room))
+            return allowed
         if gate.rules is PICKLE:
             return data
         return Call(reduce_lone_traceback(PICKLE, holder_of(data), exc, policy))

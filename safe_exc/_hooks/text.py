@@ -1,30 +1,28 @@
-"""A failure on its way through an engine that carries only text.
+"""A failure on its way through an engine that carries only text or plain data.
 
 The engine's own text comes first, so that it reads as before, even where its end is cut off. One
 line of JSON follows it. Other people's data can end up in such text, so it is never a pickle.
 """
 
-import binascii
-import json
-import zlib
+import functools
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
 
+from .._json.line import MARK, MAX_LINE, read_line, write_line
 from .._json.read import from_dict
-from .._json.write import to_dict_for_hop
-from .._model.origin import add_worker_frame
+from .._json.write import to_dict_for_hop, to_dict_for_store
+from .._model.native import chain_links, link
+from .._model.origin import add_worker_frame, mark_worker
 from .._model.record import Labels
-from .._policy.policy import Policy, checked_labels, require_policy
+from .._policy.policy import MIN_BYTES, Policy, checked_labels, require_policy
 from .._util.attempt import or_else
 from .._util.errors import require_exception
 from .parcel import redact
 
-# An engine may copy the text into its logs, its own error's causes and its user interface.
-MAX_LINE = 100_000
-# A longer document goes compressed, as one JSON string. A recursion or a chain of retries shrinks
-# a hundredfold, and so arrives whole.
-MAX_PLAIN = 20_000
-MAX_DOCUMENT = 2_000_000
-# JSON holds no line break, so a failure that quotes such a line cannot start one inside it.
-_START = "\n[safe_exc: the same failure as data] "
+# Where an engine's dict holds our document.
+KEY = "safe_exc"
+
+_Data = TypeVar("_Data", str, dict[str, Any])
 
 
 def pack_text(
@@ -37,22 +35,14 @@ def pack_text(
     require_exception(exc, "pack_text")
     require_policy(policy)
     _require_text(text, "pack_text")
-    labels = labels and checked_labels(labels)
-    text = redact(exc, text, policy=policy)
-    data = or_else(None, _write, exc, labels, policy)
+    describe = functools.partial(to_dict_for_hop, exc, labels and checked_labels(labels), policy)
+    return _with_line(redact(exc, text, policy=policy), describe, MAX_LINE)
+
+
+def _with_line(text: str, describe: Callable[[int], Any], max_bytes: int) -> str:
+    line = or_else("", write_line, describe, max_bytes)
     body = text.removesuffix("\n")
-    return text if data is None else f"{body}{_START}{data}{text[len(body) :]}"
-
-
-def _write(exc: BaseException, labels: Labels | None, policy: Policy | None) -> str:
-    data = json.dumps(to_dict_for_hop(exc, labels, policy, MAX_DOCUMENT))
-    if len(data) > MAX_PLAIN:
-        compressed = binascii.b2a_base64(zlib.compress(data.encode()), newline=False)
-        data = min(data, json.dumps(compressed.decode()), key=len)
-    room = MAX_LINE - len(_START)
-    if len(data) > room:
-        data = json.dumps(to_dict_for_hop(exc, labels, policy, room))
-    return data
+    return f"{body}{line}{text[len(body) :]}"
 
 
 def unpack_text(text: str) -> tuple[BaseException | None, str]:
@@ -63,8 +53,8 @@ def unpack_text(text: str) -> tuple[BaseException | None, str]:
     """
     _require_text(text, "unpack_text")
     # The last one, since ours follows the failure's message, which may quote another.
-    _, start, rest = text.rpartition(_START)
-    found = or_else(None, _read, rest[:MAX_LINE]) if start else None
+    _, start, rest = text.rpartition(f"\n{MARK}")
+    found = or_else(None, _read, rest) if start else None
     if found is None:
         return None, text
     return found[0], text.replace(start + found[1], "")  # An engine may repeat its text.
@@ -72,9 +62,7 @@ def unpack_text(text: str) -> tuple[BaseException | None, str]:
 
 def _read(rest: str) -> tuple[BaseException, str]:
     """Return the failure, and the start of `rest` that held it."""
-    data, end = json.JSONDecoder().raw_decode(rest)
-    if type(data) is str:
-        data = json.loads(zlib.decompressobj().decompress(binascii.a2b_base64(data), MAX_DOCUMENT))
+    data, end = read_line(rest)
     exc = from_dict(data)
     if type(line := data.get("mark")) is str:
         add_worker_frame(exc, line)
@@ -84,3 +72,57 @@ def _read(rest: str) -> tuple[BaseException, str]:
 def _require_text(text: object, function: str) -> None:
     if not isinstance(text, str):
         raise TypeError(f"{function}() takes text as a string, but got {type(text).__name__}")
+
+
+# WHAT A QUEUE STORES
+
+
+def pack_stored(
+    exc: BaseException,
+    data: _Data,
+    *,
+    labels: Labels | None = None,
+    keep: Collection[str] = (),
+    max_bytes: int = MAX_LINE,
+) -> _Data:
+    """Return what to store in place of `data`, which is an engine's own text or dict about `exc`.
+
+    It is `data` as the policy allows it, and `exc` with a store's defaults in at most `max_bytes`.
+    Text gains the line of `pack_text`, and a dict the key "safe_exc". The values of the keys in
+    `keep` stay as they are, at any depth: name those by which the engine finds its way.
+    """
+    require_exception(exc, "pack_stored")
+    if not isinstance(data, (str, dict)):
+        raise TypeError(f"pack_stored() takes a string or a dict, but got {type(data).__name__}")
+    if not MIN_BYTES <= max_bytes <= MAX_LINE:
+        raise ValueError(f"max_bytes takes {MIN_BYTES:,} to {MAX_LINE:,}, but got {max_bytes!r}")
+    describe = functools.partial(to_dict_for_store, exc, labels and checked_labels(labels))
+
+    def allowed(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return redact(exc, value, stored=True)
+        return {key: each if key in keep else allowed(each) for key, each in value.items()}
+
+    stored: _Data = allowed(data)
+    if isinstance(stored, str):
+        return _with_line(stored, describe, max_bytes)
+    document = or_else(None, describe, max_bytes)
+    return stored if document is None else {**stored, KEY: document}
+
+
+def add_cause(error: BaseException, data: _Data) -> _Data:
+    """Make the failure that `pack_stored` or `pack_text` put in `data` the cause of `error`.
+
+    Returns text without our line, and a dict as it is. If `data` holds no failure, or a damaged
+    one, `error` is left alone. This is safe for data from a sender that you do not trust.
+    """
+    require_exception(error, "add_cause")
+    found = None
+    if isinstance(data, str):
+        found, data = unpack_text(data)
+    elif isinstance(data, dict) and KEY in data:
+        found = or_else(None, from_dict, data[KEY])
+    if found is not None:
+        mark_worker(found)
+        link(error, found, chain_links(error)[1], True)
+    return data

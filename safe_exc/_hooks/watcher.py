@@ -25,6 +25,8 @@ class Watcher:
         # Other watchers also ask every finder, which includes us.
         if not self._wants(name) or search in self._searching:
             return None
+        if __name__ not in sys.modules:  # A sandbox is importing its own copy, into its own table.
+            return None
         self._searching.add(search)
         try:
             finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]

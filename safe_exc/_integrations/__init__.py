@@ -6,6 +6,10 @@ classes use private ones. A file whose name starts with an underscore serves sev
 """
 
 import importlib
+from typing import Any
+
+from .._util.lazy import eager_imports
+from ..integrations import Patch, hook
 
 # By name, since a program in a zip archive or a frozen one cannot list this folder.
 LIBRARIES = (
@@ -13,6 +17,23 @@ LIBRARIES = (
     *("multiprocessing", "executor", "joblib", "pebble", "anyio", "torch", "datasets", "django"),
     *("celery", "dask", "ray", "spark", "submitit", "rq"),
 )
+# Each of these loads once the module beside it has, since every worker waits for the ones above.
+LATER = {
+    **{name: name for name in ("arq", "dramatiq", "huey", "taskiq", "temporalio")},
+    "mpi4py": "mpi4py.futures",
+    "torchrun": "torch",
+}
+
+
+def _load_later(library: str, module: str) -> None:
+    @hook(library, module, side="caller")
+    def load(_module: Any, patch: Patch) -> None:
+        with eager_imports():
+            importlib.import_module(f"{__name__}.{library}")
+        patch.needless()
+
 
 for _library in LIBRARIES:
     importlib.import_module(f"{__name__}.{_library}")
+for _library, _module in LATER.items():
+    _load_later(_library, _module)

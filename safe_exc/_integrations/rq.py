@@ -1,6 +1,7 @@
-"""RQ forks a "work-horse" for each job. If that dies, its parent stores one line about it."""
+"""RQ stores a failure's printed traceback, or one line if the job's "work-horse" has died."""
 
 import os
+import sys
 import traceback
 import weakref
 from typing import Any
@@ -10,8 +11,40 @@ from .._crashes.parent import inherited_journal, starting_worker, story_of, stor
 from .._crashes.story import Story
 from .._crashes.worker import start_recording
 from .._installed import INSTALLED, complete_policy
-from ..integrations import Patch, ignore_errors
+from ..integrations import Patch, hook, ignore_errors, redact
 from ._deaths import TOO_SLOW, crash_hook
+
+
+def _labels(job: Any) -> dict[str, str]:
+    with ignore_errors():  # A job that does not load has no name.
+        return {"task": job.func_name, "job": job.id}
+    return {"job": job.id}
+
+
+@hook("rq", "rq.job")
+def send(module: Any, patch: Patch) -> None:
+    """RQ stores a failure while it is handling it. Otherwise its text is about no exception."""
+    from ..integrations import pack_stored  # Only a program that uses RQ pays for loading it.
+
+    def handle_failure(original: Any, self: Any, exc_string: str, *args: Any, **kwargs: Any) -> Any:
+        exc = sys.exc_info()[1]
+        if exc is not None and "safe_exc" in self.meta:  # The job's own callback has stored it.
+            exc_string = redact(exc, exc_string, stored=True)
+        elif exc is not None:
+            exc_string = pack_stored(exc, exc_string, labels=_labels(self))
+        return original(self, exc_string, *args, **kwargs)
+
+    def send_webhooks(original: Any, self: Any, status: Any, *, exc_string: Any = None) -> Any:
+        exc = sys.exc_info()[1]
+        allowed = exc_string if exc is None else redact(exc, exc_string, stored=True)
+        return original(self, status, exc_string=allowed)
+
+    patch.around(module.Job, "_handle_failure", handle_failure, "self", "exc_string")
+    if hasattr(module.Job, "send_webhooks"):
+        patch.around(module.Job, "send_webhooks", send_webhooks, "self", "status", "exc_string")
+
+
+# DEAD WORK-HORSES
 
 
 class _Horse:
@@ -30,7 +63,7 @@ class _Horse:
 
 @crash_hook("rq", "rq.worker.worker_classes")
 def explain_a_dead_horse(module: Any, patch: Patch) -> None:
-    from ..integrations import pack_text  # Only a program that uses RQ pays for loading it.
+    from ..integrations import pack_stored
 
     # By worker: its latest horse, and a death that it is about to store.
     horses: weakref.WeakKeyDictionary[Any, _Horse] = weakref.WeakKeyDictionary()
@@ -71,11 +104,11 @@ def explain_a_dead_horse(module: Any, patch: Patch) -> None:
         elif story := story_of(horse.pid, status and os.waitstatus_to_exitcode(status)):
             deaths[self] = death_of(story)
 
-    def handle_job_failure(original: Any, self: Any, *args: Any, **kwargs: Any) -> Any:
+    def handle_job_failure(original: Any, self: Any, job: Any, *args: Any, **kwargs: Any) -> Any:
         if (died := deaths.pop(self, None)) is not None:
             text = "".join(traceback.format_exception(died))
-            kwargs["exc_string"] += f"\n{pack_text(died, text)}"
-        return original(self, *args, **kwargs)
+            kwargs["exc_string"] += f"\n{pack_stored(died, text, labels=_labels(job))}"
+        return original(self, job, *args, **kwargs)
 
     patch.around(module.Worker, "fork_work_horse", fork_work_horse, "self", "job")
     patch.around(module.Worker, "main_work_horse", main_work_horse, "self", "job")

@@ -84,7 +84,12 @@ def to_dict_for_hop(
 ) -> dict[str, Any]:
     """Keep earlier workers' ``<worker>`` frames, and put this one's line under the key "mark"."""
     route = HOP_JSON.with_labels(labels)
-    return _describe_failure(exc, route, policy, sys.exc_info()[1], max_bytes)
+    return _describe_failure(exc, route, policy, sys.exc_info()[1], max_bytes, is_hop=True)
+
+
+def to_dict_for_store(exc: BaseException, labels: Labels | None, max_bytes: int) -> dict[str, Any]:
+    route = STORED_JSON.with_labels(labels)
+    return _describe_failure(exc, route, None, sys.exc_info()[1], max_bytes)
 
 
 def _describe_failure(
@@ -92,11 +97,13 @@ def _describe_failure(
     route: Rules,
     policy: Policy | None,
     handled: BaseException | None = None,
-    room_in_hop: int | None = None,
+    room: int | None = None,
+    *,
+    is_hop: bool = False,
 ) -> dict[str, Any]:
     try:
-        gate = Gate(route, exc, policy, handled, is_hop=room_in_hop is not None)
-        limit = min(filter(None, (gate.rules.max_bytes, room_in_hop)), default=None)
+        gate = Gate(route, exc, policy, handled, is_hop=is_hop)
+        limit = min(filter(None, (gate.rules.max_bytes, room)), default=None)
         return _fitting_document(outgoing(gate), limit)
     except Exception as fault:
         if not must_withhold(fault, exc, policy, handled):

@@ -2,6 +2,7 @@
 
 import re
 
+from .._json.line import MARK
 from . import engines, patterns
 from .patterns import CAUSE, FIRST_MEMBER, GROUP_HEADER, HEADER, SEPARATORS
 from .printed import Frame, Printed
@@ -34,7 +35,7 @@ class _Chain:
         elif current.name is not None:
             if engines.starts_quote(current.own_line(), line, len(current.text)):
                 self._begin_quote()
-            elif not line.startswith(patterns.AS_DATA):
+            elif not line.startswith(MARK):
                 current.text.append(line)
         elif line[:1] == " ":
             self._feed_frames(line)

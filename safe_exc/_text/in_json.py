@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .._json.checks import FORMAT, SURROGATE
+from .._json.line import MARK
 from .._util.attempt import Caught, or_else
 from .._util.text import message_of
 from .lines import Line
-from .patterns import AS_DATA
 from .printed import Printed
 from .printers import RECORDS
 
@@ -91,9 +91,9 @@ class JsonSearch(NamedTuple):
         if encodings > MAX_ENCODINGS or not may_hold_a_failure(text):
             return
         found = [each for _, each in self.failures_in(text, encodings)] if '"' in text else []
-        if AS_DATA in text or not any(isinstance(each, BaseException) for each in found):
+        if MARK in text or not any(isinstance(each, BaseException) for each in found):
             printed = self.in_text(text) if "\n" in text or "\r" in text else []
-            found = [*printed] if printed and AS_DATA in text else [*found, *printed]
+            found = [*printed] if printed and MARK in text else [*found, *printed]
         yield from found
 
 

@@ -9,11 +9,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+from .._json.line import MARK
 from . import engines, patterns
 from .ending import settle
 from .grammar import parse
 from .in_json import Damaged, Found, JsonLines, JsonSearch, Lines, may_hold_a_failure
 from .lines import Line, lines_of
+from .packed import PackedLines
 from .printed import Copy, Printed
 from .scanner import LOOK_BACK, Block, Scanner
 from .skim import Skimmer
@@ -37,7 +39,7 @@ class Log:
         self._skimmer = Skimmer(chunks, self._is_busy)
         self._containers, self._json = Containers(), JsonLines()
         self._translator, self._scanner = Translator(), Scanner(max_lines)
-        self.unread = Unread()
+        self._packed, self.unread = PackedLines(), Unread()
         # Failures wait here until no earlier one can still end.
         self._waiting: list[tuple[int, int, Found]] = []
         self._order = itertools.count()
@@ -58,8 +60,9 @@ class Log:
             last = number
             if (unwrapped := self._containers.unwrap(record)) is not None:
                 self._feed(number, *unwrapped)
-            if self._waiting or self.unread.is_crowded():
+            if self._waiting or self._packed or self.unread.is_crowded():
                 first_open = self._first_open_line() or number + 1
+                self._add_unclaimed(first_open)
                 yield from self._before(first_open)
                 self.unread.settle(first_open - LOOK_BACK)
         self._finish(last)
@@ -81,7 +84,12 @@ class Log:
         self._search_json(self._json.finish())
         self._scan(self._translator.finish())
         self._add(self._scanner.finish())
+        self._add_unclaimed(sys.maxsize)
         self.unread.settle(sys.maxsize)
+
+    def _add_unclaimed(self, before: int) -> None:
+        for number, printed in self._packed.unclaimed(before):
+            self._wait(number, printed)
 
     def _before(self, line: int) -> Iterator[tuple[int, Found]]:
         while self._waiting and self._waiting[0][0] < line:
@@ -100,9 +108,9 @@ class Log:
             may_be_json = (
                 "{" in each or "\\" in each or '":' in each or self._json.first_open_line()
             )
-            # After a traceback, ``pack_text`` gives the same failure again.
-            is_repeat = patterns.AS_DATA in each and self._scanner.is_busy()
-            if self._search and may_be_json and not is_repeat:
+            # A line of data that is damaged costs nothing, where it follows a traceback.
+            is_data = MARK in each and (self._packed.take(line, each) or self._scanner.is_busy())
+            if self._search and may_be_json and not is_data:
                 self._search_json(self._json.feed(line, each))
             self._scan(self._translator.feed(line))
 
@@ -136,6 +144,7 @@ class Log:
             if (printed := parse(block.lines)) is not None:
                 settle(printed, block.setting)
                 printed.copy = engines.copy_of(block.first.text)
+                self._packed.claim(printed, block.first.number)
                 self._wait(block.first.number, printed)
             elif any(map(looks_like_a_traceback, block.lines)) and not _A_STACK.search(block.above):
                 self.unread.add(block.first.number, len(block.lines))

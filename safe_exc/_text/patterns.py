@@ -12,8 +12,6 @@ CONTEXT = "During handling of the above exception, another exception occurred:"
 SEPARATORS = CAUSE, CONTEXT
 FIRST_MEMBER = "+-+---------------- 1 ----------------"
 FRAME_START = '  File "'
-# The line that ``pack_text`` puts after a traceback.
-AS_DATA = "[safe_exc: the same failure as data] "
 
 COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 FRAME = re.compile(r'  File "(.*)", line (\d{1,9}|None|\?|-1)(?:, in (.*))?')

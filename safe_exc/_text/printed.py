@@ -59,6 +59,8 @@ class Printed:
     gaps: list[str] = dataclasses.field(default_factory=list)
     has_header: bool = False
     copy: Copy = Copy.FINAL
+    # The same failure as JSON, if a line of data came with it.
+    document: object = None
 
     def is_empty(self) -> bool:
         return self.name is None and not self.frames and self.place is None

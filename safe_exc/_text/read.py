@@ -1,6 +1,7 @@
 """``from_text``: a printed traceback becomes a JSON document, and is read under the same rules."""
 
 import builtins
+import contextlib
 import re
 import sys
 import textwrap
@@ -53,6 +54,9 @@ def from_text(text: str, *, allow: Iterable[type[BaseException]] | None = None) 
 
 
 def rebuild(printed: Printed, trust: Trust) -> BaseException:
+    if printed.document is not None:
+        with contextlib.suppress(InvalidError):  # The text still says most of it.
+            return read_document(printed.document, trust.choose)[0]
     try:
         return read_document(_Document(printed, trust).data, trust.choose)[0]
     except InvalidError as invalid:

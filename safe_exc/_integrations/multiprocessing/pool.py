@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._installed import INSTALLED
 from ..._switch.children import for_child
-from ...integrations import Patch, hook, redact
+from ...integrations import Patch, hook, is_received, redact
 from .._formatting import format_once
 from .._shared import (
     by_value,
@@ -89,9 +89,14 @@ def answer_before_dying(module: Any, patch: Patch) -> None:
 @hook("billiard", "billiard.managers")
 def send_from_manager(module: Any, patch: Patch) -> None:
     """A manager sends only text for a constructor that fails, or an answer that will not pickle."""
+    from ...integrations import pack_text  # Only a program with a manager pays for loading it.
 
     def format_exc(original: Any, *args: Any, **kwargs: Any) -> Any:
-        return redact(sys.exc_info()[1] or Exception(), original(*args, **kwargs))
+        text, (_, exc, tb) = original(*args, **kwargs), sys.exc_info()
+        # With no request yet, the other side may not even know the manager's key.
+        if exc is None or tb is None or tb.tb_frame.f_locals.get("request", ()) is None:
+            return redact(exc or Exception(), text)
+        return pack_text(exc, text)
 
     def describe(answer: Any) -> Any:
         """billiard's sends the repr of such an answer, and uses ``repr`` for little else."""
@@ -100,6 +105,25 @@ def send_from_manager(module: Any, patch: Patch) -> None:
     patch.around(module, "format_exc", format_exc)
     if module.__package__ == "billiard":
         patch.attribute(module, "repr", describe)
+
+
+@hook("multiprocessing", "multiprocessing.managers", side="caller")
+@hook("multiprocess", "multiprocess.managers", side="caller")
+@hook("billiard", "billiard.managers", side="caller")
+def receive_from_manager(module: Any, patch: Patch) -> None:
+    from ...integrations import add_cause
+
+    def convert_to_error(original: Any, kind: str, result: Any) -> Any:
+        error = original(kind, result)
+        if kind != "#ERROR" and isinstance(error, module.RemoteError):
+            error.args = (add_cause(error, error.args[0]),)
+        return error
+
+    def printed(error: BaseException) -> str | None:
+        return "the manager raised the error above" if is_received(error.__cause__) else None
+
+    patch.around(module, "convert_to_error", convert_to_error, "kind", "result")
+    patch.printed_text(module.RemoteError, printed)
 
 
 # WHAT CANNOT TRAVEL

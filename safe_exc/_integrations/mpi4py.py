@@ -1,0 +1,24 @@
+"""``mpi4py.futures`` clears a failure's chain and frames, and sends them as text."""
+
+from typing import Any
+
+from ..integrations import Patch, hook, own_exceptions, wrap
+from ._stores import probed
+
+own_exceptions("mpi4py.futures._core")
+
+
+@hook("mpi4py", "mpi4py.futures._core")
+def send(module: Any, patch: Patch) -> None:
+    def wrap_exc(_original: Any, exc: BaseException, text: str) -> Any:
+        pickler = probed(module.MPI.pickle.dumps).pickler  # A program can choose another.
+        labels = {"rank": module.MPI.COMM_WORLD.Get_rank()}
+        wrapper = module._ExceptionWrapper()  # mpi4py tells a failure from a result by its class.
+        wrapper.parcel = wrap(exc, pickler, otherwise=(module._unwrap_exc, text), labels=labels)
+        return wrapper
+
+    def reduce(original: Any, self: Any) -> Any:
+        return self.parcel.__reduce__() if hasattr(self, "parcel") else original(self)
+
+    patch.around(module, "_wrap_exc", wrap_exc, "exc", "tb")
+    patch.around(module._ExceptionWrapper, "__reduce__", reduce)
