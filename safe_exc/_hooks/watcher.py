@@ -5,6 +5,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+# A sandbox puts another table in its place, and imports its own copies into that.
+_MODULES = sys.modules
+
 
 class Watcher:
     """A ``sys.meta_path`` entry that leaves the finding and the loading to the others."""
@@ -24,8 +27,6 @@ class Watcher:
         search = threading.get_ident(), name
         # Other watchers also ask every finder, which includes us.
         if not self._wants(name) or search in self._searching:
-            return None
-        if __name__ not in sys.modules:  # A sandbox is importing its own copy, into its own table.
             return None
         self._searching.add(search)
         try:
@@ -50,5 +51,7 @@ class _Loader:
         spec = module.__spec__
         if spec.loader is self:
             spec.loader = module.__loader__ = self._loader
+        is_the_programs = _MODULES.get(spec.name) is module
         self._loader.exec_module(module)
-        self._imported(spec.name)
+        if is_the_programs:
+            self._imported(spec.name)

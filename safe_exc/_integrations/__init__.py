@@ -9,7 +9,7 @@ import importlib
 from typing import Any
 
 from .._util.lazy import eager_imports
-from ..integrations import Patch, hook
+from ..integrations import Patch, hook, own_exceptions
 
 # By name, since a program in a zip archive or a frozen one cannot list this folder.
 LIBRARIES = (
@@ -23,6 +23,8 @@ LATER = {
     "mpi4py": "mpi4py.futures",
     "torchrun": "torch",
 }
+# This cannot wait, since ``install()`` covers the classes that exist before it runs any hook.
+own_exceptions("mpi4py.futures._core")
 
 
 def _load_later(library: str, module: str) -> None:

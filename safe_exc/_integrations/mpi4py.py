@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from ..integrations import Patch, hook, own_exceptions, wrap
+from ..integrations import Patch, hook, wrap
 from ._stores import probed
-
-own_exceptions("mpi4py.futures._core")
 
 
 @hook("mpi4py", "mpi4py.futures._core")

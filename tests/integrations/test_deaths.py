@@ -321,7 +321,7 @@ def test_datasets_map():
 @isolated(engine=True, must_be_quiet=True)
 def test_rq(tmp_path):
     import rq
-    from test_recipes import redis_server
+    from servers import redis_server
 
     def stored(client, kind, *tasks):
         queue = rq.Queue(connection=client)

@@ -1,7 +1,9 @@
-"""The recipes in docs/queues.rst, on the real libraries. Redis must be on the path."""
+"""The recipes in docs/queues.rst, and those in programs that use a queue without our hooks.
+
+They run on the real libraries. Redis must be on the path.
+"""
 
 import asyncio
-import contextlib
 import importlib
 import logging
 import multiprocessing
@@ -10,46 +12,34 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 
 import pytest
 from failures import QuotaError, awkward_constructor
-from helpers import ROOT, caught, frame_names, isolated, raised, text_of
+from helpers import ROOT, TESTS, caught, frame_names, isolated, raised, text_of
 from pages import write_files
+from servers import redis_server
 
+import safe_exc
 from safe_exc._model import capture
 
+HOOKED = "hooked"
 WORKS = pytest.mark.parametrize("works", [True, False], ids=["whole", "when ours raises"])
 
 
 def heavy(test):
-    return pytest.mark.heavy(WORKS(isolated(test, engine=True)))
+    ids = "whole", "when ours raises", "with the hooks too"
+    ways = pytest.mark.parametrize("works", [True, False, HOOKED], ids=ids)
+    return pytest.mark.heavy(ways(isolated(test, engine=True)))
 
 
 def recipe(name, folder, works):
     write_files(ROOT / "docs" / "queues.rst", folder)
-    sys.path.append(str(folder))
+    sys.path += str(folder), str(TESTS / "integrations" / "recipes")
+    if works == HOOKED:
+        safe_exc.install()
     if not works:
         capture.read_state = None
     return importlib.import_module(f"{name}_recipe")
-
-
-@contextlib.contextmanager
-def redis_server(folder):
-    import redis
-
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server:
-        try:
-            for _ in range(300):
-                with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-                    break
-                time.sleep(0.1)
-            yield redis.Redis("127.0.0.1", port), port
-        finally:
-            server.terminate()
 
 
 def is_whole(got):
@@ -66,7 +56,9 @@ def test_rq(works, tmp_path):
         queue = rq.Queue(connection=client)
         job = queue.enqueue(awkward_constructor, on_failure=rq.Callback(ours.keep_failure))
         rq.Worker([queue], connection=client).work(burst=True)
-        assert "team-a is over 5" in job.latest_result().exc_string
+        assert job.latest_result().exc_string.endswith(
+            "team-a is over 5\n"
+        )  # With no line of ours.
         if works:
             assert is_whole(caught(ours.result_of, job))
         else:
@@ -126,9 +118,9 @@ def test_dramatiq(works, tmp_path):
         clashing = caught(sent.get_result, backend=backend, block=True, timeout=60_000)
         worker.stop()
     assert clashing.orig_exc_type == "LookupError"
-    assert ((str(clashing), clashing.message) == ("no such plan", "our own")) == works
+    assert ((str(clashing), clashing.message) == ("no such plan", "our own")) == bool(works)
     assert (isinstance(got, ResultFailure), got.orig_exc_type) == (True, "QuotaError")
-    assert is_whole(got) == works
+    assert is_whole(got) == bool(works)
 
 
 @heavy
@@ -142,11 +134,11 @@ def test_huey(works, tmp_path):
     got = caught(ours.result_of, handle)
     assert isinstance(got, huey.exceptions.TaskException)
     assert "team-a is over 5" in got.metadata["traceback"]
-    assert is_whole(got) == works
+    assert is_whole(got) == bool(works)
     handle = queue.task()(fail_with_the_queues_names)()
     queue.execute(queue.dequeue())
     clashing = caught(ours.result_of, handle)
-    assert ((str(clashing), clashing.metadata) == ("no such plan", {"plan": 7})) == works
+    assert ((str(clashing), clashing.metadata) == ("no such plan", {"plan": 7})) == bool(works)
 
 
 @heavy
@@ -162,7 +154,7 @@ def test_taskiq(works, tmp_path):
 
     got = caught(ours.value_of, taskiq.TaskiqResult.model_validate_json(asyncio.run(run())))
     assert "team-a is over 5" in str(got)
-    assert is_whole(got) == works
+    assert is_whole(got) == bool(works)
 
 
 @heavy
@@ -183,7 +175,7 @@ def test_arq(works, tmp_path):
 
     with redis_server(tmp_path) as (_, port):
         got = caught(asyncio.run, run(port))
-    assert is_whole(got) == works
+    assert is_whole(got) == bool(works)
     assert works or type(got) is ValueError
 
 
