@@ -18,6 +18,7 @@ PAGES = [ROOT / "README.rst", *sorted((ROOT / "docs").glob("*.rst"))]
 # By the title of their section, the examples that need more than the core.
 MARKS = dict.fromkeys(["joblib", "Dask", "submitit", "anyio"], pytest.mark.full)
 MARKS.update(Ray=pytest.mark.slow, Spark=pytest.mark.heavy)
+MARKS["Queues and launchers"] = pytest.mark.heavy
 
 
 def assert_prints(result, expected):

@@ -1,6 +1,5 @@
 """What the hooks of the queues share."""
 
-import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -49,7 +48,7 @@ class _Probe:
 
 def probed(serialize: Callable[[Any], Any]) -> _Probe:
     probe = _Probe()
-    with contextlib.suppress(Exception):  # JSON refuses it, which is an answer too.
+    with ignore_errors():  # JSON refuses it, which is an answer too.
         serialize(probe)
     return probe
 

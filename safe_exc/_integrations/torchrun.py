@@ -57,7 +57,7 @@ def _record_what_ended_the_script() -> None:
             handler, frames = importlib.import_module(ERRORS).get_error_handler(), traceback_of(exc)
             try:
                 raise exc  # The handler prints the exception that is being handled.
-            except Exception:
+            except type(exc):
                 handler.record_exception(BaseException.with_traceback(exc, frames))
 
 

@@ -7,6 +7,7 @@ translator  has `printers` rewrite other tools' tracebacks as Python would print
 scanner     finds where a traceback starts, under any prefix (`lines`), and follows it
 grammar     parses one into a `printed.Printed`, with the text that `engines` quote
 ending      decides where its message ends
+packed      pairs it with the line of data that we may have written beneath it
 
 `log` counts a failure once, however often its engine logs it, and counts what none of this could
 read. `read` then makes the exception.

@@ -193,8 +193,10 @@ def test_says_when_it_kept_lines_apart(show):
 def test_text_and_its_line_of_data_count_once(show):
     packed = safe_exc.integrations.pack_text(FAILURE, TEXT)
     for log in packed, json.dumps({"error": packed}):
-        assert show(log) == (0, TEXT, "")
+        assert show(log) == (0, SHOWN, "")
     assert show(safe_exc.integrations.pack_text(FAILURE, "it failed")) == (0, SHOWN, "")
+    status, shown, complaint = show(packed.replace('"version": 1', '"version": "one"'))
+    assert (status, shown, "its line of data is damaged" in complaint) == (1, TEXT, True)
 
 
 @pytest.mark.parametrize("indent", [0, 2, "\t"])
