@@ -2,10 +2,12 @@
 
 import dataclasses
 import importlib
+import os
 import sys
 
 from .._hooks import registry
 from .._installed import INSTALLED
+from .._integrations import LATER
 from .._switch import environment
 from .._switch.environment import POLICY_VARIABLE, with_import
 from .._switch.status import status
@@ -49,6 +51,10 @@ def _import_libraries() -> tuple[dict[str, str], list[str]]:
     Returns the state of each library that has none of those modules any more, and a remark for each
     that does not import. A job could not use that one either.
     """
+    os.environ["MPI4PY_RC_INITIALIZE"] = "0"  # Outside a job, starting MPI can abort the process.
+    for name, module in LATER.items():  # Only then are the rest of its hooks known.
+        if not registry.is_excluded(name):
+            _error_from(module)
     outdated, remarks = {}, []
     for name, modules in {**registry.modules_by_name(), "cloudpickle": ["cloudpickle"]}.items():
         if registry.is_excluded(name):

@@ -29,6 +29,8 @@ TOO_LARGE = 200_000
 
 @hook("temporalio", "temporalio.converter")
 def send(module: Any, patch: Patch) -> None:
+    errors = importlib.import_module("temporalio.exceptions")
+
     def to_failure(
         original: Any, self: Any, exception: BaseException, payload_converter: Any, failure: Any
     ) -> None:
@@ -36,15 +38,19 @@ def send(module: Any, patch: Patch) -> None:
             failure.Clear()
             original(self, exc, payload_converter, failure)
 
-        unsafe = importlib.import_module("temporalio.workflow").unsafe
+        workflow = importlib.import_module("temporalio.workflow")
         with unhooked():  # It calls itself for each cause.
-            described(convert, exception)
-        with unsafe.imports_passed_through(), unsafe.sandbox_unrestricted():
-            # One that has only passed through a workflow holds the activity's failure already.
-            holds_ours = [
-                _apply_policy(exception, each, payload_converter) for each in _chain(failure)
-            ]
-            if not any(holds_ours) and not getattr(exception, "failure", None):
+            if workflow.in_workflow():  # Here a fault decides how the workflow goes on.
+                convert(exception)
+            else:
+                described(convert, exception)
+        with workflow.unsafe.imports_passed_through(), workflow.unsafe.sandbox_unrestricted():
+            links = list(_chain(failure))
+            holds_ours = [_apply_policy(exception, each, payload_converter) for each in links]
+            is_passed_on = isinstance(exception, errors.FailureError) and exception.failure
+            # A subclass's own method may go on to hide what ours would still hold.
+            has_own_method = type(self).to_failure is not module.DefaultFailureConverter.to_failure
+            if not (any(holds_ours) or is_passed_on or has_own_method):
                 with ignore_errors():
                     _add_ours(exception, failure, payload_converter)
 
@@ -85,9 +91,8 @@ def _apply_policy(exc: BaseException, failure: Any, converter: Any) -> bool:
 
 
 def _add_ours(exc: BaseException, failure: Any, converter: Any) -> None:
-    activity, workflow = (
-        importlib.import_module(f"temporalio.{x}") for x in ("activity", "workflow")
-    )
+    activity = importlib.import_module("temporalio.activity")
+    workflow = importlib.import_module("temporalio.workflow")
     # Other SDKs take these two from here once there is such a payload.
     theirs = {"message": failure.message, "stack_trace": failure.stack_trace}
     repeated = 0 if failure.HasField("encoded_attributes") else len(json.dumps(theirs))

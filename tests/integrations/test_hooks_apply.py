@@ -8,7 +8,7 @@ from helpers import isolated
 
 import safe_exc
 
-pytestmark = [pytest.mark.full, pytest.mark.floor]
+pytestmark = pytest.mark.full
 
 # The modules to import, and the hooks that must then be in place.
 ENGINES = {
@@ -24,15 +24,20 @@ RAY_LIBRARIES = (
     ["ray.tune", "ray.train.trainer", "ray.serve._private.replica", "ray.util.client.worker"],
     ["ray.tune", "ray.train", "ray.serve", "ray.util.client"],
 )
+QUEUES = (
+    ["rq", "dramatiq.results", "huey", "taskiq.receiver", "arq", "temporalio.worker"],
+    ["rq", "dramatiq", "huey", "taskiq", "arq", "temporalio"],
+)
+CASES = [
+    *(pytest.param(*each, marks=pytest.mark.floor, id=name) for name, each in ENGINES.items()),
+    pytest.param(*RAY_LIBRARIES, marks=[pytest.mark.heavy, pytest.mark.floor], id="ray libraries"),
+    pytest.param(*QUEUES, marks=pytest.mark.heavy, id="queues"),
+]
 
 
 @pytest.mark.parametrize("install_first", [True, False])
-@pytest.mark.parametrize(
-    ("modules", "names"),
-    [*ENGINES.values(), pytest.param(*RAY_LIBRARIES, marks=pytest.mark.heavy)],
-    ids=[*ENGINES, "ray libraries"],
-)
-@isolated(engine=True)
+@pytest.mark.parametrize(("modules", "names"), CASES)
+@isolated(engine=True, must_be_quiet=True)
 def test_no_hook_warns(modules, names, install_first):
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")

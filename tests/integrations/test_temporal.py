@@ -6,9 +6,11 @@ import sys
 import uuid
 
 import pytest
-from helpers import elsewhere, isolated
+from helpers import elsewhere, isolated, raised
 from jobs import LACKING, OURS, POLICY, TEAM, is_whole
 from servers import running, temporal_server
+
+import safe_exc
 
 pytestmark = pytest.mark.heavy
 USUAL = "healthy", "awkward", "handled", "in the workflow", "endless"
@@ -67,3 +69,27 @@ def test_temporal():
     histories = [run[kind]["history"] for run in (bare, ours) for kind in USUAL[:4]]
     for variables in LACKING, OURS:
         assert elsewhere(temporal_program.replay, histories, variables=variables) == 8
+
+
+@isolated(must_be_quiet=True)
+def test_converter_that_hides_a_message_gains_nothing():
+    from temporalio import converter
+    from temporalio.api.failure.v1 import Failure
+    from temporalio.testing import ActivityEnvironment
+
+    class Hiding(converter.DefaultFailureConverter):
+        def to_failure(self, exception, payload_converter, failure):
+            super().to_failure(exception, payload_converter, failure)
+            failure.message = "hidden"
+
+    def stored(cls):
+        # An attribute of the task's may have the name of one of Temporal's.
+        error, failure = raised(KeyError(TEAM), failure=True), Failure()
+        ActivityEnvironment().run(
+            cls().to_failure, error, converter.PayloadConverter.default, failure
+        )
+        return failure.SerializeToString()
+
+    safe_exc.install()
+    assert b"as data" in stored(converter.DefaultFailureConverter)
+    assert TEAM.encode() not in stored(Hiding)
