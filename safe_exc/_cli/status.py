@@ -59,6 +59,7 @@ def _import_libraries() -> tuple[dict[str, str], list[str]]:
     for name, modules in {**registry.modules_by_name(), "cloudpickle": ["cloudpickle"]}.items():
         if registry.is_excluded(name):
             continue
+        modules = [each for each in modules if each != LATER.get(name)] or modules
         errors = [error for error in map(_error_from, modules) if error is not None]
         missing = [str(error.name) for error in errors if type(error) is ModuleNotFoundError]
         # A missing package is the library itself, or an extra that this part of it needs.

@@ -14,12 +14,13 @@ from ..integrations import Patch, hook, own_exceptions
 # By name, since a program in a zip archive or a frozen one cannot list this folder.
 LIBRARIES = (
     *("picklers", "copiers", "printers", "loguru", "tblib", "sqlalchemy"),
-    *("multiprocessing", "executor", "joblib", "pebble", "anyio", "torch", "datasets", "django"),
-    *("celery", "dask", "ray", "spark", "submitit", "rq"),
+    *("multiprocessing", "executor", "joblib", "pebble", "anyio", "torch", "datasets"),
+    *("celery", "dask", "ray", "spark", "rq"),
 )
 # Each of these loads once the module beside it has, since every worker waits for the ones above.
 LATER = {
-    **{name: name for name in ("arq", "dramatiq", "huey", "taskiq", "temporalio")},
+    **{name: name for name in ("arq", "dramatiq", "huey", "submitit", "taskiq", "temporalio")},
+    "django": "django.test.runner",
     "mpi4py": "mpi4py.futures",
     "torchrun": "torch",
 }
