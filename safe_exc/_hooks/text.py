@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from .._json.line import MARK, MAX_LINE, read_line, write_line
 from .._json.read import from_dict
 from .._json.write import to_dict_for_hop, to_dict_for_store
-from .._model.native import chain_links, link
+from .._model.native import set_cause
 from .._model.origin import add_worker_frame, mark_worker
 from .._model.record import Labels
 from .._policy.policy import MIN_BYTES, Policy, checked_labels, require_policy
@@ -124,5 +124,5 @@ def add_cause(error: BaseException, data: _Data) -> _Data:
         found = or_else(None, from_dict, data[KEY])
     if found is not None:
         mark_worker(found)
-        link(error, found, chain_links(error)[1], True)
+        set_cause(error, found)
     return data

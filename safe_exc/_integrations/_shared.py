@@ -39,11 +39,13 @@ def cover_wrapper(
         finally:
             _set_traceback(exc, left)
 
-    def reduce(original: Any, self: Any) -> Any:
-        return self.parcel.__reduce__() if hasattr(self, "parcel") else original(self)
-
     patch.around(wrapper, "__init__", initialise, "self", *parameters)
-    patch.around(wrapper, "__reduce__", reduce)
+    patch.around(wrapper, "__reduce__", reduce_as_parcel)
+
+
+def reduce_as_parcel(original: Any, self: Any) -> Any:
+    """Pickle an engine's wrapper as the parcel that a hook gave it, if one did."""
+    return self.parcel.__reduce__() if hasattr(self, "parcel") else original(self)
 
 
 def before_it_fails(future: Any, change: Callable[[BaseException], None]) -> None:

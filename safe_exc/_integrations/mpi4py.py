@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..integrations import Patch, hook, wrap
+from ._shared import reduce_as_parcel
 from ._stores import probed
 
 
@@ -15,8 +16,5 @@ def send(module: Any, patch: Patch) -> None:
         wrapper.parcel = wrap(exc, pickler, otherwise=(module._unwrap_exc, text), labels=labels)
         return wrapper
 
-    def reduce(original: Any, self: Any) -> Any:
-        return self.parcel.__reduce__() if hasattr(self, "parcel") else original(self)
-
     patch.around(module, "_wrap_exc", wrap_exc, "exc", "tb")
-    patch.around(module._ExceptionWrapper, "__reduce__", reduce)
+    patch.around(module._ExceptionWrapper, "__reduce__", reduce_as_parcel)
