@@ -34,6 +34,8 @@ from .._util.attempt import log_ignored, or_else
 from .._util.containers import with_leaves_replaced
 from .._util.errors import require_exception
 
+_MASKED = PICKLE._replace(mask_messages=True)
+
 
 class Parcel:
     """What `wrap` returns. Any pickler can send it, and it loads as the exception."""
@@ -139,19 +141,26 @@ def redact(
     """Return what to send for text, plain data or a traceback that an engine sends beside `exc`.
 
     It is `data` itself unless the policy for `exc`, or a reducer, changes it. `policy` is the one
-    that was given to `wrap`, if any. With `stored`, each text is also cut to its ``max_bytes``.
+    that was given to `wrap`, if any. With `stored`, what is certainly a secret is masked, and each
+    text is cut to the policy's ``max_bytes``.
     """
     require_exception(exc, "redact")
     require_policy(policy)
+    return allowed_beside(exc, data, policy, is_masked=stored, is_cut=stored)
+
+
+def allowed_beside(
+    exc: BaseException, data: Any, policy: Policy | None, *, is_masked: bool, is_cut: bool
+) -> Any:
     handled = _handled()
     try:
-        gate = Gate(PICKLE, exc, policy, handled)
+        gate = Gate(_MASKED if is_masked else PICKLE, exc, policy, handled)
         if type(data) is not TracebackType:
             allowed, room = outgoing_beside(gate, data), gate.rules.max_bytes
-            if stored and room is not None:
+            if is_cut and room is not None:
                 return with_leaves_replaced(allowed, lambda leaf: _shortened(leaf, room))
             return allowed
-        if gate.rules is PICKLE:
+        if gate.rules is gate.route:
             return data
         return Call(reduce_lone_traceback(PICKLE, holder_of(data), exc, policy))
     except Exception as fault:

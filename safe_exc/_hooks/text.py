@@ -17,7 +17,7 @@ from .._model.record import Labels
 from .._policy.policy import MIN_BYTES, Policy, checked_labels, require_policy
 from .._util.attempt import or_else
 from .._util.errors import require_exception
-from .parcel import redact
+from .parcel import allowed_beside, redact
 
 # Where an engine's dict holds our document.
 KEY = "safe_exc"
@@ -36,7 +36,8 @@ def pack_text(
     require_policy(policy)
     _require_text(text, "pack_text")
     describe = functools.partial(to_dict_for_hop, exc, labels and checked_labels(labels), policy)
-    return _with_line(redact(exc, text, policy=policy), describe, MAX_LINE)
+    text = allowed_beside(exc, text, policy, is_masked=True, is_cut=False)
+    return _with_line(text, describe, MAX_LINE)
 
 
 def _with_line(text: str, describe: Callable[[int], Any], max_bytes: int) -> str:

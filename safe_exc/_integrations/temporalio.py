@@ -81,7 +81,7 @@ def _apply_policy(exc: BaseException, failure: Any, converter: Any) -> bool:
     for payload in failure.application_failure_info.details.payloads:
         if payload.metadata.get("encoding") == b"json/plain":
             detail = json.loads(payload.data)
-            if (allowed := redact(exc, detail)) != detail:
+            if (allowed := redact(exc, detail, stored=True)) != detail:
                 payload.data = json.dumps(allowed).encode()
     before = _attributes(failure, converter)
     after = {k: v if k == KEY else redact(exc, v, stored=True) for k, v in before.items()}

@@ -138,7 +138,7 @@ def _document(graph: Outgoing, max_size: int | None) -> dict[str, Any]:
         referred.append(graph.adopt(other))
         return _if_kept(referred[-1])
 
-    values = ValueWriter(refer, graph.gate.rules.masker(), max_size)
+    values = ValueWriter(refer, graph.gate.masker(), max_size)
     frames = FrameWriter(values)
     entries: list[dict[str, Any]] = []
     frames_left = MAX_FRAMES

@@ -173,7 +173,7 @@ class Values:
                 refusal = f"a value passed its trial and then failed ({self._reason})"
             self.salvage = Salvage(self._traits, self.style, self.stand_for, refusal)
             # The repr of a container would quote the exceptions in it, which are not yet redacted.
-            self.salvage.takes_reprs = not self.gate.redacts()
+            self.salvage.takes_reprs = not (self.gate.redacts() or self.gate.rules.mask_messages)
         return self.salvage
 
     def _sends_whole(self, code: Any) -> bool:

@@ -29,7 +29,8 @@ def outgoing_beside(gate: Gate, data: Any) -> Any:
         wordings += _repr_without_attributes(gate.root)
     hides_source = not rules.frames or rules.source == "none"
 
-    if not (wordings or hides_source or not rules.origin or rules.redact is not None):
+    masker = gate.masker() if rules.mask_messages else None
+    if not (wordings or hides_source or not rules.origin or rules.redact is not None or masker):
         return data
     is_changed = False
 
@@ -40,8 +41,10 @@ def outgoing_beside(gate: Gate, data: Any) -> Any:
             new = PRINTED_WORKER_FRAME.sub("", new)
         if hides_source:
             new = _FRAME.sub(r"\g<head>" if rules.frames else "", new)
+        new = redacted(rules.redact, masker, new)
+        new = new if masker is None else masker.in_message(new)
         is_changed |= new != text
-        return redacted(rules.redact, None, new)
+        return new
 
     redactor = Redactor(outgoing)
     copy = redactor.value(data)

@@ -17,6 +17,7 @@ from .._util.attempt import log_ignored, or_else, warn
 from .._util.containers import with_leaves_replaced
 from .._util.text import message_of
 from . import reach
+from .certain import MessageMasker
 from .gate import Gate
 from .last_resort import bare_substitute, withheld_text
 from .omitting import omit
@@ -96,8 +97,9 @@ def fit_for_log(error: BaseException) -> BaseException:
     record = Record(type(error), message=text, lost=("policy",))
     record.frames = error.__traceback__ and stack_of(error.__traceback__)
     omit(record, rules)
-    Redactor(rules.redact, rules.masker()).apply(record)
-    text = record.message = rules.masker().in_repr(record.message or "")
+    masker = MessageMasker(rules.secret_names, rules.public_names)
+    Redactor(rules.redact, masker).apply(record)
+    text = record.message = masker.in_repr(masker.in_message(record.message or ""))
     record.args = (text,)
     record.fields = {"msg": text} if isinstance(error, SyntaxError) else None
     return restore(record)

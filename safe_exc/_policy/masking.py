@@ -5,6 +5,7 @@ would lose its shape. So this comes first. What lies inside containers is never 
 JSON codec masks it as it writes.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from .._model.engines import hidden_attributes
@@ -13,16 +14,21 @@ from .._model.layout import layout_of
 from .._model.objects import HEADER_ATTRIBUTES, headers_of
 from .._model.placeholder import Placeholder
 from .._model.record import Record
+from .._traceback.stack import Stack
 from .._util.attempt import or_else
 from .._util.secrets import MASK, Masker
-from .._util.text import message_of, name_of, repr_of
+from .._util.text import bounded_repr, message_of, name_of, repr_of
+from .certain import texts_in
+from .redaction import Redactor
 
 # Python prints no more members of a group than this.
 PRINTED_MEMBERS = 15
+# How much of an object's repr we look at.
+MAX_REPR = 10_000
 
 
 def printed(root: BaseException) -> set[int]:
-    """By id(), the exceptions whose messages a traceback shows. Those are never masked."""
+    """By id(), the exceptions whose messages a traceback shows. Those keep their words."""
     found, pending = set(), [root]
     while pending:
         if id(exc := pending.pop()) not in found:
@@ -65,15 +71,51 @@ def mask_by_shape(record: Record, masker: Masker, *, is_printed: bool) -> None:
         if type(value) is bytes:
             return masker.in_bytes(value)
         result = masker.in_text(value) if type(value) is str else value
-        # Masking a part of a message that is stored unmasked would hide nothing.
-        return value if result is not value and result != value and value in shown else result
+        # Masking more of it than of the message that shows it would hide nothing.
+        return masker.in_message(value) if result is not value and value in shown else result
 
     _replace_quoted(record, masked)
-    if not is_printed:
-        record.message = record.message and masker.in_text(record.message)
-        record.group = record.group and (masker.in_text(record.group[0]), record.group[1])
-        if record.attributes and (notes := record.attributes.get("__notes__")) is not None:
-            record.attributes["__notes__"] = list(map(masker.in_text, notes))
+    in_message = masker.in_message if is_printed else masker.in_text
+    record.message = record.message and in_message(record.message)
+    record.group = record.group and (in_message(record.group[0]), record.group[1])
+    if record.attributes and (notes := record.attributes.get("__notes__")) is not None:
+        record.attributes["__notes__"] = list(map(in_message, notes))
+
+
+def mask_frames(record: Record, masker: Masker) -> None:
+    """Mask a secret that is written in the source, or is the value of a local."""
+    if not isinstance(stack := record.frames, Stack):
+        return
+    sites = {id(site): site for site in stack.sites}.values()
+    more = [each for site in sites for _, each in (*site.around, *site.variables, *site.values)]
+    if any(_holds_one(masker, each) for each in (*(site.text or "" for site in sites), *more)):
+        redactor = Redactor(masker.in_message, keeps=lambda value: not _holds_one(masker, value))
+        record.frames = stack.changed(redactor.site)
+
+
+def mask_for_pickle(
+    record: Record, masker: Masker, message: str | None, may_hide: Callable[[object], bool]
+) -> None:
+    """Leave the record alone unless its message or its plain data holds a secret.
+
+    Then that goes as it would under ``redact``: an object that holds it becomes a placeholder.
+    """
+    values = message, record.args, record.fields, record.attributes, record.state
+    if any(_holds_one(masker, value, opens_objects=False) for value in values):
+
+        def keeps(value: object) -> bool:
+            shown = bounded_repr(value, MAX_REPR)
+            return not _holds_one(masker, value) and not _holds_one(masker, shown)
+
+        record.message = message
+        Redactor(masker.in_message, is_opaque=may_hide, keeps=keeps).apply(record)
+
+
+def _holds_one(masker: Masker, value: object, *, opens_objects: bool = True) -> bool:
+    if type(value) is str:
+        return masker.in_message(value) != value
+    texts = texts_in(value, opens_objects=opens_objects)
+    return any(masker.in_message(text) != text for _, text in texts)
 
 
 def _replace_quoted(record: Record, replace: Any) -> None:

@@ -19,7 +19,7 @@ Redact = Callable[[str], str]
 
 # From the least to the most.
 SOURCES = ("none", "line", "function", "file")
-_SWITCHES = ("attributes", "suppressed", "frames", "origin", "origin_note")
+_SWITCHES = ("attributes", "suppressed", "frames", "origin", "origin_note", "mask_messages")
 # The fields that keep something back when they are False.
 OFF_SWITCHES = ("locals", "attributes", "suppressed", "frames", "origin")
 
@@ -43,6 +43,7 @@ class Policy:
     redact: Redact | None
     labels: Labels = dataclasses.field(hash=False)
     origin_note: bool | None
+    mask_messages: bool | None
 
     def __init__(
         self,
@@ -59,6 +60,7 @@ class Policy:
         redact: Redact | None = None,
         labels: Labels | None = None,
         origin_note: bool | None = None,
+        mask_messages: bool | None = None,
     ) -> None:
         vars(self).update(
             locals=locals,
@@ -73,6 +75,7 @@ class Policy:
             redact=redact,
             labels=MappingProxyType(checked_labels(labels)),
             origin_note=origin_note,
+            mask_messages=mask_messages,
         )
         _check(self)
 
@@ -238,6 +241,7 @@ class Rules(NamedTuple):
     redact: Redact | None = None
     labels: Labels = MappingProxyType({})
     origin_note: bool = False
+    mask_messages: bool = False
     # Whether this route masks the values that look like secrets.
     masks: bool = False
     # Whether a policy keeps something back, so that a fault must not send the bare exception.
@@ -262,6 +266,8 @@ class Rules(NamedTuple):
         It is the policy of another exception in the same message, and applies there over `base`.
         """
         changes: dict[str, Any] = {n: False for n in OFF_SWITCHES if getattr(policy, n) is False}
+        if policy.mask_messages:
+            changes["mask_messages"] = True
         if policy.source in ("none", "line"):
             changes["source"] = min(self.source, policy.source, key=SOURCES.index)
         if policy.max_bytes is not None:
@@ -281,6 +287,7 @@ def hides(policy: Policy) -> bool:
     """Whether it keeps something back because of what that says, and not because of its size."""
     return (
         policy.redact is not None
+        or policy.mask_messages is True
         or policy.source in ("none", "line")
         or any(getattr(policy, name) is False for name in OFF_SWITCHES)
     )
@@ -296,7 +303,7 @@ UNASKED_PICKLE = Rules(
 )
 # The same where the program has tblib, with which the bare pickle holds the whole chain.
 UNASKED_WITH_CHAIN = OWN_PICKLE._replace(origin=False)
-JSON = Rules(locals=False, source="line", masks=True)
+JSON = Rules(locals=False, source="line", mask_messages=True, masks=True)
 HOP_JSON = JSON._replace(locals=None)
-STORED_PICKLE = Rules(source="line", suppressed=False)
+STORED_PICKLE = Rules(source="line", suppressed=False, mask_messages=True)
 STORED_JSON = STORED_PICKLE._replace(masks=True)

@@ -25,6 +25,7 @@ MAX_DEPTH = 100
 MAX_SECRETS = 100
 
 _NO_TEXT = (int, float, bool, complex, type(None))
+_COPIED = (*_NO_TEXT, str, bytes, bytearray, list, tuple, dict, set, frozenset)
 # Their text is all that they hold, so they stay unless the function would change it.
 # They go by name, since importing their modules would slow every worker's start.
 _SPELT_OUT = {"datetime.date", "datetime.timedelta", "decimal.Decimal", "uuid.UUID", "range"}
@@ -65,7 +66,8 @@ def redacted(redact: Redact | None, masker: Masker | None, text: str) -> str:
 class Redactor:
     """Makes redacted copies, so the original is never changed. What is shared stays shared.
 
-    `masker` is for a route that masks. Nothing is read of a value that `is_opaque`.
+    `masker` is for a route that masks. Nothing is read of a value that `is_opaque`. An object that
+    it `keeps` stays as it is, where otherwise it would become a placeholder.
     """
 
     def __init__(
@@ -73,7 +75,9 @@ class Redactor:
         redact: Redact | None,
         masker: Masker | None = None,
         is_opaque: Callable[[object], bool] | None = None,
+        keeps: Callable[[object], bool] | None = None,
     ) -> None:
+        self._keeps = keeps
         self._redact, self._masker, self._is_opaque = redact, masker, is_opaque
         self._texts: dict[str, str] = {}
         # Whether some value lay too deep to be read.
@@ -117,13 +121,13 @@ class Redactor:
                 state = self.value(state)
             record.state = state, *map(self.value, rest)
         if isinstance(record.frames, Stack):
-            record.frames = record.frames.changed(self._site)
+            record.frames = record.frames.changed(self.site)
 
     def _names(self, names: Iterable[str]) -> tuple[str, ...]:
         """Redact an object's names, which can be data, such as its columns."""
         return tuple(name for name in names if self.text(name) == name)
 
-    def _site(self, site: CallSite) -> CallSite:
+    def site(self, site: CallSite) -> CallSite:
         text = site.text and "".join(map(self._line, site.text.removesuffix("\n").split("\n")))
         if text != site.text:  # The carets would mark other characters.
             site = site._replace(text=text, column=None, end_column=None)
@@ -140,6 +144,8 @@ class Redactor:
     def value(self, value: Any, depth: int = 0) -> Any:
         kind = type(value)
         if issubclass(kind, (BaseException, TracebackType)):  # These pass the gate by themselves.
+            return value
+        if self._keeps is not None and kind not in _COPIED and self._keeps(value):
             return value
         if self._is_opaque is not None and self._is_opaque(value):
             return _replaced(value)

@@ -9,7 +9,7 @@ import pickle
 import sys
 import traceback
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType, FrameType, TracebackType
 from typing import Any
 
@@ -197,3 +197,8 @@ def _line_table(
             table.append(number)
         delta = 0
     return first_line, bytes(table)
+
+
+def raw_environment() -> Mapping[Any, Any]:
+    """Return the variables as the system has them. Decoding them all takes ten times as long."""
+    return getattr(os.environ, "_data", os.environ)

@@ -13,14 +13,14 @@ MASK = "<masked>"
 
 # Each pattern below reads a name as its words in lower case, with a space between them.
 _KINDS = "api|access|private|signing|encryption|session|secret|master|ssh|auth|account|app|client"
-_SECRET = (
+SECRET = (
     r"pass(?:word|wd|phrase|code)s?|pass (?:word|phrase)|pwd|secrets?|token|credentials?|creds"
     r"|cookies?|authori[sz]ation|auth|bearer|jwt|dsn|otp|session ?id"
     rf"|(?:{_KINDS}) ?keys?|(?:{_KINDS}|refresh|oauth) ?tokens|(?:db|smtp|user|admin) ?pass"
 )
 # The second part is for words that are run together, as in PGPASSWORD or csrftoken.
-_HAS_SECRET = lazy_pattern(rf"\b(?:{_SECRET})\b|(?:password|passwd|secret|token|apikey)\b")
-_IS_SECRET = lazy_pattern(rf"{_SECRET}|pin|(?:access|api|auth|client) ?(?:token|secret)")
+_HAS_SECRET = lazy_pattern(rf"\b(?:{SECRET})\b|(?:password|passwd|secret|token|apikey)\b")
+_IS_SECRET = lazy_pattern(rf"{SECRET}|pin|(?:access|api|auth|client) ?(?:token|secret)")
 # Names that are about a secret and do not hold it, and a tokenizer's special tokens.
 _HARMLESS = lazy_pattern(
     r" (?:count|type|names?|length|len|size|endpoint|method|scheme|index|limit|expiry|ids|path"
@@ -31,20 +31,25 @@ _IN_A_QUERY = frozenset({"key", "sig", "signature", "x amz signature", "x goog s
 MAX_NAME = 200
 
 # In each shape, the secret is the last group. None of them goes over a stretch of text twice.
+URL_PASSWORD = lazy_pattern(r"""://[^/\s:@'"]*:(?!\d+[?#])([^/\s'"]+)(?=@)""")
+AUTHORIZATION = lazy_pattern(
+    r"""(?i:authorization)['"]?: ?['"]?(?i:basic|bearer|token) ([\w.~+/=-]+)"""
+)
+# But not a plain word, as in "Bearer token is missing".
+BEARER = lazy_pattern(r"\b(?i:bearer) (?![A-Z]?[a-z]{1,19}(?:[.=]?(?![\w.~+/=-])))([\w.~+/=-]+)")
+WEB_TOKEN = lazy_pattern(r"(?<![\w-])(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)")
+KEY_START = r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
 _SHAPES = [
-    lazy_pattern(r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----(.+?)(?=-----END|\Z)", re.S),
-    lazy_pattern(r"""://[^/\s:@'"]*:(?!\d+[?#])([^/\s'"]+)(?=@)"""),
-    lazy_pattern(r"""(?i:authorization)['"]?: ?['"]?(?i:basic|bearer|token) ([\w.~+/=-]+)"""),
-    # But not a plain word, as in "Bearer token is missing".
-    lazy_pattern(r"\b(?i:bearer) (?![A-Z]?[a-z]{1,19}(?:[.=]?(?![\w.~+/=-])))([\w.~+/=-]+)"),
+    lazy_pattern(rf"{KEY_START}(.+?)(?=-----END|\Z)", re.S),
+    *(URL_PASSWORD, AUTHORIZATION, BEARER),
     lazy_pattern(r"\ABearer (?![Tt]oken\Z)(\w+)\Z"),
-    lazy_pattern(r"(?<![\w-])(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)"),
+    WEB_TOKEN,
 ]
-_MARKS = lazy_pattern(r"[=:]|-----|eyJ|(?i:bearer )")
+MARKS = lazy_pattern(r"[=:]|-----|eyJ|(?i:bearer )")
 _NAME = r"(?<![\w-])([\w-]{1,64})"
-_NAME_IN_TEXT = lazy_pattern(rf"""{_NAME}(?:=(?!=)|['"]: ?)""")
+NAME_IN_TEXT = lazy_pattern(rf"""{_NAME}(?:=(?!=)|['"]: ?)""")
 _NAME_IN_REPR = lazy_pattern(rf"""{_NAME}(?:['"]? ?[=:](?!=) ?|['"], )""")
-_VALUE = lazy_pattern(
+VALUE = lazy_pattern(
     r"""b?'([^'\\]*(?:\\.[^'\\]*)*)'?|b?"([^"\\]*(?:\\.[^"\\]*)*)"?"""
     r"""|(\([^)]*\)?|\[[^\]]*\]?|\{[^}]*\}?|(?i:bearer |basic )?[^\s,;&)'">\]}]+)"""
 )
@@ -96,9 +101,13 @@ class Masker:
 
     def in_text(self, text: str) -> str:
         """Mask each part of `text` that has the shape of a secret. Takes linear time."""
-        if not _MARKS.search(text):
+        if not MARKS.search(text):
             return text  # Most texts are a few plain words.
-        return self._named_values(_shapes(text), _NAME_IN_TEXT)
+        return self._named_values(_shapes(text), NAME_IN_TEXT)
+
+    def in_message(self, text: str) -> str:
+        """Mask only what is certainly a secret. That takes a `MessageMasker`."""
+        return text
 
     def in_bytes(self, data: bytes | bytearray) -> bytes | bytearray:
         return type(data)(self.in_text(data.decode("latin-1")).encode("latin-1"))
@@ -106,8 +115,8 @@ class Masker:
     def secrets_in(self, text: str) -> list[str]:
         """Return the parts of `text` that `in_text` masks."""
         found: list[str] = []
-        if _MARKS.search(text):
-            self._named_values(_shapes(text, found), _NAME_IN_TEXT, found)
+        if MARKS.search(text):
+            self._named_values(_shapes(text, found), NAME_IN_TEXT, found)
         return found
 
     def in_repr(self, text: str) -> str:
@@ -119,7 +128,7 @@ class Masker:
     ) -> str:
         pieces: list[str] = []
         done = read = 0
-        may_be_secret = functools.lru_cache(1024)(self._may_be_secret)
+        may_be_secret = functools.lru_cache(1024)(self.may_be_secret)
         for name in names.finditer(text):
             if not may_be_secret(name[1]) or name.start() < read:
                 continue
@@ -127,7 +136,7 @@ class Masker:
             signs = in_query and words_of(name[1]) in _IN_A_QUERY.difference(self._public)
             if not (signs or self.is_secret(name[1], "")):
                 continue
-            if (value := _VALUE.match(text, name.end())) is None:
+            if (value := VALUE.match(text, name.end())) is None:
                 continue
             start, read = value.span(value.lastindex or 0)
             bare = value[3] or ""
@@ -142,7 +151,7 @@ class Masker:
                     found.append(text[start:read])
         return "".join([*pieces, text[done:]]) if pieces else text
 
-    def _may_be_secret(self, name: str) -> bool:
+    def may_be_secret(self, name: str) -> bool:
         return words_of(name) in _IN_A_QUERY or self.is_secret(name, "")
 
 

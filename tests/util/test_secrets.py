@@ -162,18 +162,31 @@ def test_policy_adds_and_removes_names():
     assert by_name("ssn", 123, policy=policy) == "<masked>"
 
 
-def test_message_is_masked_only_where_no_traceback_prints_it():
-    url = f"postgres://app:{S}@db"
-    assert type(through_json(ConnectionError(url))) is ConnectionError
-    assert through_json(ConnectionError(url)).args == (url,)
-    held = raised(RuntimeError("unavailable"), last_error=ConnectionError(url))
-    assert S not in json.dumps(safe_exc.to_dict(held))
+def test_message_keeps_its_words_only_where_a_traceback_prints_it():
+    text = "password=swordfish"
+    assert through_json(ConnectionError(text)).args == (text,)
+    held = raised(RuntimeError("unavailable"), last_error=ConnectionError(text))
+    assert "swordfish" not in json.dumps(safe_exc.to_dict(held))
 
 
 # In quadratic time, each of these would take hours.
 @pytest.mark.parametrize(
     "piece",
-    ["://a:", "token='\\", "a", "Bearer ", "eyJaaaaaaaaa.", "password=(", "token=1 ", "token="],
+    [
+        *(
+            "://a:",
+            "token='\\",
+            "a",
+            "Bearer ",
+            "eyJaaaaaaaaa.",
+            "password=(",
+            "token=1 ",
+            "token=",
+        ),
+        *("-----BEGIN PRIVATE KEY-----", "-----BEGIN PRIVATE KEY-----" + " " * 100_000),
+        *("Bearer " + "a." * 100_000, "password='" + "ab " * 100_000, "?key=", "?token={a.#"),
+    ],
+    ids=lambda piece: piece[:30],
 )
 def test_a_megabyte_of_near_misses_is_masked(piece):
     text = piece * (1_000_000 // len(piece)) + f"<masked>')]\nhttps://h/?token={S}"

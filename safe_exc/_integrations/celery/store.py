@@ -66,7 +66,7 @@ def send(module: Any, patch: Patch) -> None:
         # A client without safe_exc reads Celery's own fields, so they say what they always did.
         with unhooked():
             fields = original(self, _as_bare_celery_has_it(exc), serializer)
-        args = ensure_serializable(redact(exc, fields["exc_message"]), self.encode)
+        args = ensure_serializable(redact(exc, fields["exc_message"], stored=True), self.encode)
         return {**fields, "exc_message": args, KEY: ours}
 
     def encode_result(original: Any, self: Any, result: Any, state: str) -> Any:
@@ -160,7 +160,8 @@ def store_failures(module: Any, patch: Patch) -> None:
 
         if not isinstance(result, BaseException) or state not in self.EXCEPTION_STATES:
             return store(result)
-        traceback, this = redact(result, traceback), _Try(_labels(task_id, request), None, task_id)
+        traceback = redact(result, traceback, stored=True)
+        this = _Try(_labels(task_id, request), None, task_id)
         return _store_what_fits(self, store, result, this, state)
 
     backend = module.RPCBackend if module.__name__.endswith("rpc") else module.Backend
