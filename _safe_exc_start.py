@@ -1,6 +1,6 @@
 """Import safe_exc as soon as the program imports something that has workers.
 
-``safe_exc_start.pth`` runs this as Python starts, if ``SAFE_EXC`` or ``SAFE_EXC_CRASHES`` is set.
+``safe_exc_start.pth`` runs this as Python starts, if a variable switches us on.
 It lies outside the package, and imports nothing new, so that a program with no workers pays for
 none of it. The first failure would be too late: by then a process may be unable to import.
 """
@@ -14,10 +14,13 @@ if TYPE_CHECKING:
     from typing import Any
 
 # The package reads them here, since the program may clear its environment.
-VARIABLES = {
-    name: os.environ.get(name, "")
-    for name in (f"SAFE_EXC{end}" for end in ("", "_CRASHES", "_POLICY", "_EXCLUDE", "_HOOKS"))
-}
+_ENDINGS = "", "_CRASHES", "_POLICY", "_EXCLUDE", "_HOOKS", "_LOG"
+VARIABLES = {f"SAFE_EXC{end}": os.environ.get(f"SAFE_EXC{end}", "") for end in _ENDINGS}
+# Where a relative ``SAFE_EXC_LOG`` is, since the program may move to another folder.
+try:  # noqa: SIM105  # That would take an import.
+    FOLDER = os.getcwd()
+except OSError:
+    pass
 _MAIN_THREAD = _thread.get_ident()
 ENGINES = {
     # What starts a process or opens a channel. Many programs import ``multiprocessing`` without.

@@ -26,6 +26,8 @@ class Options(NamedTuple):
     crashes: bool = False
     # Libraries to leave unhooked, by their names in ``status()``.
     excluded: frozenset[str] = frozenset()
+    # Where failures are logged: "stderr", or a folder's full path.
+    logs: frozenset[str] = frozenset()
 
 
 def all_of(options: Iterable[Options]) -> Options:

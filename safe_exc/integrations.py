@@ -16,6 +16,7 @@ from ._hooks.parcel import (
 from ._hooks.patch import Patch, unhooked
 from ._hooks.registry import Hook, HookFunction, Side, add_hook
 from ._installed import INSTALLED
+from ._log.failures import log_failure
 from ._model.origin import is_received, mark_worker
 from ._switch.children import with_switch
 from ._util.attempt import ignore_errors, log_ignored
@@ -47,6 +48,7 @@ __all__ = [
     "is_received",
     "keep_chain",
     "last_resort",
+    "log_failure",
     "log_ignored",
     "mark_worker",
     "own_exceptions",

@@ -1,6 +1,7 @@
 """What the tests share: fresh processes, and ways to compare exceptions."""
 
 import atexit
+import collections
 import contextlib
 import functools
 import json
@@ -94,6 +95,20 @@ def without_safe_exc(data, load=pickle.loads):
     ours = {name: None for name in sys.modules if name.partition(".")[0] == "safe_exc"}
     with mock.patch.dict(sys.modules, ours):
         return load(data)
+
+
+def records_in(folder):
+    files = sorted(Path(folder).glob("*.jsonl"))
+    return [json.loads(line) for file in files for line in file.read_text().splitlines()]
+
+
+def logged(folder):
+    """Count the failures in a log of failures, by the last part of their class and their task."""
+    counts = collections.Counter()
+    for record in records_in(folder):
+        task = record["task"] and record["task"].rpartition(".")[2]
+        counts[record["class"].rpartition(".")[2], task] += record["count"]
+    return counts
 
 
 def environment(*paths):

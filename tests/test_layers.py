@@ -15,6 +15,7 @@ LAYERS = [
     {"_model"},
     {"_policy"},
     {"_pickle", "_json"},
+    {"_log"},
     {"_text", "_crashes"},
     {"_hooks"},
     {"_switch"},
@@ -32,7 +33,7 @@ TREES = {module: ast.parse(path.read_text("utf-8")) for module, path in FILES.it
 LOADED_ON_FIRST_USE = {
     *("Culprit", "Diagnosis", "diagnose", "fingerprint", "from_text"),
     *("from_dict", "to_dict", "to_stored_dict", "pack_text", "unpack_text"),
-    *("pack_stored", "add_cause"),
+    *("pack_stored", "add_cause", "Entry", "add_entry"),
 }
 EACH_MODULE = pytest.mark.parametrize("module", sorted(FILES), ids=".".join)
 

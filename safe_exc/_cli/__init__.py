@@ -42,12 +42,15 @@ def _parser(prog: str) -> argparse.ArgumentParser:
         "traceback. Exits 1 if something cannot be read, or if there is no failure.",
     )
     show.add_argument(
-        "files", nargs="+", metavar="FILE", help="text, JSON or gzip; - for standard input"
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="text, JSON, gzip or a folder; - for standard input",
     )
-    show.add_argument("--summary", action="store_true", help="one row for each kind of failure")
+    show.add_argument("--summary", action="store_true", help="one row for each bug")
     show.add_argument("--json", action="store_true", help="print the summary as JSON")
     debug = commands.add_parser("debug", help="open pdb on a stored failure")
-    debug.add_argument("file", metavar="FILE", help="any file that show reads")
+    debug.add_argument("file", metavar="FILE", help="any file or folder that show reads")
     debug.add_argument(
         "--trusted",
         action="store_true",
@@ -55,6 +58,9 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     )
     debug.add_argument(
         "--number", type=_positive, metavar="N", help="which failure, from 1; default: the last"
+    )
+    debug.add_argument(
+        "--fingerprint", type=str.lower, metavar="HEX", help="a row of the summary, or its start"
     )
     status = commands.add_parser(
         "status",
@@ -107,7 +113,9 @@ def _run(options: argparse.Namespace, importable: str | None) -> Any:
     if options.command == "check":
         return module.check(options.targets, options.pickler, as_json=options.json)
     if options.command == "debug":
-        return module.debug(options.file, options.number, trusted=options.trusted)
+        return module.debug(
+            options.file, options.number, options.fingerprint, trusted=options.trusted
+        )
     if is_summary:
         return module.summarise(options.files, as_json=options.json)
     return module.show(options.files)

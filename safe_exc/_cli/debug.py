@@ -1,5 +1,6 @@
 """Open ``pdb`` on a stored failure."""
 
+import os
 import pdb
 import sys
 from collections import deque
@@ -9,6 +10,7 @@ from .._pickle.message import is_dumps_data, loads
 from .._util.errors import DecodeError
 from .failures import Failures, one_line, open_bytes
 from .show import format_failure
+from .summary import source_of
 
 
 def _load_trusted(name: str) -> BaseException | None:
@@ -21,19 +23,21 @@ def _refuse(name: str, problem: str) -> int:
     return 1
 
 
-def debug(name: str, number: int | None, *, trusted: bool) -> int:
+def debug(name: str, number: int | None, bug: str | None, *, trusted: bool) -> int:
     if name == "-":
         return _refuse(name, "pdb reads its commands from standard input, so give a file")
     try:
-        exc = _load_trusted(name) if trusted else None
+        exc = _load_trusted(name) if trusted and not os.path.isdir(name) else None
     except (OSError, EOFError, DecodeError) as error:
         return _refuse(name, getattr(error, "strerror", None) or str(error))
     if exc is None:
         failures = Failures("debug", [name])
-        found = deque(enumerate(islice(failures.exceptions(), number), 1), maxlen=1)
-        if not found:
-            return 1
-        count, (exc, _) = found[0]
+        wanted = (f for f in failures if bug is None or source_of(f).fingerprint.startswith(bug))
+        whole = (each for each in map(failures.exception_in, wanted) if each is not None)
+        if not (found := deque(enumerate(islice(whole, number), 1), maxlen=1)):
+            which = "" if bug is None else f" with the fingerprint {bug}"
+            return failures.status or _refuse(name, f"it has no whole failure{which}")
+        count, exc = found[0]
         if number not in (None, count):
             return _refuse(name, f"there is no failure {number}: the last is number {count}")
     sys.stdout.write(format_failure(exc))

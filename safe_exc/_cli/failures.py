@@ -15,18 +15,21 @@ from typing import Any
 
 from .._json.read import from_dict
 from .._json.trust import Trust
+from .._log.logged import Logged
 from .._pickle.message import is_dumps_data
 from .._text.in_json import Damaged
 from .._text.log import Log, Places, json_search
 from .._text.printed import Printed
 from .._text.read import rebuild
-from .._util.attempt import attempt
+from .._util.attempt import attempt, or_else
 from .._util.errors import DecodeError
 
 MAX_MESSAGE_LINES = 10_000
 _ONE_LINE_FIELDS = ("class", "name", "module", "file", "function")
 # All but newline and tab, and the marks that reorder text or break lines.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+
+Failure = BaseException | Printed | Logged
 
 
 def escape(text: str) -> str:
@@ -47,20 +50,21 @@ class Failures:
         # Of the file that is being read: whether it has any text, and its first bad line.
         self._is_blank, self._undecodable = True, 0
         self._log = Log(())
+        self._empty_folders: list[str] = []
 
     def complain(self, problem: str, place: str | None = None) -> None:
         """By default about the failure that was given last."""
         self.status = 1
-        self._say(f"line {self._line}: {problem}" if place is None else place + problem)
+        self.say(f"line {self._line}: {problem}" if place is None else place + problem)
 
-    def _say(self, text: str) -> None:
+    def say(self, text: str) -> None:
         sys.stdout.flush()
         name = "standard input" if self._name == "-" else self._name
         print(one_line(f"safe_exc {self._command}: {name}: {text}"), file=sys.stderr)
 
-    def __iter__(self) -> Iterator[BaseException | Printed]:
+    def __iter__(self) -> Iterator[Failure]:
         without_any = []
-        for name in self._names:
+        for name in self._files():
             self._name, self._is_blank, self._undecodable = name, True, 0
             try:
                 with open_bytes(name, progress=self._progress) as file:
@@ -71,12 +75,30 @@ class Failures:
                 raise
             except (OSError, EOFError, zlib.error, DecodeError) as error:
                 self.complain(getattr(error, "strerror", None) or str(error), "")
+        without_any += ((name, "this folder has no files") for name in self._empty_folders)
         # Among many logs, most have no failure.
         for name, reason in without_any if not self._count else ():
             self._name = name
             self.complain(reason, "")
 
-    def _in_log(self, log: Log) -> Iterator[BaseException | Printed]:
+    def _files(self) -> Iterator[str]:
+        """A folder stands for the files beneath it, with the one that changed last at the end."""
+
+        def refused(error: OSError) -> None:
+            self._name = error.filename
+            self.complain(str(error.strerror), "")
+
+        for name in self._names:
+            if name == "-" or not os.path.isdir(name):
+                yield name
+                continue
+            found = os.walk(name, onerror=refused)
+            paths = [os.path.join(folder, each) for folder, _, files in found for each in files]
+            if not (paths := [*filter(os.path.isfile, paths)]) and not self.status:
+                self._empty_folders.append(name)
+            yield from sorted(paths, key=lambda path: (or_else(0, os.path.getmtime, path), path))
+
+    def _in_log(self, log: Log) -> Iterator[Failure]:
         in_doubt = Places()
         for self._line, found in log:
             self._count += 1
@@ -93,7 +115,7 @@ class Failures:
                 in_doubt.add(self._line)
             yield found
         if in_doubt.count:
-            self._say(
+            self.say(
                 f"{_named(in_doubt)}: the text does not say whether the lines after this failure's "
                 "message are its own, so they are kept apart, as notes"
             )
@@ -128,16 +150,15 @@ class Failures:
             )
         return f"no failure was found from line 1 to line {self._log.length:,}"
 
-    def exceptions(self) -> Iterator[tuple[BaseException, bool]]:
-        """Each with whether it was read from printed text."""
-        for found in self:
-            try:
-                if isinstance(found, Printed):
-                    yield rebuild(found, Trust(None)), True
-                else:
-                    yield found, False
-            except DecodeError as error:
-                self.complain(str(error))
+    def exception_in(self, found: Failure) -> BaseException | None:
+        """Return None for a count, or for printed text that makes no exception."""
+        try:
+            if isinstance(found, Printed):
+                return rebuild(found, Trust(None))
+        except DecodeError as error:
+            self.complain(str(error))
+            return None
+        return found.failure if isinstance(found, Logged) else found
 
 
 def _named(places: Places) -> str:

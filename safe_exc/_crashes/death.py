@@ -7,7 +7,8 @@ import signal
 from collections.abc import Iterable
 from typing import Any
 
-from .._installed import complete_policy
+from .._installed import INSTALLED, complete_policy
+from .._log.failures import log_death
 from .._model.metadata import attach_metadata
 from .._model.origin import this_process
 from .._pickle.message import dumps, loads
@@ -17,7 +18,9 @@ from .._traceback.sites import CallSite
 from .._traceback.source import SourceFile, excerpt, read_file
 from .._traceback.stack import Stack
 from .._util.attempt import or_else
+from .._util.containers import Cache
 from .._util.errors import WorkerDied
+from .._util.lock import LOCK
 from .facts import last_part, limits_as_policy, limits_that_apply
 from .journal import LOADING, STARTING
 from .parent import is_ending, wait_for_end, watch_of
@@ -29,10 +32,14 @@ _HOOKS = tuple(
     os.path.join(_PACKAGE, name, "")
     for name in ("_crashes", "_decorator", "_hooks", "_integrations", "_switch")
 )
+# By host and pid. Several errors can tell of one death.
+_logged: Cache[tuple[str, int], bool] = Cache(256)
 
 
-def death_of(story: Story, *, ended_for: str = "", others: Iterable[Story] = ()) -> BaseException:
-    """Return the ``WorkerDied`` that tells `story`.
+def death_of(
+    story: Story, *, ended_for: str = "", others: Iterable[Story] = (), log: bool = True
+) -> BaseException:
+    """Return the ``WorkerDied`` that tells `story`, and `log` it the first time.
 
     `ended_for` is why the engine ended the worker, if it did. `others` died at about that time.
 
@@ -57,7 +64,16 @@ def death_of(story: Story, *, ended_for: str = "", others: Iterable[Story] = ())
     labels = story.labels | {k: v for each in applying for k, v in each.get("labels", {}).items()}
     host = story.host or this_process()[0]
     attach_metadata(died).origin = host, story.pid, *([labels] if labels else ())
-    return loads(dumps(died, policy=limits_as_policy(applying)))
+    sent = loads(dumps(died, policy=limits_as_policy(applying)))
+    if log and INSTALLED.options.logs and _is_news(host, story.pid):
+        log_death(sent)
+    return sent
+
+
+def _is_news(host: str, pid: int) -> bool:
+    with LOCK:
+        is_known = pid and (host, pid) in _logged
+        return not is_known and _logged.put((host, pid), True)
 
 
 def failure_of(process: Any) -> BaseException | None:
@@ -80,11 +96,14 @@ def failure_of(process: Any) -> BaseException | None:
 
 
 def failure_in(story: Story, *, may_unpickle: bool = True) -> BaseException:
-    """Return the exception that ended a process, or else its ``WorkerDied``."""
+    """Return the exception that ended a process, or else its ``WorkerDied``.
+
+    The program may have meant to end it, so it is for another hook to log that.
+    """
     document, _, pickled = (story.raised or b"").partition(b"\n")
     load, data = (pickle.loads, pickled) if may_unpickle else (_from_json, document)
     raised = data and or_else(None, load, data)
-    return raised if isinstance(raised, BaseException) else death_of(story)
+    return raised if isinstance(raised, BaseException) else death_of(story, log=False)
 
 
 def _from_json(document: bytes) -> BaseException:

@@ -71,6 +71,7 @@ class Recorder:
 
         facts = {
             "labels": self._labels,
+            "pid": os.getpid(),
             "dumps_in": self._dumps_in,
             "copy_to": SHARED.copy_to,
             "answers": SHARED.answers,

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
+from .._installed import INSTALLED
+from .._log.failures import log_failure
 from .._model.copying import add_missing_state, copy_as
 from .._model.metadata import attach_tags, metadata_of, tags_of
 from .._model.native import chain_links, link, set_traceback, traceback_of
@@ -83,6 +85,7 @@ def wrap(
     labels: Labels | None = None,
     stored: bool = False,
     policy: Policy | None = None,
+    log: bool = True,
 ) -> Parcel:
     """Pickle `exc` now, as the class `pickler` would, and return an object to send in its place.
 
@@ -91,11 +94,14 @@ def wrap(
     that has safe_exc calls ``on_arrival(exc, *extra)``, which must be a module-level function.
 
     `labels` go into its origin. With `stored`, the defaults are those of a result store.
-    Otherwise the frames arrive after a ``<worker>`` frame that names this process.
+    Otherwise the frames arrive after a ``<worker>`` frame that names this process. Unless `log` is
+    False, this calls `log_failure` too.
     """
     require_exception(exc, "wrap")
     require_policy(policy)
     route = (STORED_PICKLE if stored else PICKLE).with_labels(labels)
+    if log and INSTALLED.options.logs:
+        log_failure(exc, labels=labels, policy=policy)
     name = on_arrival and (on_arrival.__module__, on_arrival.__qualname__)
     handled = _handled()
     try:

@@ -263,7 +263,7 @@ def run_hook(
         return original.result if withholding is None else withholding.value(original.result)
     if withholding is not None:
         return withholding.call(original, args, kwargs)
-    if side == "crashes":  # The call may be a worker's whole life, which the policy must cover.
+    if side in ("crashes", "log"):  # The call may send a failure, which the policy must cover.
         return original(*args, **kwargs)
     with unhooked():
         return original(*args, **kwargs)

@@ -23,9 +23,9 @@ PLAIN_PICKLE = "exceptions", "tracebacks"
 class Hook(NamedTuple):
     # Its name in the report, in which "{module}" stands for the module that it patched.
     name: str
-    # A hook for "crashes" is in place only while some installation asks for those. One for
-    # "printers" is like one for the caller, and also stays once a ``<worker>`` frame has been made.
-    side: Side | Literal["crashes", "printers"]
+    # A hook for "crashes" or the "log" is in place only while some installation asks for that. One
+    # for "printers" is like one for the caller, and stays once a ``<worker>`` frame has been made.
+    side: Side | Literal["crashes", "log", "printers"]
     run: HookFunction
 
     def name_for(self, module: str) -> str:
@@ -47,8 +47,8 @@ def _hooks_for(module: str) -> list[Hook]:
     if module == "__main__":  # Under ``python -m``, that is a module with a name of its own.
         keys.append(getattr(getattr(sys.modules.get(module), "__spec__", None), "name", ""))
     hooks = (hook for key in keys for hook in INSTALLED.hooks.get(key, ()))
-    # Those for crashes lie over the others, so that they can be taken off by themselves.
-    return sorted(hooks, key=lambda hook: hook.side == "crashes")
+    # These lie over the others, so that they can be taken off by themselves.
+    return sorted(hooks, key=lambda hook: hook.side in ("crashes", "log"))
 
 
 def _means(given: str, name: str) -> bool:
@@ -86,6 +86,8 @@ def _is_wanted(module: str, hook: Hook) -> bool:
 def _is_asked_for(hook: Hook) -> bool:
     if hook.side == "crashes":
         return INSTALLED.options.crashes
+    if hook.side == "log":
+        return bool(INSTALLED.options.logs)
     if hook.side == "printers" and INSTALLED.has_worker_frames:
         return True
     return bool(INSTALLED.installations) or (INSTALLED.is_listening and hook.side != "worker")

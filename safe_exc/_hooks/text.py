@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from .._json.line import MARK, MAX_LINE, read_line, write_line
 from .._json.read import from_dict
 from .._json.write import to_dict_for_hop, to_dict_for_store
+from .._log.failures import log_failure
 from .._model.native import set_cause
 from .._model.origin import add_worker_frame, mark_worker
 from .._model.record import Labels
@@ -26,16 +27,24 @@ _Data = TypeVar("_Data", str, dict[str, Any])
 
 
 def pack_text(
-    exc: BaseException, text: str, *, labels: Labels | None = None, policy: Policy | None = None
+    exc: BaseException,
+    text: str,
+    *,
+    labels: Labels | None = None,
+    policy: Policy | None = None,
+    log: bool = True,
 ) -> str:
     """Return an engine's `text` about `exc` as the policy allows it, and a line for `unpack_text`.
 
-    That line holds `exc` as JSON, in at most 100 kB. `labels` go into its origin.
+    That line holds `exc` as JSON, in at most 100 kB. `labels` go into its origin. Unless `log` is
+    False, this calls `log_failure` too.
     """
     require_exception(exc, "pack_text")
     require_policy(policy)
     _require_text(text, "pack_text")
     describe = functools.partial(to_dict_for_hop, exc, labels and checked_labels(labels), policy)
+    if log:
+        log_failure(exc, labels=labels, policy=policy)
     text = allowed_beside(exc, text, policy, is_masked=True, is_cut=False)
     return _with_line(text, describe, MAX_LINE)
 
@@ -85,12 +94,14 @@ def pack_stored(
     labels: Labels | None = None,
     keep: Collection[str] = (),
     max_bytes: int = MAX_LINE,
+    log: bool = True,
 ) -> _Data:
     """Return what to store in place of `data`, which is an engine's own text or dict about `exc`.
 
     It is `data` as the policy allows it, and `exc` with a store's defaults in at most `max_bytes`.
     Text gains the line of `pack_text`, and a dict the key "safe_exc". The values of the keys in
-    `keep` stay as they are, at any depth: name those by which the engine finds its way.
+    `keep` stay as they are, at any depth: name those by which the engine finds its way. Unless
+    `log` is False, this calls `log_failure` too.
     """
     require_exception(exc, "pack_stored")
     if not isinstance(data, (str, dict)):
@@ -98,6 +109,8 @@ def pack_stored(
     if not MIN_BYTES <= max_bytes <= MAX_LINE:
         raise ValueError(f"max_bytes takes {MIN_BYTES:,} to {MAX_LINE:,}, but got {max_bytes!r}")
     describe = functools.partial(to_dict_for_store, exc, labels and checked_labels(labels))
+    if log:
+        log_failure(exc, labels=labels)
 
     def allowed(value: Any) -> Any:
         if not isinstance(value, dict):

@@ -15,13 +15,16 @@ from ..integrations import Patch, hook, own_exceptions
 LIBRARIES = (
     *("picklers", "copiers", "printers", "loguru", "tblib", "sqlalchemy"),
     *("multiprocessing", "executor", "joblib", "pebble", "anyio", "torch", "datasets"),
-    *("celery", "dask", "ray", "spark", "rq"),
+    *("celery", "dask", "ray", "rq"),
 )
 # Each of these loads once the module beside it has, since every worker waits for the ones above.
 LATER = {
     **{name: name for name in ("arq", "dramatiq", "huey", "submitit", "taskiq", "temporalio")},
     "django": "django.test.runner",
     "mpi4py": "mpi4py.futures",
+    "opentelemetry": "opentelemetry.sdk.trace",
+    "sentry": "sentry_sdk",
+    "spark": "pyspark",
     "torchrun": "torch",
 }
 # This cannot wait, since ``install()`` covers the classes that exist before it runs any hook.

@@ -90,7 +90,7 @@ def waiter_for(connection: Any) -> Callable[[float | None], object]:
     return lambda seconds: waiting.poll(seconds and seconds * 1000)
 
 
-def _kind_of(process: Any) -> tuple[str, str]:
+def kind_of(process: Any) -> tuple[str, str]:
     target: Any = getattr(process, "_target", None)
     owner = target if type(target).__module__ == "builtins" else type(target)
     return package_of(owner), name_of_task(owner)
@@ -98,7 +98,7 @@ def _kind_of(process: Any) -> tuple[str, str]:
 
 def is_plain(process: Any) -> bool:
     """Whether it runs the program's own code, and is no engine's worker."""
-    return _kind_of(process) not in _WORKERS
+    return kind_of(process) not in _WORKERS
 
 
 def _note_plain(process: Any, recorder: Recorder, *_: Any) -> None:
@@ -110,7 +110,7 @@ def _note_plain(process: Any, recorder: Recorder, *_: Any) -> None:
 @crash_hook("new processes", "multiprocessing.process", "multiprocess.process", "billiard.process")
 def give_each_process_a_journal(module: Any, patch: Patch) -> None:
     def preparation_for(process: Any) -> Prepare | None:
-        kind = _kind_of(process)
+        kind = kind_of(process)
         package = kind[0] if kind in _WORKERS else module.__package__
         if is_excluded(f"crashes in {_LIBRARIES.get(package, package)}"):
             return None

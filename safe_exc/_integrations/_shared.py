@@ -6,9 +6,21 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from .._hooks.registry import Hook, HookFunction, add_hook
 from ..integrations import Patch, ignore_errors, wrap
 
 _set_traceback = BaseException.with_traceback
+
+
+def log_hook(library: str, *modules: str) -> Callable[[HookFunction], HookFunction]:
+    """Like ``hook``, but it is in place only while there is a log of failures."""
+
+    def register(func: HookFunction) -> HookFunction:
+        for module in modules:
+            add_hook(module, Hook(library, "log", func))
+        return func
+
+    return register
 
 
 class LoadsAs:

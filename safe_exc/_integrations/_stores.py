@@ -1,11 +1,12 @@
 """What the hooks of the queues share."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .. import Policy
-from ..integrations import ignore_errors, last_resort, unhooked, wrap
+from ..integrations import Patch, ignore_errors, last_resort, log_failure, unhooked, wrap
 from ._shared import traceback_of
 
 # How much more than the bare pickle a store is given.
@@ -16,6 +17,23 @@ _T = TypeVar("_T")
 
 def job_labels(task: object, job: object) -> dict[str, str]:
     return {"task": str(task), "job": str(job)}
+
+
+def log_beside(logger: Any, patch: Patch, function: str, labels_in: Callable[[Any], Any]) -> None:
+    """Log what an engine's `function` catches and reports to `logger`, whatever it does next.
+
+    `labels_in` is given that function's variables.
+    """
+    bare = logger.exception
+
+    def exception(*args: Any, stacklevel: int = 1, **kwargs: Any) -> None:
+        _, exc, tb = sys.exc_info()
+        if exc is not None and tb is not None and tb.tb_frame.f_code.co_name == function:
+            with ignore_errors():
+                log_failure(exc, labels=labels_in(tb.tb_frame.f_locals))
+        bare(*args, stacklevel=stacklevel + 1, **kwargs)
+
+    patch.attribute(logger, "exception", exception)
 
 
 def described(describe: Callable[[BaseException], _T], exc: BaseException) -> _T:
@@ -58,12 +76,12 @@ def to_store(exc: BaseException, serialize: Callable[[Any], Any], labels: dict[s
     probe = probed(serialize)
     if probe.is_pickled:
         with ignore_errors():
-            parcel = wrap(exc, probe.pickler, stored=True, labels=labels)
+            parcel = wrap(exc, probe.pickler, stored=True, labels=labels, log=False)
             size = len(serialize(parcel))
             if size <= MAX_ADDED or size <= (room := MAX_ADDED + _bare_size(exc, serialize)):
                 return parcel
             policy = Policy(max_bytes=room)
-            return wrap(exc, probe.pickler, stored=True, labels=labels, policy=policy)
+            return wrap(exc, probe.pickler, stored=True, labels=labels, policy=policy, log=False)
     return last_resort(exc)
 
 

@@ -24,7 +24,7 @@ from .._hooks.registry import is_excluded
 from .._model.metadata import attach_metadata
 from .._model.native import traceback_of
 from .._util.cpython import peek_locals
-from ..integrations import Patch
+from ..integrations import Patch, log_failure
 
 # A task's numbers lie within this many bytes, and a pool's loop within this many frames.
 _START, _MAX_FRAMES = 256, 5
@@ -45,6 +45,7 @@ class Unloaded(NamedTuple):
 
     def as_result(self) -> BaseException:
         say_what_did_not_load(self.error, _RESULT, in_worker=False)
+        log_failure(self.error)
         attach_metadata(self.error).frames = traceback_of(self.error)  # joblib clears them.
         return self.error
 

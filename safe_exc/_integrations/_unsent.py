@@ -25,7 +25,7 @@ from .._pickle.picklers import PicklerTraits
 from .._switch.children import work_in
 from .._util.cpython import peek_locals
 from .._util.text import package_of
-from ..integrations import Patch
+from ..integrations import Patch, log_failure
 from ._initializers import unwatched
 
 # The modules that send with such a pickler, each with its library's name in ``status()``.
@@ -65,6 +65,10 @@ def _after_a_refusal(call: FailedCall) -> None:
         if sender in _SPLITTERS:
             message = _unsplit(message, frames, *_SPLITTERS[sender])
         explain(call.error, work_in(message), PicklerTraits(pickler), call.seconds)
+        # A pool's own thread sends each task, and only the task's owner hears that it could not.
+        is_pools = any(frame.f_code.co_name == "_handle_tasks" for frame in frames)
+        if is_pools or type(message).__name__ == "_CallItem":
+            log_failure(call.error)
 
 
 def _module_of(frame: FrameType) -> str:

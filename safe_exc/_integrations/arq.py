@@ -3,8 +3,9 @@
 import pickle
 from typing import Any
 
-from ..integrations import Patch, hook, mark_worker
-from ._stores import job_labels, to_store
+from ..integrations import Patch, hook, log_failure, mark_worker
+from ._shared import log_hook
+from ._stores import job_labels, log_beside, to_store
 
 
 @hook("arq", "arq.jobs")
@@ -31,3 +32,17 @@ def receive(module: Any, patch: Patch) -> None:
         return info
 
     patch.around(module, "deserialize_result", deserialize_result, "r")
+
+
+@log_hook("arq", "arq.worker")
+def log_each_try(module: Any, patch: Patch) -> None:
+    def serialize_result(original: Any, *args: Any, **kwargs: Any) -> Any:
+        """arq fails a job without raising if it has expired, or has no function or tries left."""
+        if isinstance(result := kwargs.get("result"), module.JobExecutionFailed):
+            log_failure(result, labels=job_labels(kwargs["function"], kwargs["job_id"]))
+        return original(*args, **kwargs)
+
+    log_beside(
+        module.logger, patch, "run_job", lambda v: job_labels(v["function_name"], v["job_id"])
+    )
+    patch.around(module, "serialize_result", serialize_result)

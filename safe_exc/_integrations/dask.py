@@ -23,6 +23,7 @@ from ..integrations import (
     hook,
     ignore_errors,
     is_received,
+    log_failure,
     mark_worker,
     own_exceptions,
     redact,
@@ -77,10 +78,10 @@ def send(module: Any, patch: Patch) -> None:
     def error_message(original: Any, e: BaseException, *args: Any, **kwargs: Any) -> Any:
         limit = config.get("distributed.admin.max-error-length")
         send = functools.partial(wrap, e, pickler, bare_chain=True, labels=_labels())
-        data = pickle.dumps(parcel := send())
+        data = pickle.dumps(parcel := send(log=type(e).__name__ != "Reschedule"))
         room = max(limit * BYTES_PER_CHARACTER, MIN_ROOM)
         if len(data) > room and _message_length(e) > limit:
-            data = pickle.dumps(parcel := send(policy=Policy(max_bytes=room)))
+            data = pickle.dumps(parcel := send(policy=Policy(max_bytes=room), log=False))
         frames = get_traceback()  # Without the worker's own, as Dask does.
         depth = len(list(traceback.walk_tb(frames))) if sys.exc_info()[1] is e else 0
         ours = {
@@ -182,7 +183,9 @@ def send_from_processes(module: Any, patch: Patch) -> None:
     """The exception itself needs no hook. Its traceback travels beside it."""
 
     def pack_traceback(original: Any, tb: Any) -> Any:
-        return redact(sys.exc_info()[1] or Exception(), original(tb))
+        if (exc := sys.exc_info()[1]) is not None:
+            log_failure(exc)
+        return redact(exc or Exception(), original(tb))
 
     patch.around(module, "_pack_traceback", pack_traceback, "tb")
 
@@ -286,7 +289,8 @@ def tell_the_scheduler(module: Any, patch: Patch) -> None:
         story = story_of(self.process.pid) if self.process is not None else None
         if story and nanny and "worker" in story.labels and (story.status or story.tasks):
             was_too_large = getattr(nanny.memory_manager, "_last_terminated_pid", 0) == story.pid
-            died = death_of(story, ended_for="using too much memory" if was_too_large else "")
+            why = "using too much memory" if was_too_large else ""
+            died = death_of(story, ended_for=why, log=self.status.name != "stopping")
             # Under the worker's address, since the scheduler clears that topic away in time.
             event = {"action": "worker-died", "pid": story.pid, KEY: _as_text(to_dict(died))}
             nanny.log_event(story.labels["worker"], event)

@@ -4,8 +4,8 @@ import contextvars
 import sys
 from typing import Any
 
-from ..integrations import Patch, add_cause, hook, pack_stored, redact
-from ._shared import own_copy
+from ..integrations import Patch, add_cause, hook, log_failure, pack_stored, redact
+from ._shared import loaded, log_hook, own_copy
 from ._stores import described, job_labels
 
 # Those of the message whose failure is being stored.
@@ -17,7 +17,8 @@ _labels: contextvars.ContextVar[dict[str, str] | None] = contextvars.ContextVar(
 @hook("dramatiq", "dramatiq.results.result")
 def send(module: Any, patch: Patch) -> None:
     def wrap_exception(original: Any, e: BaseException) -> Any:
-        return pack_stored(e, described(original, e), labels=_labels.get(), keep=("__t", "type"))
+        theirs = described(original, e)
+        return pack_stored(e, theirs, labels=_labels.get(), keep=("__t", "type"), log=False)
 
     patch.around(module, "wrap_exception", wrap_exception, "e")
 
@@ -64,3 +65,15 @@ def cover_callbacks(module: Any, patch: Patch) -> None:
         return redact(exc, described(str, exc), stored=True)
 
     patch.attribute(module, "str", message_of)
+
+
+@log_hook("dramatiq", "dramatiq.broker")
+def log_each_try(module: Any, patch: Patch) -> None:
+    errors = loaded("dramatiq.errors")
+
+    def stuff_exception(original: Any, self: Any, exception: BaseException) -> None:
+        if not isinstance(exception, (errors.Retry, errors.RateLimitExceeded)):
+            log_failure(exception, labels=job_labels(self.actor_name, self.message_id))
+        original(self, exception)
+
+    patch.around(module.MessageProxy, "stuff_exception", stuff_exception, "self", "exception")

@@ -1,10 +1,11 @@
 """Huey stores a failure's repr and its printed traceback, and raises ``TaskException``."""
 
 import copy
+import sys
 from typing import Any
 
-from ..integrations import Patch, add_cause, hook, pack_stored
-from ._shared import traceback_of
+from ..integrations import Patch, add_cause, hook, log_failure, pack_stored
+from ._shared import log_hook, traceback_of
 from ._stores import described, job_labels, to_store
 
 
@@ -13,7 +14,7 @@ def send(module: Any, patch: Patch) -> None:
     def build_error_result(original: Any, self: Any, task: Any, exception: BaseException) -> Any:
         theirs = described(lambda exc: original(self, task, exc), exception)
         labels = job_labels(task.name, task.id)
-        return pack_stored(exception, theirs, labels=labels, keep=("task_id", "retries"))
+        return pack_stored(exception, theirs, labels=labels, keep=("task_id", "retries"), log=False)
 
     patch.around(module.Huey, "build_error_result", build_error_result, "self", "task", "exception")
 
@@ -39,3 +40,13 @@ def receive(module: Any, patch: Patch) -> None:
         add_cause(self, self.metadata)
 
     patch.around(module.TaskException, "__init__", initialise, "self", "metadata")
+
+
+@log_hook("huey", "huey.api")
+def log_each_try(module: Any, patch: Patch) -> None:
+    def emit(original: Any, self: Any, signal: str, task: Any, *args: Any, **kwargs: Any) -> Any:
+        if signal in ("error", "timeout") and (exc := sys.exc_info()[1]) is not None:
+            log_failure(exc, labels=job_labels(task.name, task.id))
+        return original(self, signal, task, *args, **kwargs)
+
+    patch.around(module.Huey, "_emit", emit, "self", "signal", "task")

@@ -11,8 +11,9 @@ from .._crashes.parent import inherited_journal, starting_worker, story_of, stor
 from .._crashes.story import Story
 from .._crashes.worker import start_recording
 from .._installed import INSTALLED, complete_policy
-from ..integrations import Patch, hook, ignore_errors, redact
+from ..integrations import Patch, hook, ignore_errors, log_failure, redact
 from ._deaths import TOO_SLOW, crash_hook
+from ._shared import log_hook
 
 
 def _labels(job: Any) -> dict[str, str]:
@@ -31,7 +32,7 @@ def send(module: Any, patch: Patch) -> None:
         if exc is not None and "safe_exc" in self.meta:  # The job's own callback has stored it.
             exc_string = redact(exc, exc_string, stored=True)
         elif exc is not None:
-            exc_string = pack_stored(exc, exc_string, labels=_labels(self))
+            exc_string = pack_stored(exc, exc_string, labels=_labels(self), log=False)
         return original(self, exc_string, *args, **kwargs)
 
     def send_webhooks(original: Any, self: Any, status: Any, *, exc_string: Any = None) -> Any:
@@ -42,6 +43,15 @@ def send(module: Any, patch: Patch) -> None:
     patch.around(module.Job, "_handle_failure", handle_failure, "self", "exc_string")
     if hasattr(module.Job, "send_webhooks"):
         patch.around(module.Job, "send_webhooks", send_webhooks, "self", "status", "exc_string")
+
+
+@log_hook("rq", "rq.worker.base")
+def log_each_try(module: Any, patch: Patch) -> None:
+    def handle_exception(original: Any, self: Any, job: Any, *exc_info: Any) -> Any:
+        log_failure(exc_info[1], labels=_labels(job))
+        return original(self, job, *exc_info)
+
+    patch.around(module.BaseWorker, "handle_exception", handle_exception, "self", "job")
 
 
 # DEAD WORK-HORSES

@@ -5,7 +5,8 @@ import pickle
 from typing import Any
 
 from ..integrations import Patch, add_cause, hook, pack_stored, unhooked
-from ._stores import described, job_labels, to_store
+from ._shared import log_hook
+from ._stores import described, job_labels, log_beside, to_store
 
 # From this size of ``args`` our form may have been cut, where taskiq's own is whole.
 LARGE = 40_000
@@ -37,7 +38,7 @@ def send(module: Any, patch: Patch) -> None:
         if result is None or result.error is not exc or coder is pickle:
             return original(exc, coder)
         theirs = described(lambda each: original(each, coder).model_dump(), exc)
-        stored = pack_stored(exc, theirs, labels=labels, keep=("exc_type", "exc_module"))
+        stored = pack_stored(exc, theirs, labels=labels, keep=("exc_type", "exc_module"), log=False)
         if "safe_exc" in result.labels:  # The program's own middleware has stored it.
             stored.pop("safe_exc", None)
         return stored
@@ -69,3 +70,11 @@ def receive(module: Any, patch: Patch) -> None:
         return theirs.__cause__ if theirs.__cause__ is not cause and is_better else theirs
 
     patch.around(module, "exception_to_python", exception_to_python, "exc")
+
+
+@log_hook("taskiq", "taskiq.receiver.receiver")
+def log_each_try(module: Any, patch: Patch) -> None:
+    def labels_in(variables: Any) -> dict[str, str]:
+        return job_labels(variables["message"].task_name, variables["message"].task_id)
+
+    log_beside(module.logger, patch, "run_task", labels_in)

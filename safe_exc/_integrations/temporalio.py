@@ -11,7 +11,16 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from ..integrations import Patch, add_cause, hook, ignore_errors, pack_stored, redact, unhooked
+from ..integrations import (
+    Patch,
+    add_cause,
+    hook,
+    ignore_errors,
+    log_failure,
+    pack_stored,
+    redact,
+    unhooked,
+)
 from ._stores import described, job_labels
 
 KEY = "safe_exc"
@@ -50,9 +59,13 @@ def send(module: Any, patch: Patch) -> None:
             is_passed_on = isinstance(exception, errors.FailureError) and exception.failure
             # A subclass's own method may go on to hide what ours would still hold.
             has_own_method = type(self).to_failure is not module.DefaultFailureConverter.to_failure
-            if not (any(holds_ours) or is_passed_on or has_own_method):
-                with ignore_errors():
-                    _add_ours(exception, failure, payload_converter)
+            with ignore_errors():
+                labels = _labels()
+                is_replayed = workflow.in_workflow() and workflow.unsafe.is_replaying()
+                if not (is_passed_on or is_replayed or failure.HasField("canceled_failure_info")):
+                    log_failure(exception, labels=labels)
+                if labels and not (any(holds_ours) or is_passed_on or has_own_method):
+                    _add_ours(exception, failure, payload_converter, labels)
 
     parameters = "self", "exception", "payload_converter", "failure"
     patch.around(module.DefaultFailureConverter, "to_failure", to_failure, *parameters)
@@ -90,25 +103,29 @@ def _apply_policy(exc: BaseException, failure: Any, converter: Any) -> bool:
     return KEY in before
 
 
-def _add_ours(exc: BaseException, failure: Any, converter: Any) -> None:
+def _labels() -> dict[str, str]:
     activity = importlib.import_module("temporalio.activity")
     workflow = importlib.import_module("temporalio.workflow")
+    if activity.in_activity():
+        info = activity.info()
+        labels = job_labels(info.activity_type, info.activity_id)
+        return labels | ({"workflow": info.workflow_id} if info.workflow_id else {})
+    if workflow.in_workflow():
+        return job_labels(workflow.info().workflow_type, workflow.info().workflow_id)
+    return {}
+
+
+def _add_ours(exc: BaseException, failure: Any, converter: Any, labels: dict[str, str]) -> None:
+    activity = importlib.import_module("temporalio.activity")
     # Other SDKs take these two from here once there is such a payload.
     theirs = {"message": failure.message, "stack_trace": failure.stack_trace}
     repeated = 0 if failure.HasField("encoded_attributes") else len(json.dumps(theirs))
     size, room = failure.ByteSize(), MAX_ROOM
-    if activity.in_activity():
-        info = activity.info()
-        labels = job_labels(info.activity_type, info.activity_id)
-        labels |= {"workflow": info.workflow_id} if info.workflow_id else {}
-        if size <= KEPT_FOR_A_RETRY and _may_be_retried(info, failure.application_failure_info):
-            room = KEPT_FOR_A_RETRY - size - repeated - MARGIN
-    elif workflow.in_workflow():
-        labels = job_labels(workflow.info().workflow_type, workflow.info().workflow_id)
-    else:
-        return
+    fits_a_retry = activity.in_activity() and size <= KEPT_FOR_A_RETRY
+    if fits_a_retry and _may_be_retried(activity.info(), failure.application_failure_info):
+        room = KEPT_FOR_A_RETRY - size - repeated - MARGIN
     if room >= MIN_ROOM and size <= TOO_LARGE:
-        ours = {KEY: pack_stored(exc, "", labels=labels, max_bytes=room)}
+        ours = {KEY: pack_stored(exc, "", labels=labels, max_bytes=room, log=False)}
         attributes = (_attributes(failure, converter) or theirs) | ours
         failure.encoded_attributes.CopyFrom(converter.to_payloads([attributes])[0])
 

@@ -87,9 +87,11 @@ def to_dict_for_hop(
     return _describe_failure(exc, route, policy, sys.exc_info()[1], max_bytes, is_hop=True)
 
 
-def to_dict_for_store(exc: BaseException, labels: Labels | None, max_bytes: int) -> dict[str, Any]:
+def to_dict_for_store(
+    exc: BaseException, labels: Labels | None, max_bytes: int, policy: Policy | None = None
+) -> dict[str, Any]:
     route = STORED_JSON.with_labels(labels)
-    return _describe_failure(exc, route, None, sys.exc_info()[1], max_bytes)
+    return _describe_failure(exc, route, policy, sys.exc_info()[1], max_bytes)
 
 
 def _describe_failure(

@@ -11,10 +11,12 @@ from .._traceback.frames import Rebuilt, frame_for
 from .._traceback.sites import WORKER, CallSite
 from .._traceback.source import is_installed
 from .._traceback.stack import Stack, stack_of
+from .._traceback.task import Place, after_the_caller, is_tasks, without_the_engine
 from .._traceback.worker_frame import WORKER_FILE, show_worker_lines_if_uncaught, worker_site
 from .._util.containers import Cache
 from .._util.cpython import make_frame
-from .._util.errors import require_exception
+from .._util.errors import WorkerDied, require_exception
+from .._util.lazy import lazy_pattern
 from .._util.public import PublicName
 from .engines import wrapped_cause
 from .metadata import NO_METADATA, metadata_of
@@ -22,25 +24,31 @@ from .native import set_traceback, traceback_of
 from .record import Labels, Record, Sender, add_note
 
 _NOTE = "Raised on "
+_PROCESS = lazy_pattern(r"Ra(?:ised|n) on (\S*), pid (\d{1,9})(?: \((.*)\))?")
+_BETWEEN_LABELS = lazy_pattern(r", (?=[\w.-]{1,100}=)")
 
 
 class Origin:
     """The ``host`` and ``pid`` of the process that first sent an exception.
 
-    ``labels`` holds what the engine and the sender's policy said about it, such as its task.
-    Origins compare by host and pid alone.
+    ``labels`` holds what the engine and the sender's policy said about it, and ``task`` is the
+    name of the task that raised it, or None. Origins compare by host and pid alone.
     """
 
-    __slots__ = ("host", "labels", "pid")
+    __slots__ = ("host", "labels", "pid", "task")
 
-    def __init__(self, host: str, pid: int, labels: Labels | None = None) -> None:
+    def __init__(
+        self, host: str, pid: int, labels: Labels | None = None, task: str | None = None
+    ) -> None:
         self.host = host
         self.pid = pid
         self.labels: dict[str, Any] = dict(labels or {})
+        self.task = task or task_in(self.labels, [])
 
     def __repr__(self) -> str:
         labels = f", labels={self.labels!r}" if self.labels else ""
-        return f"Origin(host={self.host!r}, pid={self.pid}{labels})"
+        task = "" if self.task == task_in(self.labels, []) else f", task={self.task!r}"
+        return f"Origin(host={self.host!r}, pid={self.pid}{labels}{task})"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Origin) and (self.host, self.pid) == (other.host, other.pid)
@@ -49,14 +57,24 @@ class Origin:
         return hash((self.host, self.pid))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PublicName(Origin), (self.host, self.pid, *([self.labels] if self.labels else ()))
+        return PublicName(Origin), (self.host, self.pid, self.labels, self.task)
 
 
 def origin(exc: BaseException) -> Origin | None:
     """Return where `exc` was first sent from, or None if it is local."""
     require_exception(exc, "origin")
-    found = first_sender(exc)
-    return None if found is None else Origin(*found)
+    if (sender := first_sender(exc)) is None:
+        return None
+    found, sent = Origin(*sender), wrapped_cause(exc) or exc
+    tb = metadata_of(sent).frames
+    sites = () if tb is None else stack_of(tb).sites
+    # A pool gives no labels, so there the worker has named the task in its frame's line.
+    marks = [process_in(site.text or "") for site in sites if site.is_worker_frame()]
+    labels = {**(marks[-1][2] if marks and marks[-1] else {}), **found.labels}
+    places = after_the_caller([(site.filename, site.name) for site in sites])
+    died_in = vars(sent).get("task") if isinstance(sent, WorkerDied) else None
+    found.task = died_in or task_in(labels, places or [])
+    return found
 
 
 def first_sender(exc: BaseException) -> Sender | None:
@@ -82,6 +100,14 @@ def describe_origin(host: str, pid: int, labels: Labels | None = None) -> str:
 def describe_process(host: str, pid: int, labels: Labels | None) -> str:
     listed = ", ".join([f"{name}={value}" for name, value in (labels or {}).items()])
     return f"{host}, pid {pid}" + (f" ({listed})" if listed else "")
+
+
+def process_in(line: str) -> tuple[str, int, dict[str, str]] | None:
+    """Read the host, pid and labels back from our note, or from a ``<worker>`` frame's line."""
+    if (match := _PROCESS.fullmatch(line.strip())) is None:
+        return None
+    pairs = (pair.partition("=") for pair in _BETWEEN_LABELS.split(match[3])) if match[3] else ()
+    return match[1], int(match[2]), {name: value for name, _, value in pairs}
 
 
 def is_origin_note(note: object) -> bool:
@@ -132,12 +158,25 @@ def line_for_this_worker(root: Record, labels: Labels | None = None) -> str | No
 
 
 def _line_for(stack: Stack, host: str, pid: int, labels: Labels | None = None) -> str:
+    return f"Ran on {describe_process(host, pid, with_task(stack, labels or {}))}"
+
+
+def with_task(stack: Stack, labels: Labels) -> Labels:
+    """Add the task that a worker's frames seem to be of, unless the engine has named it."""
     if stack.task is None:
         stack.task = _task_among(stack.sites) or ""
-    labels = labels or {}
-    if stack.task and _NAME_A_TASK.isdisjoint(labels):
-        labels = {"task": stack.task, **labels}
-    return f"Ran on {describe_process(host, pid, labels)}"
+    is_guessed = stack.task and _NAME_A_TASK.isdisjoint(labels)
+    return {"task": stack.task, **labels} if is_guessed else labels
+
+
+def task_in(labels: Labels, places: list[Place]) -> str | None:
+    """Return a task's name: from its labels, from its frames in the worker, or from its key."""
+    if name := labels.get("task") or labels.get("test"):
+        return str(name)
+    if own := without_the_engine(places):
+        return next((function for file, function in own if not is_installed(file)), own[0][1])
+    # As in "resize-5f3a" or "('resize-5f3a', 0)". The rest differs from one call to the next.
+    return str(labels.get("key", "")).lstrip("('").partition("'")[0].partition("-")[0] or None
 
 
 def _task_among(sites: Sequence[CallSite]) -> str | None:
@@ -147,7 +186,7 @@ def _task_among(sites: Sequence[CallSite]) -> str | None:
         if site.is_worker_frame():
             break
         package = (site.module or "").partition(".")[0]
-        if package not in (engine, "safe_exc") and site.filename != "<safe_exc>":
+        if package not in (engine, "safe_exc") and is_tasks(site.filename):
             if not is_installed(site.filename):
                 return site.qualname or site.name
             other = other or site

@@ -146,12 +146,11 @@ def _named_in(masker: Masker, text: str) -> Iterator[Span]:
     for name in secrets.NAME_IN_TEXT.finditer(text):
         if name.start() < end or not masker.may_be_secret(name[1]):
             continue
-        if (match := secrets.VALUE.match(text, name.end())) is None:
+        if (match := secrets.value_after(name)) is None:
             continue
         start, end = match.span(match.lastindex or 0)
         value = text[start:end]
-        if text[name.start() - 1 : name.start()] in ("?", "&"):  # In a URL, even a word is one.
-            value = value.partition("#")[0]
+        if secrets.is_in_a_query(name):  # There even a word is one.
             is_secret = _names_a_secret(masker, name[1]) or (len(value) >= 16 and _is_mixed(value))
         elif match[3] is None:
             is_secret = is_certain(masker, name[1], value) and not _is_sentence(value)
@@ -159,7 +158,7 @@ def _named_in(masker: Masker, text: str) -> Iterator[Span]:
             is_code = "(" in value or "[" in value or not any(map(str.isdigit, value))
             is_secret = not is_code and is_certain(masker, name[1], value)
         if is_secret and value and not _STAND_IN.fullmatch(value):
-            yield start, start + len(value)
+            yield start, end
 
 
 # BY NAME

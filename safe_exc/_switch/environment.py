@@ -1,4 +1,4 @@
-"""Hook the engines when ``SAFE_EXC`` or ``SAFE_EXC_CRASHES`` is set, as the other variables say.
+"""Hook the engines when one of the switches is set, as the other variables say.
 
 This runs as the package is imported, which may be in the middle of the program's own imports.
 The module that a policy names may be one of those, or not be on ``sys.path`` yet. So it is imported
@@ -15,8 +15,10 @@ from typing import Any, NamedTuple
 
 from .._hooks import registry
 from .._installed import INSTALLED, Options
+from .._log.failures import STDERR, place_for
+from .._log.failures import VARIABLE as LOG
 from .._policy.policy import OFF_SWITCHES, Policy
-from .._util.attempt import Caught, attempt, shorten, warn
+from .._util.attempt import Caught, attempt, or_else, shorten, warn
 from .._util.cpython import is_importing
 from .._util.lazy import lazy_pattern
 from .._util.lock import LOCK
@@ -27,6 +29,8 @@ OFF = "", "0", "false", "no", "off"
 ON = "1", "true", "yes", "on"
 EXCLUDE, HOOKS = "SAFE_EXC_EXCLUDE", "SAFE_EXC_HOOKS"
 _SWITCHES = "SAFE_EXC", "SAFE_EXC_CRASHES"
+# Nobody who gives one of these means a folder of that name.
+_NOT_A_FOLDER = *ON, "stdout", "/dev/stdout", "-"
 START_MODULE = "_safe_exc_start"
 
 
@@ -154,7 +158,7 @@ def with_import(setting: Setting, *, may_wait: bool = True) -> Setting:
 
 
 def _ours_among(variables: Mapping[str, str]) -> dict[str, str]:
-    names = *_SWITCHES, POLICY_VARIABLE, EXCLUDE, HOOKS
+    names = *_SWITCHES, POLICY_VARIABLE, EXCLUDE, HOOKS, LOG
     return {name: value for name in names if (value := variables.get(name, "").strip())}
 
 
@@ -167,8 +171,13 @@ def _names_in(variable: str) -> list[str]:
 
 
 def is_on() -> bool:
-    """Whether the switch is on. ``SAFE_EXC_CRASHES`` is enough, but ``SAFE_EXC=0`` overrides it."""
-    return (_value_of("SAFE_EXC") or _value_of("SAFE_EXC_CRASHES")) not in OFF
+    """Whether the switch is on. Asking for crashes or a log is enough, unless ``SAFE_EXC=0``."""
+    switches = ("SAFE_EXC",) if _value_of("SAFE_EXC") else ("SAFE_EXC_CRASHES", LOG)
+    return any(_value_of(each) not in OFF for each in switches)
+
+
+def _has_a_log() -> bool:
+    return _value_of(LOG) not in (*OFF, *_NOT_A_FOLDER)
 
 
 def policy_setting() -> Setting:
@@ -177,8 +186,15 @@ def policy_setting() -> Setting:
 
 def install_if_asked() -> None:
     """Obey the variables as Python found them, whatever the program has done to them since."""
-    at_start = getattr(sys.modules.get(START_MODULE), "VARIABLES", {})
-    INSTALLED.variables = _ours_among(os.environ) | _ours_among(at_start)
+    start = sys.modules.get(START_MODULE)
+    INSTALLED.variables = _ours_among(os.environ) | _ours_among(getattr(start, "VARIABLES", {}))
+    if is_on() and _has_a_log():
+        given = INSTALLED.variables[LOG]
+        place = INSTALLED.variables[LOG] = or_else(
+            given, place_for, given, getattr(start, "FOLDER", "")
+        )
+        if place != STDERR and os.environ.get(LOG, "").strip() == given:
+            os.environ[LOG] = place  # A worker may start in another folder.
     _obey()
 
 
@@ -200,6 +216,8 @@ def _obey() -> None:
         if _value_of(variable) not in (*ON, *OFF):  # It counts as on: a policy may depend on that.
             given = INSTALLED.variables[variable]
             warn(f"safe_exc is on, but {variable} takes 1 or 0, and got {given!r}")
+    if _value_of(LOG) in _NOT_A_FOLDER:
+        _note_mistake(f"{LOG} takes a folder or stderr, and got {INSTALLED.variables[LOG]!r}")
     policy = policy_setting()
     _put_in_force(policy)
     INSTALLED.complete_policy = None if policy.name is None else _NamedPolicy(policy).complete
@@ -222,7 +240,8 @@ def _note_mistake(mistake: str) -> None:
 
 def _put_in_force(given: Setting) -> None:
     crashes = _value_of("SAFE_EXC_CRASHES") not in OFF
-    options = Options(crashes=crashes, excluded=frozenset(_names_in(EXCLUDE)))
+    logs = frozenset([INSTALLED.variables[LOG]] if _has_a_log() else [])
+    options = Options(crashes=crashes, excluded=frozenset(_names_in(EXCLUDE)), logs=logs)
     with LOCK:
         is_new = given.problem not in (None, INSTALLED.problems.get(FROM_ENVIRONMENT))
         activate(FROM_ENVIRONMENT, options, given.policy, given.problem)

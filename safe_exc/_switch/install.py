@@ -1,5 +1,6 @@
 """Put the hooks in place, and take them out again."""
 
+import os
 import time
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from .._crashes.worker import facts_changed
 from .._hooks import registry
 from .._installed import INSTALLED, Options, all_of
+from .._log.failures import place_for
 from .._model.copyreg_entries import release_installed
 from .._pickle import embedded
 from .._policy.policy import Policy, merged_in_order, require_policy, without_redact
@@ -58,7 +60,11 @@ class Installation:
 
 
 def install(
-    *, policy: Policy | None = None, crashes: bool = False, exclude: Collection[str] = ()
+    *,
+    policy: Policy | None = None,
+    crashes: bool = False,
+    exclude: Collection[str] = (),
+    log: "str | os.PathLike[str] | None" = None,
 ) -> Installation:
     """Make every exception and traceback in this process travel, and hook each engine in use.
 
@@ -66,7 +72,8 @@ def install(
     then. Calling it again also covers the exception classes defined since. `policy` says what may
     leave a process with a failure, and adds to the policies of other installations. With
     `crashes`, the error for a worker that dies has a `WorkerDied` as its cause. `exclude` names
-    libraries to leave unhooked, as `status` does.
+    libraries to leave unhooked, as `status` does. `log` is a folder, or ``"stderr"``, in which each
+    failure is put on record where it happens.
     """
     require_policy(policy)
     if type(crashes) is not bool:
@@ -75,10 +82,15 @@ def install(
     names = list(exclude) if is_several else []
     if not is_several or not all(isinstance(name, str) for name in names):
         raise TypeError(f"exclude takes a collection of names, but got {exclude!r}")
+    if log is not None and not isinstance(log, (str, os.PathLike)):
+        raise TypeError(f'log takes a folder or "stderr", but got {log!r}')
+    if log == "":
+        raise ValueError('log takes a folder or "stderr", but got an empty string')
+    logs = frozenset([] if log is None else [place_for(os.fsdecode(log))])
     for name in registry.unknown_among(names):
         warn(f"safe_exc cannot exclude {name!r}, since status() lists no such library")
     installation = Installation()
-    activate(installation._token, Options(True, crashes, frozenset(names)), policy)
+    activate(installation._token, Options(True, crashes, frozenset(names), logs), policy)
     return installation
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from .._hooks import registry
 from .._installed import INSTALLED, complete_policy
+from .._log.failures import problem_with
 from .._pickle.steps import first_loadable
 from .._policy.policy import Policy, each_of
 from .._policy.redaction import WITHHELD, withholds_all
@@ -29,6 +30,8 @@ class Status:
     problems: tuple[str, ...]
     # Whether dead workers are explained.
     crashes: bool = False
+    # Where failures are put on record: "stderr", or a folder.
+    logs: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         fields = {**vars(self), "policy": _with_redact_named(self.policy)}
@@ -39,6 +42,7 @@ class Status:
         lines = [f"safe_exc {self.version} is {f'on, by {by}' if self.installed else 'off'}"]
         lines.append(f"policy: {_with_redact_named(self.policy) or 'none'}")
         lines += ["crashes: explained"] if self.crashes else []
+        lines += (f"log: {place}" for place in self.logs)
         lines += (f"problem: {problem}" for problem in self.problems)
         width = max(map(len, self.hooks), default=0)
         lines += (f"  {name:<{width}}  {state}" for name, state in sorted(self.hooks.items()))
@@ -90,6 +94,8 @@ def status() -> Status:
     It installs and hooks nothing. It does import the module that ``SAFE_EXC_POLICY`` names.
     """
     complete_policy()
+    logs = tuple(sorted(INSTALLED.options.logs))
+    unwritable = [*filter(None, map(problem_with, logs))]
     with LOCK:
         sources = [key if isinstance(key, str) else "install()" for key in INSTALLED.installations]
         return Status(
@@ -98,6 +104,7 @@ def status() -> Status:
             switched_on_by=tuple(dict.fromkeys(sources)),
             policy=INSTALLED.policy,
             hooks=registry.waiting() | registry.report() if sources else {},
-            problems=(*INSTALLED.problems.values(), *INSTALLED.mistakes),
+            problems=(*INSTALLED.problems.values(), *INSTALLED.mistakes, *unwritable),
+            logs=logs,
             crashes=INSTALLED.options.crashes,
         )

@@ -1,64 +1,40 @@
-"""A short text that is the same for failures of the same class through the same functions.
+"""The fingerprint of any failure: one that is live, printed, or held as text by an engine."""
 
-People store it, so the recipe never changes. The docs give it.
-"""
-
-import hashlib
-import re
 import traceback
-from collections.abc import Iterable
 
+from .._model.fingerprint import UNKNOWN, as_printed, class_name, digest, places_of
 from .._model.layout import layout_of
-from .._model.native import args_of, cause_of, traceback_of
-from .._traceback.sites import WORKER, walk
+from .._model.native import args_of, cause_of
+from .._traceback.task import Place, tasks_own
 from .._util.attempt import or_else
 from .._util.errors import require_exception
 from .._util.text import message_of
 from . import engines, patterns
 from .log import last_printed
 from .printed import Printed
-from .read import UNKNOWN
-
-_UNPRINTED_MODULES = ("builtins", "__main__", "__mp_main__")
-# From 3.12 these have no frame.
-_INLINED = ("<listcomp>", "<dictcomp>", "<setcomp>")
-_REMOTE = re.compile(r" \[remote \w+\]")
 
 
-def fingerprint(exc: BaseException) -> str:
+def fingerprint(exc: BaseException, *, task_only: bool = False) -> str:
     """Return 16 hexadecimal digits that depend only on the class and the functions in the frames.
 
-    It is the same for a live failure, and for one that came by pickle, JSON or text.
+    It is the same for a live failure, and for one that came by pickle, JSON or text. With
+    `task_only`, the caller's frames and the engine's do not count, so one bug has one fingerprint.
     """
     require_exception(exc, "fingerprint")
+    name, places = class_name(exc), places_of(exc)
     if _holds_a_workers_text(exc):
         printed = or_else(None, lambda: last_printed("".join(traceback.format_exception(exc))))
         if printed is not None:
-            return fingerprint_of_printed(printed)
-    codes = (entry.tb_frame.f_code for entry in walk(traceback_of(exc)))
-    return _digest(class_name(exc), ((code.co_filename, code.co_name) for code in codes))
+            name, places = printed_class_name(printed), printed_places(printed)
+    return digest(name, tasks_own(places) if task_only else places)
 
 
-def fingerprint_of_printed(printed: Printed) -> str:
-    frames = ((frame.file, frame.function or "<module>") for frame in printed.frames)
-    return _digest(printed_class_name(printed), frames)
-
-
-def class_name(exc: BaseException) -> str:
-    module, qualname = layout_of(type(exc)).name[:2]
-    return _short(f"{module}.{qualname}")
+def printed_places(printed: Printed) -> list[Place]:
+    return [(frame.file, frame.function or "<module>") for frame in printed.frames]
 
 
 def printed_class_name(printed: Printed) -> str:
-    return _short(printed.name or UNKNOWN)
-
-
-def _short(name: str) -> str:
-    module, _, rest = name.partition(".")
-    is_backport = module == "exceptiongroup" and rest.endswith("ExceptionGroup")
-    if name == "safe_exc._util.errors.RemoteError":
-        return UNKNOWN
-    return rest if rest and (module in _UNPRINTED_MODULES or is_backport) else name
+    return as_printed(printed.name or UNKNOWN)
 
 
 def _holds_a_workers_text(exc: BaseException) -> bool:
@@ -73,17 +49,3 @@ def _holds_a_workers_text(exc: BaseException) -> bool:
         return True
     lines = (patterns.COLOUR.sub("", line) for line in message.split("\n") if "(pid=" in line)
     return any(map(patterns.WORKER_HEADER.fullmatch, lines))  # A cause may come before it.
-
-
-def _digest(name: str, frames: Iterable[tuple[str, str]]) -> str:
-    places = (
-        f"{_base_name(file)}:{function}"
-        for file, function in dict.fromkeys(frames)
-        if function not in (*_INLINED, WORKER) and file != "<safe_exc>"
-    )
-    text = "\n".join([name, *dict.fromkeys(places)])
-    return hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:16]
-
-
-def _base_name(file: str) -> str:
-    return _REMOTE.sub("", file).replace("\\", "/").rpartition("/")[2]

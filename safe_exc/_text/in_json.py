@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from .._json.checks import FORMAT, SURROGATE
 from .._json.line import MARK
+from .._log.logged import FORMAT as LOG_FORMAT
+from .._log.logged import Logged, logged_in, problem_in
 from .._util.attempt import Caught, or_else
 from .._util.text import message_of
 from .lines import Line
@@ -28,7 +30,7 @@ class Damaged(NamedTuple):
     column: int | None = None
 
 
-Found = BaseException | Printed | Damaged
+Found = BaseException | Printed | Logged | Damaged
 
 
 def may_hold_a_failure(text: str) -> bool:
@@ -82,10 +84,23 @@ class JsonSearch(NamedTuple):
             return []
         if value.get("format") == FORMAT:
             return [(self.read_document(value), False)] if self.read_document else []
+        if value.get("format") == LOG_FORMAT:
+            return [(each, False) for each in self._in_a_record(value)]
         if record := next(filter(None, (read(value) for read in RECORDS)), None):
             found = self.in_text(record) if isinstance(record, str) else [record]
             return [(each, False) for each in found]
         return _once_each([(item, self._search(item, encodings)) for item in value.values()])
+
+    def _in_a_record(self, fields: dict[str, Any]) -> list[Found]:
+        """Read a line of the log of failures. One whose failure is damaged still counts."""
+        if self.read_document is None:
+            return []
+        if (problem := problem_in(fields)) is not None:
+            return [Damaged(problem)]
+        failure = self.read_document(fields["failure"]) if "failure" in fields else None
+        if isinstance(failure, Damaged):
+            return [failure, logged_in(fields, None)]
+        return [logged_in(fields, failure)]
 
     def _in_string(self, text: str, encodings: int) -> Iterator[Found]:
         if encodings > MAX_ENCODINGS or not may_hold_a_failure(text):

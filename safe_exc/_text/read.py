@@ -13,11 +13,13 @@ from .._json.checks import FORMAT, MAX_EXCEPTIONS, MAX_FRAMES, VERSION, InvalidE
 from .._json.frames import MAX_COMPARED_BYTES
 from .._json.read import read_document
 from .._json.trust import Trust, already_imported
+from .._model.fingerprint import UNKNOWN
 from .._model.layout import GROUP_NAMES, ClassName, layout_of
+from .._model.origin import is_origin_note, process_in
 from .._model.synthetic import prints_by_own_code
 from .._policy.size import cut_notice
 from .._traceback.display import locate, received_text
-from .._traceback.sites import MAX_SPAN_LINES
+from .._traceback.sites import MAX_SPAN_LINES, WORKER
 from .._traceback.source import excerpt, read_file
 from .._util.errors import DecodeError, WorkerDied
 from .ending import message_length
@@ -27,14 +29,10 @@ from .log import last_printed
 from .printed import KEY, OS_ERROR, Frame, Printed, value_of
 from .printers.faulthandler import signal_in
 
-# The class of an exception whose own line is not in the text.
-UNKNOWN = "safe_exc.RemoteError"
 # Python says how many members it left out. We add that many, so that the group prints as it did.
 MAX_UNPRINTED = 50_000
 MAX_MODULE_PARTS = 20
 UNSETTLED = "the lines below may be more of the message, or other output"
-
-_ORIGIN = re.compile(r"Raised on (\S*), pid (\d{1,9})(?: \((.*)\))?")
 
 
 def from_text(text: str, *, allow: Iterable[type[BaseException]] | None = None) -> BaseException:
@@ -83,10 +81,11 @@ def split_name(name: str) -> tuple[str, str]:
 
 
 def origin_of(printed: Printed) -> dict[str, Any] | None:
-    notes = (_ORIGIN.fullmatch(line or "") for line in printed.text[1:])
-    if (note := next(filter(None, notes), None)) is not None:
-        pairs = (pair.partition("=") for pair in note[3].split(", ")) if note[3] else ()
-        return {"host": note[1], "pid": int(note[2]), "labels": {k: v for k, _, v in pairs}}
+    """Read it from our note, or else from the line of the first worker, whose frame comes last."""
+    marks = (line for frame in printed.frames if frame.function == WORKER for line in frame.shown)
+    lines = *filter(is_origin_note, printed.lines()[1:]), *reversed([*marks])
+    if (found := next(filter(None, map(process_in, lines)), None)) is not None:
+        return dict(zip(("host", "pid", "labels"), found, strict=True))
     return printed.origin and {"host": printed.origin[0], "pid": printed.origin[1]}
 
 

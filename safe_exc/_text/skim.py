@@ -24,7 +24,7 @@ _CLUES = [
     re.compile(r'kTrace\\*"'),  # AWS Lambda's "stackTrace".
     re.compile(
         # Whatever is left of a document of ours.
-        r'xc(?:(?<=safe_exc)(?:\\*"|: the same)|eptions\\*"|eption(?<=builtins:Exception)'
+        r'xc(?:(?<=safe_exc)(?:\\*"|\.log\\*"|: the same)|eptions\\*"|eption(?<=builtins:Exception)'
         # What may have no frames: Dask's report, a group, and a chain.
         r"""|eption: ['"]?\w+\(|eption()(?:s?\)|(?<=following exception)| occurred:))"""
     ),

@@ -28,7 +28,7 @@ _HARMLESS = lazy_pattern(
 )
 _WORD = lazy_pattern(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_A-Za-z]+")
 _IN_A_QUERY = frozenset({"key", "sig", "signature", "x amz signature", "x goog signature"})
-MAX_NAME = 200
+MAX_NAME, MAX_URL = 200, 4000
 
 # In each shape, the secret is the last group. None of them goes over a stretch of text twice.
 URL_PASSWORD = lazy_pattern(r"""://[^/\s:@'"]*:(?!\d+[?#])([^/\s'"]+)(?=@)""")
@@ -49,7 +49,7 @@ MARKS = lazy_pattern(r"[=:]|-----|eyJ|(?i:bearer )")
 _NAME = r"(?<![\w-])([\w-]{1,64})"
 NAME_IN_TEXT = lazy_pattern(rf"""{_NAME}(?:=(?!=)|['"]: ?)""")
 _NAME_IN_REPR = lazy_pattern(rf"""{_NAME}(?:['"]? ?[=:](?!=) ?|['"], )""")
-VALUE = lazy_pattern(
+_VALUE = lazy_pattern(
     r"""b?'([^'\\]*(?:\\.[^'\\]*)*)'?|b?"([^"\\]*(?:\\.[^"\\]*)*)"?"""
     r"""|(\([^)]*\)?|\[[^\]]*\]?|\{[^}]*\}?|(?i:bearer |basic )?[^\s,;&)'">\]}]+)"""
 )
@@ -132,16 +132,14 @@ class Masker:
         for name in names.finditer(text):
             if not may_be_secret(name[1]) or name.start() < read:
                 continue
-            in_query = text[name.start() - 1 : name.start()] in ("?", "&")
+            in_query = is_in_a_query(name)
             signs = in_query and words_of(name[1]) in _IN_A_QUERY.difference(self._public)
             if not (signs or self.is_secret(name[1], "")):
                 continue
-            if (value := VALUE.match(text, name.end())) is None:
+            if (value := value_after(name)) is None:
                 continue
             start, read = value.span(value.lastindex or 0)
             bare = value[3] or ""
-            if in_query and "#" in bare:
-                read = start + bare.index("#")
             sample = 0 if bare.isdigit() and not in_query else _CONSTANTS.get(bare, "")
             is_secret = start < read and (signs or self.is_secret(name[1], sample))
             if is_secret and not text.startswith(MASK, read - len(MASK) + 1):  # Not masked yet.
@@ -153,6 +151,18 @@ class Masker:
 
     def may_be_secret(self, name: str) -> bool:
         return words_of(name) in _IN_A_QUERY or self.is_secret(name, "")
+
+
+def is_in_a_query(name: re.Match[str]) -> bool:
+    return name.string[name.start() - 1 : name.start()] in ("?", "&")
+
+
+def value_after(name: re.Match[str]) -> re.Match[str] | None:
+    """Match a value: in group 1 or 2 if it has quotes, and else in 3. A URL's ends at a "#"."""
+    text, start = name.string, name.end()
+    is_bare = is_in_a_query(name) and not text.startswith(("'", '"'), start)
+    fragment = text.find("#", start, start + MAX_URL) if is_bare else -1
+    return _VALUE.match(text, start, len(text) if fragment < 0 else fragment)
 
 
 def _shapes(text: str, found: list[str] | None = None) -> str:

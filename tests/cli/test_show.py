@@ -150,6 +150,9 @@ def test_summary_has_one_row_for_each_fingerprint(show):
         "class": "LookupError",
         "message": "no such shard",
         "hosts": sorted(["node-2", socket.gethostname()]),
+        "tasks": [],
+        "first": None,
+        "last": None,
         "fingerprint": safe_exc.fingerprint(FAILURE),
     }
     heading, row, _ = show(log, flags=["--summary"])[1].splitlines()

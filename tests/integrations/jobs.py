@@ -17,7 +17,7 @@ POLICY = OURS | {"SAFE_EXC_POLICY": '{"redact": "jobs:hide_the_team", "max_bytes
 class OverQuota(Exception):
     def __init__(self, team, limit):
         super().__init__(f"{team} is over {limit}")
-        self.limit, self.lock, self.api_key = limit, threading.Lock(), "k" + "123"
+        self.limit, self.lock, self.api_key = limit, threading.Lock(), "k" + "123456"
 
 
 class Unprintable(Exception):

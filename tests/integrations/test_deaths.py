@@ -11,7 +11,7 @@ import dying
 import pytest
 from celery_worker import running_worker
 from dying import FORK, SPAWN, assert_segfault, assert_stuck, lines_of
-from helpers import caught, isolated, without_safe_exc
+from helpers import caught, isolated, logged, without_safe_exc
 
 import safe_exc
 from safe_exc import Policy, WorkerDied
@@ -64,8 +64,12 @@ def test_pebbles_pool(method):
 
     pebble.CONSTS.term_timeout = 0.5
     bare = errors()
-    safe_exc.install(crashes=True)
+    safe_exc.install(crashes=True, log="log")
     ours = errors()
+    assert sorted(name for name, _ in logged("log").elements()) == [
+        "TimeoutError",
+        *["WorkerDied"] * 4,
+    ]
     assert [(type(each), each.args) for each in ours] == [(type(each), each.args) for each in bare]
     crashed, slow, in_c, mapped, own = (error.__cause__ for error in ours)
     assert_segfault(crashed)
@@ -156,7 +160,7 @@ def fill_memory():
 def test_dask():
     from distributed import KilledWorker
 
-    safe_exc.install(crashes=True)
+    safe_exc.install(crashes=True, log="log")
     with dask_client(memory_limit="500MB") as client:
         innocent, guilty = client.submit(dying.stuck), client.submit(slow_segfault)
         dependent = client.submit(id, guilty)
@@ -170,6 +174,8 @@ def test_dask():
         assert "overflow" in lines_of(died)
         died = client.submit(fill_memory).exception(60).__cause__
         assert str(died).endswith("ended for using too much memory while running fill_memory")
+    tasks = "slow_segfault", "overflow", "fill_memory"
+    assert logged("log") == {("WorkerDied", task): 1 for task in tasks}
 
 
 def dask_from_afar(address):
@@ -202,7 +208,7 @@ app.conf.worker_lost_wait = 0.1
 
 @pytest.mark.floor
 @pytest.mark.parametrize("serializer", ["json", "pickle"])
-@isolated(engine=True, variables={"SAFE_EXC_CRASHES": "1"})
+@isolated(engine=True, variables={"SAFE_EXC_CRASHES": "1", "SAFE_EXC_LOG": "log"})
 def test_celery(serializer, tmp_path):
     from celery.exceptions import TimeLimitExceeded, WorkerLostError
 
@@ -219,6 +225,7 @@ def test_celery(serializer, tmp_path):
     assert_segfault(crashed.__cause__)
     assert "abort" in lines_of(aborted.__cause__)
     assert_stuck(slow.__cause__)
+    assert logged("log") == {("WorkerDied", task): 1 for task in ("segfault", "abort", "stuck")}
     if serializer == "pickle" and "SAFE_EXC_TEST_REDIS" not in os.environ:
         stored = next(tmp_path.glob(f"*{results[0].id}")).read_bytes()
         assert without_safe_exc(stored)["result"].args == crashed.args

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import caught, isolated
+from helpers import caught, isolated, logged, records_in
 from jobs import LACKING, OURS, POLICY, TEAM, facts_of, is_whole, job
 from servers import free_port
 
@@ -16,6 +16,7 @@ import safe_exc
 
 pytestmark = pytest.mark.heavy
 
+LOG = {"SAFE_EXC_LOG": "log"}
 RANK = """
 import os, jobs
 os.environ["RANK"] == "0" or exit()
@@ -30,7 +31,7 @@ def torchrun(folder, line, variables):
 
     folder.mkdir()
     (folder / "train.py").write_text(RANK.format(line))
-    os.environ.update({"SAFE_EXC": "", "SAFE_EXC_POLICY": ""} | variables)
+    os.environ.update({"SAFE_EXC": "", "SAFE_EXC_POLICY": "", "SAFE_EXC_LOG": ""} | variables)
     address = "--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={free_port()}"
     options = "--nproc-per-node=2", "--rdzv-id=night", f"--log-dir={folder}"
     error = caught(run.main, [*address, *options, str(folder / "train.py")])
@@ -40,7 +41,8 @@ def torchrun(folder, line, variables):
 
 @isolated(engine=True, must_be_quiet=True)
 def test_torchrun(tmp_path):
-    only_rank, file = torchrun(tmp_path / "only rank", RECORDED, OURS)
+    only_rank, file = torchrun(tmp_path / "only rank", RECORDED, OURS | LOG)
+    assert [(each["task"], each["count"]) for each in records_in("log")] == [("train.py", 1)]
     assert (only_rank.__cause__, f"OverQuota: {TEAM} is over 5" in str(only_rank)) == (None, True)
     for text in file, json.loads(file)["message"]["extraInfo"]["py_callstack"]:
         assert is_whole(facts_of(safe_exc.from_text(text)))
@@ -88,7 +90,8 @@ def test_mpi4py():
     assert (bare["cause"], bare["last_frame"]) == ("RemoteTraceback", "")
     assert on_mpi(LACKING, OURS, "plain") == [bare]
     assert on_mpi(OURS, LACKING, "plain") == [bare]
-    awkward, cycle = on_mpi(OURS, OURS, "awkward", "cycle")
+    awkward, cycle = on_mpi(OURS | LOG, OURS | LOG, "awkward", "cycle")
+    assert logged("log") == {("OverQuota", "job"): 2}
     assert (is_whole(awkward), awkward["labels"]["rank"], cycle["cause"]) == (
         True,
         1,

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 import queue_programs
-from helpers import caught, elsewhere, frame_names, isolated
+from helpers import caught, elsewhere, frame_names, isolated, logged
 from jobs import LACKING, OURS, POLICY, TEAM, OverQuota, facts_of, is_whole, job
 from servers import redis_server, running
 
@@ -39,7 +39,7 @@ def test_queue(name, tmp_path):
     with redis_server(tmp_path) as (_, port):
         with worker(LACKING, 1):
             bare, only_caller = call(LACKING), call(OURS)
-        with worker(OURS, 2):
+        with worker(OURS | {"SAFE_EXC_LOG": str(tmp_path / "log")}, 2):
             ours, only_worker = call(OURS, (*USUAL, "cycle", "unprintable", "huge")), call(LACKING)
         with worker(POLICY, 3):
             hidden = call(OURS)
@@ -57,7 +57,10 @@ def test_queue(name, tmp_path):
     assert is_whole(got)
     assert got["caught"] == CAUGHT_AS.get(name, "OverQuota")
     assert (got["labels"]["task"].rpartition(".")[2], got["labels"]["job"]) == ("job", got["id"])
-    assert (b"k123" in got["stored"]) == (name == "arq")  # A pickle masks nothing.
+    assert b"k123" not in got["stored"]
+    tries = 1 if name == "arq" else 2  # There the job itself catches the first.
+    kinds = {"LookupError": 2, "OverQuota": 4, "Unprintable": 1}
+    assert logged(tmp_path / "log") == {(kind, "job"): n * tries for kind, n in kinds.items()}
     assert (ours["cycle"]["class"], ours["cycle"]["cause"]) == ("OverQuota", "RuntimeError")
     assert ours["unprintable"]["class"] == "Unprintable"
     assert (ours["huge"]["limit"], len(ours["huge"]["stored"]) < 110_000) == (5, True)

@@ -6,7 +6,7 @@ import sys
 import uuid
 
 import pytest
-from helpers import elsewhere, isolated, raised
+from helpers import elsewhere, isolated, logged, raised
 from jobs import LACKING, OURS, POLICY, TEAM, is_whole
 from servers import running, temporal_server
 
@@ -25,7 +25,7 @@ def worker(variables):
 
 
 @isolated(engine=True, must_be_quiet=True)
-def test_temporal():
+def test_temporal(tmp_path):
     import temporal_program
 
     def call(variables, kinds=USUAL):
@@ -36,7 +36,7 @@ def test_temporal():
         os.environ["TEST_TEMPORAL"] = f"127.0.0.1:{port}"
         with worker(LACKING):
             bare, only_client = call(LACKING), call(OURS)
-        with worker(OURS):
+        with worker(OURS | {"SAFE_EXC_LOG": str(tmp_path)}):
             ours, only_worker = call(OURS, (*USUAL, "cycle", "unprintable", "huge")), call(LACKING)
         with worker(POLICY):
             hidden = call(OURS)
@@ -62,6 +62,9 @@ def test_temporal():
     assert ours["unprintable"]["class"] == "Unprintable"
     # The history has the failure twice: as the activity's, and as the workflow's.
     assert (ours["huge"]["limit"], len(ours["huge"]["stored"]) < 220_000) == (5, True)
+    counts = logged(tmp_path)
+    assert {task for _, task in counts} == {"job", "Billing"}, counts
+    assert (counts["Unprintable", "job"], counts["OverQuota", "Billing"]) == (2, 2), counts
     assert is_whole(encoded)
     assert TEAM.encode() not in encoded["stored"]
     assert b"safe_exc" not in encoded["stored"]

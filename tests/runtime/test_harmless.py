@@ -39,9 +39,10 @@ print(*sys.modules)
 
 
 def test_each_library_with_workers_loads_the_package():
-    """These only help with pickling or printing, or load with ``multiprocessing`` itself."""
+    """These only help with pickling or reporting, or load with ``multiprocessing`` itself."""
     helpers = "loguru", "tblib.*", "rich.*", "_pytest.*", "py4j.*", "faulthandler", "*cloudpickle"
     helpers += "multiprocessing.reduction", "multiprocessing.process", "traceback"
+    helpers += "sentry_sdk", "opentelemetry.*"
     engines = succeeds(python("-c", "import _safe_exc_start as m; print(*m.ENGINES)")).split()
     patterns = [*helpers, *(each + end for each in engines for end in ("", ".*"))]
     ours = [

@@ -8,7 +8,7 @@ from typing import Any
 from ... import Policy
 from ...integrations import Parcel, Patch, hook, last_resort, log_ignored, redact, unhooked, wrap
 from .._shared import loaded
-from .worker import pickleable
+from .worker import labels_for, pickleable
 
 KEY = "safe_exc"
 # The size of the second try, after a store has refused the first.
@@ -74,20 +74,13 @@ def send(module: Any, patch: Patch) -> None:
         if state not in self.EXCEPTION_STATES or not isinstance(exc, BaseException):
             return exc
         this = _current.get(_Try({}))
-        parcel = wrap(exc, stored=True, labels=this.labels, policy=this.policy)
+        parcel = wrap(exc, stored=True, labels=this.labels, policy=this.policy, log=False)
         _measure(self, parcel, this)
         return parcel
 
     parameters = "self", "exc", "serializer"
     patch.around(module.Backend, "prepare_exception", prepare_exception, *parameters)
     patch.around(module.Backend, "encode_result", encode_result, "self", "result", "state")
-
-
-def _labels(task_id: object, request: Any) -> dict[str, str]:
-    task = loaded("celery._state").get_current_task()
-    name = getattr(request, "task", None) or getattr(task, "name", None)
-    labels = {"task": name, "task_id": task_id, "worker": getattr(request, "hostname", None)}
-    return {key: str(value) for key, value in labels.items() if value is not None}
 
 
 def _looks_down(error: BaseException | None) -> bool:
@@ -161,7 +154,7 @@ def store_failures(module: Any, patch: Patch) -> None:
         if not isinstance(result, BaseException) or state not in self.EXCEPTION_STATES:
             return store(result)
         traceback = redact(result, traceback, stored=True)
-        this = _Try(_labels(task_id, request), None, task_id)
+        this = _Try(labels_for(task_id, request), None, task_id)
         return _store_what_fits(self, store, result, this, state)
 
     backend = module.RPCBackend if module.__name__.endswith("rpc") else module.Backend

@@ -5,7 +5,8 @@ from typing import Any
 
 from ... import dumps, loads, sanitize
 from ..._installed import INSTALLED
-from ...integrations import Patch, hook, ignore_errors, own_exceptions, redact
+from ...integrations import Patch, hook, ignore_errors, log_failure, own_exceptions, redact
+from .._shared import loaded, log_hook
 
 own_exceptions("celery", "billiard")
 INSTALLED.task_bodies["celery", "Task"] = INSTALLED.task_bodies["celery", "Proxy"] = ("run",)
@@ -14,6 +15,13 @@ INSTALLED.task_bodies["celery", "Task"] = INSTALLED.task_bodies["celery", "Proxy
 def _is_failure(exc: object) -> bool:
     own = str(type(exc).__module__).partition(".")[0] in ("celery", "billiard")
     return isinstance(exc, BaseException) and not own
+
+
+def labels_for(task_id: object, request: Any) -> dict[str, str]:
+    task = loaded("celery._state").get_current_task()
+    name = getattr(request, "task", None) or getattr(task, "name", None)
+    labels = {"task": name, "task_id": task_id, "worker": getattr(request, "hostname", None)}
+    return {key: str(value) for key, value in labels.items() if value is not None}
 
 
 def pickleable(original: Any, exc: Any) -> Any:
@@ -52,3 +60,17 @@ def send_to_the_parent(module: Any, patch: Patch) -> None:
 
     patch.around(module.ExceptionWithTraceback, "__reduce__", reduce_wrapper, "self")
     patch.around(module.ExceptionInfo, "__reduce_ex__", reduce_info)
+
+
+@log_hook("celery", "celery.app.trace")
+def log_each_try(module: Any, patch: Patch) -> None:
+    """Celery calls these even if it stores no result."""
+
+    def handle(original: Any, self: Any, task: Any, req: Any, *args: Any, **kwargs: Any) -> Any:
+        exc = self.retval.exc if isinstance(self.retval, module.Retry) else self.retval
+        if isinstance(exc, BaseException):  # A task may ask to be retried with no failure.
+            log_failure(exc, labels=labels_for(req.id, req))
+        return original(self, task, req, *args, **kwargs)
+
+    for name in "handle_failure", "handle_retry":
+        patch.around(module.TraceInfo, name, handle, "self", "task", "req")

@@ -1,5 +1,5 @@
 """``multiprocessing``, and its copies ``multiprocess`` and billiard."""
 
-from . import deaths, pool, process, starts
+from . import deaths, ends, pool, process, starts
 
-__all__ = ["deaths", "pool", "process", "starts"]
+__all__ = ["deaths", "ends", "pool", "process", "starts"]

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._installed import INSTALLED
 from ..._switch.children import for_child
-from ...integrations import Patch, hook, is_received, redact
+from ...integrations import Patch, hook, is_received, log_failure, redact
 from .._formatting import format_once
 from .._shared import (
     by_value,
@@ -139,6 +139,7 @@ def keep_the_picklers_error(module: Any, patch: Patch) -> None:
     def initialise(original: Any, self: Any, exc: Any, value: Any) -> None:
         original(self, exc, value)
         if isinstance(exc, BaseException):  # It is text when this error is unpickled.
+            log_failure(exc)
             move_culprits(exc, self)
             self.__cause__ = exc
 

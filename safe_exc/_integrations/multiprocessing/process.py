@@ -117,7 +117,7 @@ def keep_what_ends_the_process(module: Any, patch: Patch) -> None:
         if error is not None and recorder is not None and recorder.keeps_raised:
             with ignore_errors():
                 document = or_else(b"", _as_json, error)
-                recorder.has_raised(b"%b\n%b" % (document, pickle.dumps(wrap(error))))
+                recorder.has_raised(b"%b\n%b" % (document, pickle.dumps(wrap(error, log=False))))
         return original(*args, **kwargs)
 
     patch.around(module, "print_exc", print_exc)

@@ -98,7 +98,8 @@ def _why_to_give_up(thread: Any, ended: list[Any], living: list[Any]) -> BaseExc
     streak.raised = raised
     if not streak.is_hopeless(living) or any(map(_is_serving, living)):
         return None
-    died = death_of(story_of(process.pid) or Story(process.pid, process.exitcode, STARTING))
+    last = story_of(process.pid) or Story(process.pid, process.exitcode, STARTING)
+    died = death_of(last, log=raised is None)  # The worker has logged what it raised.
     died.__cause__ = raised
     return died
 

@@ -103,13 +103,34 @@ def _sweep(folder: str) -> None:
             status = os.fstat(file.fileno())
             if status.st_size == RESERVED:  # One more byte marks it, and sets its time to now.
                 file.truncate(RESERVED + 1)
+                if INSTALLED.options.logs:
+                    or_else(None, _log_if_crashed, file, path)
             elif time.time() - status.st_mtime > KEPT_FOR:
                 os.remove(path)
+
+
+def _log_if_crashed(file: Any, path: str) -> None:
+    """Nobody may ever ask about it. With no sign of a crash, Ray may have meant to end it."""
+    story = story_in(Journal(file.fileno()), 0)
+    story.pid = story.facts.get("pid", 0)
+    story.add_the_end(None, _dump_of(story))
+    if story.tasks and (story.status or story.memory_ran_out):
+        _death(story, path)
+
+
+def _death(story: Story, path: str) -> BaseException:
+    """Several processes can read one journal. The first to make a file beside it logs the death."""
+    if INSTALLED.options.logs:
+        with contextlib.suppress(OSError), open(f"{path}.logged", "xb"):
+            return death_of(story)
+    return death_of(story, log=False)
 
 
 @crash_hook("ray", "ray._private.node")
 def remove_with_the_cluster(module: Any, patch: Patch) -> None:
     def kill_all_processes(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+        if INSTALLED.options.logs:  # First, or each running task would seem to have died.
+            or_else(None, _sweep, folder_of(self))
         original(self, *args, **kwargs)
         if self.head:
             importlib.import_module("shutil").rmtree(folder_of(self), ignore_errors=True)
@@ -127,8 +148,9 @@ def read_death(folder: str, dead: list[tuple[str, int, int | None]], task: str) 
             story = story_in(Journal(file.fileno()), pid)
             if story.phase and (not task or task in story.keys):
                 story.add_the_end(status, _dump_of(story))
+                died = _death(story, file.name)
                 _sweep(folder)
-                return dumps(death_of(story))
+                return dumps(died)
     return None
 
 

@@ -6,6 +6,7 @@ import functools
 import operator
 import sys
 import traceback
+import weakref
 from typing import Any
 
 from ... import sanitize
@@ -45,6 +46,8 @@ INSTALLED.deliveries["ray"] = deliver_version_1
 
 # On a class that was generated for one error: the ``RayTaskError`` that it was generated from.
 _DELIVERED = "__safe_exc_delivered__"
+# Ray sends a task's error once for each of its results.
+_sent: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def pickler() -> Any:
@@ -102,7 +105,9 @@ class _EnvelopeError(Exception):
 
 
 def _sendable(error: Any) -> Exception:
-    parcel = wrap(error.cause, pickler(), labels=_labels(error))
+    is_new = error not in _sent and type(error.cause).__name__ != "TaskCancelledError"
+    _sent.add(error)
+    parcel = wrap(error.cause, pickler(), labels=_labels(error), log=is_new)
     return _EnvelopeError(str(error), _reduce_with(error, parcel))
 
 
