@@ -20,7 +20,7 @@ class _ExcInfo(tuple[Any, ...]):
         return tuple, ([LoadsAs(type, parcel), parcel, LoadsAs(getattr, parcel, "__traceback__")],)
 
 
-def _exc_info(result: Any, test: Any, err: Any) -> object:
+def _exc_info(result: Any, test: Any, err: Any, *, log: bool) -> object:
     exc, frames = err[1], traceback_of(err[1])
     tb = err[2] or frames
     # The parent would hide unittest's own frames by their globals, which do not travel.
@@ -29,7 +29,8 @@ def _exc_info(result: Any, test: Any, err: Any) -> object:
     labels = {"test": test.id(), "worker": sys.modules["django.test.runner"]._worker_id}
     info = _ExcInfo(err)
     try:
-        info.parcel = wrap(BaseException.with_traceback(exc, tb), forking_pickler(), labels=labels)
+        BaseException.with_traceback(exc, tb)
+        info.parcel = wrap(exc, forking_pickler(), labels=labels, log=log)
     finally:
         BaseException.with_traceback(exc, frames)
     return info
@@ -66,7 +67,8 @@ def send(module: Any, patch: Patch) -> None:
         *subtest, err = args
         if err is None:
             return original(self, test, *args)
-        ours = *(_subtest(test, each) for each in subtest), _exc_info(self, test, err)
+        info = _exc_info(self, test, err, log=original.func.__name__ != "addExpectedFailure")
+        ours = *(_subtest(test, each) for each in subtest), info
         # Django test-pickles what it is given, and records it as the end of an event.
         kind = getattr(test, "failureException", None) or AssertionError
         harmless = kind if issubclass(err[0], kind) else Exception, None, None

@@ -7,11 +7,13 @@ rewritten. Standard error gets a short line for each of those.
 
 import contextlib
 import errno
+import functools
 import hashlib
 import json
 import os
 import re
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -110,7 +112,7 @@ def _add(path: str, fields: Fields, *, only_to_a_count: bool = False) -> bool:
         os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
         descriptor = os.open(path, _FLAGS, 0o600)
     with open(descriptor, "r+b", buffering=0) as file, _locked(descriptor):
-        if os.fstat(descriptor).st_uid != _user():  # Its owner could read it.
+        if not _is_ours(os.fstat(descriptor), os.path.dirname(path)):  # Its owner could read it.
             raise PermissionError(errno.EACCES, "another user has a file of the same name")
         start, count = _count_in(file)
         if count is not None:
@@ -134,6 +136,17 @@ def _add(path: str, fields: Fields, *, only_to_a_count: bool = False) -> bool:
                 file.truncate(start)
             raise
     return True
+
+
+def _is_ours(status: os.stat_result, folder: str) -> bool:
+    return status.st_uid == _user() or status.st_uid == _owner_of_a_new_file(folder)
+
+
+@functools.cache
+def _owner_of_a_new_file(folder: str) -> int:
+    """A network's file system may give our files to another user, such as "nobody"."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return os.fstat(file.fileno()).st_uid
 
 
 def _count_in(file: Any) -> tuple[int, Fields | None]:
@@ -178,7 +191,8 @@ def _keep_within_bounds(folder: str) -> None:
     for name in filter(_OUR_FILE.fullmatch, os.listdir(folder)):
         with contextlib.suppress(FileNotFoundError):
             status = os.lstat(path := os.path.join(folder, name))
-            files += [(status.st_mtime_ns, status.st_size, path)] * (status.st_uid == _user())
+            if _is_ours(status, folder):
+                files.append((status.st_mtime_ns, status.st_size, path))
     total = 0
     for count, (_, size, path) in enumerate(sorted(files, reverse=True), 1):
         total += size

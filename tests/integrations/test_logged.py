@@ -142,5 +142,17 @@ def test_celery(serializer, tmp_path):
         app.ignored.delay()
         error = caught((result := app.stored.delay()).get, 90, interval=0.05)
         assert_one_bug(3, error)
+        app.app.send_task("missing")
+        dying.wait_until(lambda: logged("log")["KeyError", "missing"] == 1)
     assert (type(error), str(error)) == (ConnectionError, "postgres://app:<masked>@db")
     assert SECRET.encode() not in next(tmp_path.glob(f"*{result.id}")).read_bytes()
+
+
+@pytest.mark.heavy
+@isolated(engine=True, must_be_quiet=True)
+def test_spark():
+    from test_spark import local_spark
+
+    safe_exc.install(log="log")
+    numbers = local_spark().sparkContext.parallelize([1], 1)
+    assert_one_bug(1, caught(numbers.map(resize).collect).__cause__)

@@ -332,3 +332,13 @@ def test_nothing_more_loads_while_nothing_fails():
     with ProcessPoolExecutor(1, FORK) as pool:
         pool.submit(int).result()
     assert (Path("failures").exists(), "safe_exc._log.entry" in sys.modules) == (False, False)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_another_users_file_is_not_written_to(tmp_path):
+    with safe_exc.install(log=tmp_path):
+        log_failure(error := raised(KeyError()))
+        os.chown(next(tmp_path.iterdir()), 12345, -1)
+        with pytest.warns(RuntimeWarning, match="another user"):
+            log_failure(error)
+    assert logged(tmp_path).total() == 1

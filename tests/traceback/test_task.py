@@ -1,5 +1,6 @@
 """A task's own name and fingerprint, and the tools that are told of them."""
 
+import io
 import json
 import socket
 import threading
@@ -91,6 +92,22 @@ def test_the_tasks_name():
     assert safe_exc.origin(through_pickle(caught(resize))).task is None
     with safe_exc.install(policy=Policy(labels={"task": "nightly"})):
         assert safe_exc.origin(caught(by_executor, resize)).task == "nightly"
+
+
+@pytest.mark.parametrize("width", [None, 40, 120])
+@isolated
+def test_text_names_the_worker_by_its_frame(width):
+    import rich.console
+    import rich.traceback
+
+    safe_exc.install(policy=Policy(labels={"key": "('resize-5f', 0)", "task": "resize"}))
+    error, file = caught(by_executor, resize), io.StringIO()
+    drawn = rich.traceback.Traceback.from_exception(KeyError, error, error.__traceback__)
+    rich.console.Console(file=file, width=width).print(drawn)
+    got, sent = map(
+        safe_exc.origin, (safe_exc.from_text(file.getvalue() if width else text_of(error)), error)
+    )
+    assert (got, got.labels, got.task) == (sent, sent.labels, "resize")
 
 
 def expected_for(error):

@@ -74,3 +74,13 @@ def log_each_try(module: Any, patch: Patch) -> None:
 
     for name in "handle_failure", "handle_retry":
         patch.around(module.TraceInfo, name, handle, "self", "task", "req")
+
+
+@log_hook("celery", "celery.worker.consumer.consumer")
+def log_an_unknown_task(module: Any, patch: Patch) -> None:
+    def on_unknown_task(original: Any, self: Any, body: Any, message: Any, exc: Any) -> Any:
+        log_failure(exc, labels={"task": str((message.headers or {}).get("task", ""))})
+        return original(self, body, message, exc)
+
+    parameters = "self", "body", "message", "exc"
+    patch.around(module.Consumer, "on_unknown_task", on_unknown_task, *parameters)

@@ -12,6 +12,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from ..._traceback.sites import WORKER
 from ..ending import is_other_output
 from ..lines import width_of
 from ..patterns import FIRST_MEMBER, GROUP_HEADER, HEADER, TITLE
@@ -21,8 +22,8 @@ _MEMBER = " Sub-exception #"
 # Old Windows consoles get square corners, and an encoding without such characters gets ASCII.
 _TOPS, _SIDES, _BOTTOMS = ("╭─", "┌─", "+-"), ("│", "|"), ("╰─", "└─", "+-")
 _PLACE = re.compile(r"(?P<file>.+):(?P<line>\d{1,9}) ?in ?(?P<function>\S+)")
-# Where the file is not on the disk, Rich does not name it.
-_NO_FILE = re.compile(r"in (?P<function>\S+):(?P<line>\d{1,9})")
+# Where the file is not on the disk, Rich does not name it. Our hook adds a worker frame's line.
+_NO_FILE = re.compile(r"in (?P<function>\S+)(?: (?P<worker>Ran on .*))?:(?P<line>\d{1,9})")
 _MARKED = re.compile(r"[❱>] +\d+(?: (.*))?")
 _NO_PLACE = " ❱>╭┌+│|╰└"
 _MAX_PLACE, _MAX_DEPTH = 1000, 10
@@ -56,7 +57,10 @@ def _frames(box: list[str], width: int) -> Iterator[str]:
             yield from [f"    {(marked[1] or '').lstrip('│ ')}"] if marked else ()
             continue
         for place in _places(list(group), width):
-            yield from frame(place.get("file", "<unknown>"), place["line"], place["function"])
+            worker = place.get("worker")
+            file = WORKER if worker else place.get("file", "<unknown>")
+            yield from frame(file, place["line"], place["function"])
+            yield from [f"    {worker}"] if worker else ()
 
 
 def _places(lines: list[str], width: int) -> Iterator[dict[str, str]]:
