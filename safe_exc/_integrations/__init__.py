@@ -10,16 +10,19 @@ from typing import Any
 
 from .._util.lazy import eager_imports
 from ..integrations import Patch, hook, own_exceptions
+from ._deaths import crash_hook
 
 # By name, since a program in a zip archive or a frozen one cannot list this folder.
 LIBRARIES = (
-    *("picklers", "copiers", "printers", "loguru", "tblib", "sqlalchemy"),
-    *("multiprocessing", "executor", "joblib", "pebble", "anyio", "torch", "datasets"),
-    *("celery", "dask", "ray", "rq"),
+    *("picklers", "copiers", "printers", "tblib", "sqlalchemy"),
+    *("multiprocessing", "executor", "joblib", "datasets"),
+    *("celery", "dask", "ray"),
 )
 # Each of these loads once the module beside it has, since every worker waits for the ones above.
 LATER = {
     **{name: name for name in ("arq", "dramatiq", "huey", "submitit", "taskiq", "temporalio")},
+    **{name: name for name in ("loguru", "pebble", "rq", "torch")},
+    "anyio": "anyio.to_process",
     "django": "django.test.runner",
     "mpi4py": "mpi4py.futures",
     "opentelemetry": "opentelemetry.sdk.trace",
@@ -37,6 +40,10 @@ def _load_later(library: str, module: str) -> None:
         with eager_imports():
             importlib.import_module(f"{__name__}.{library}")
         patch.needless()
+
+    # So that a program can exclude the name of these hooks before they are loaded.
+    if library in ("pebble", "rq", "torch"):
+        crash_hook(library, module)(load)
 
 
 for _library in LIBRARIES:

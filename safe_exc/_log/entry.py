@@ -12,6 +12,7 @@ from .._model.origin import first_sender, is_received, task_in, this_process, wi
 from .._model.record import Labels
 from .._policy.gate import Gate
 from .._policy.policy import STORED_JSON, Policy
+from .._policy.redaction import redacted
 from .._traceback.sites import WORKER
 from .._traceback.stack import stack_of
 from .._traceback.task import tasks_own, without_the_engine
@@ -75,7 +76,7 @@ class Entry:
 
     def _allowed(self, name: str) -> str:
         """The policy's ``redact`` sees these, as it does in the line of a ``<worker>`` frame."""
-        return shorten(self._gate.redactor(self._gate.rules).text(name), MAX_NAME)
+        return shorten(redacted(self._gate.rules.redact, None, name), MAX_NAME)
 
 
 def _now() -> str:

@@ -87,8 +87,10 @@ def mask_frames(record: Record, masker: Masker) -> None:
     if not isinstance(stack := record.frames, Stack):
         return
     sites = {id(site): site for site in stack.sites}.values()
-    more = [each for site in sites for _, each in (*site.around, *site.variables, *site.values)]
-    if any(_holds_one(masker, each) for each in (*(site.text or "" for site in sites), *more)):
+    texts = [site.text or "" for site in sites]
+    texts += (text for site in sites for _, text in (*site.around, *site.variables))
+    values = (value for site in sites for _, value in site.values)
+    if any(_holds_one(masker, each) for each in ("\n".join(texts), *values)):
         redactor = Redactor(masker.in_message, keeps=lambda value: not _holds_one(masker, value))
         record.frames = stack.changed(redactor.site)
 
@@ -101,7 +103,7 @@ def mask_for_pickle(
     Then that goes as it would under ``redact``: an object that holds it becomes a placeholder.
     """
     values = message, record.args, record.fields, record.attributes, record.state
-    if any(_holds_one(masker, value, opens_objects=False) for value in values):
+    if any(_holds_one(masker, value, opens_objects=False) for value in values if value):
 
         def keeps(value: object) -> bool:
             shown = bounded_repr(value, MAX_REPR)
