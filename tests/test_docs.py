@@ -4,6 +4,8 @@ import doctest
 import inspect
 import os
 import re
+import shlex
+import socket
 
 import pytest
 from celery_worker import running_worker
@@ -63,7 +65,7 @@ def test_celery_recipe(tmp_path):
 @pytest.mark.parametrize("page", [PAGES[0], ROOT / "docs" / "fleet.rst"], ids=["README", "fleet"])
 def test_commands_print_what_follows_them(page, tmp_path):
     write_files(page, tmp_path)
-    (session,) = [text for language, text, _ in blocks(page) if language == "console"]
+    session = next(text for language, text, _ in blocks(page) if language == "console")
     commands = re.findall(r"^\$ (SAFE_EXC=1 )?python (.*)\n([^$]*)", session, re.M)
     assert len(commands) == session.count("$")
     for switch, args, output in commands:
@@ -74,6 +76,22 @@ def test_commands_print_what_follows_them(page, tmp_path):
             # Python 3.10 prints the module of a script's own class.
             result.returncode, result.stdout = 0, result.stderr.replace("__main__.", "")
         assert_prints(result, output)
+
+
+def test_from_the_variables_to_the_summary_and_a_prompt(tmp_path):
+    def alike_anywhere(text):
+        text = text.replace(str(tmp_path), "/srv/app").replace("(Pdb) p image\n", "(Pdb) ")
+        text = re.sub(rf"(?<= )(?:node-7|{re.escape(socket.gethostname())})(?=[ ,])", "host", text)
+        return " ".join(re.sub(r"pid \d+|\S+T[\d:]+Z|'id': \d+", "_", text).split())
+
+    write_files(page := ROOT / "docs" / "fleet.rst", tmp_path)
+    *_, session = (text for language, text, _ in blocks(page) if language == "console")
+    (export, _), *commands = re.findall(r"(?m)^\$ (.*)\n([^$]*)", session)
+    variables = dict(each.split("=", 1) for each in shlex.split(export)[1:])
+    for command, output in commands:
+        result = python(*command.split()[1:], cwd=tmp_path, variables=variables, stdin=b"p image\n")
+        result.stdout = alike_anywhere(result.stdout)
+        assert_prints(result, alike_anywhere(output) + "...")
 
 
 def test_steps_to_a_pdb_prompt(tmp_path):

@@ -5,7 +5,7 @@ import pickle
 import socket
 
 import pytest
-from helpers import caught, python, raised, records_in, succeeds, text_of
+from helpers import TESTS, caught, python, raised, records_in, succeeds, text_of
 
 import safe_exc
 from safe_exc._cli import main
@@ -103,6 +103,14 @@ def test_damaged_record(folder, show, change, problem, count):
     )
     status, out, err = show("--json", file)
     assert (status, problem in err, len(json.loads(out))) == (1, True, count)
+
+
+def test_what_a_release_logged_opens_whole(show):
+    """Never rewrite that sample."""
+    (row,) = json.loads(show("--json", TESTS / "samples" / "log-1")[1])
+    assert (row["count"], row["hosts"], row["tasks"]) == (12, ["node-7"], ["resize"])
+    assert (row["place"], row["message"]) == ("/srv/app/nightly.py:4 in resize", "'width'")
+    assert show(TESTS / "samples" / "log-1")[1].count('    return image["width"] // 2') == 10
 
 
 def test_empty_folder(tmp_path, show):
