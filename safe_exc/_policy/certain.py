@@ -4,27 +4,20 @@
 there we mask only a shape that nothing else has, or a value that we know to be a secret.
 """
 
-import contextlib
 import functools
 import os
+import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
-from types import MemberDescriptorType
 from typing import Any
 
-from .._model.layout import read_state
-from .._model.objects import field_names
 from .._util import secrets
-from .._util.attempt import or_else
 from .._util.cpython import raw_environment
 from .._util.lazy import lazy_pattern
 from .._util.secrets import KEY_START, MASK, Masker, words_of
-from .._util.text import BOUNDARIES
+from .held import held_by
 
 # A shorter value would turn up in other words by chance.
 MIN_LENGTH = 6
-# How far we look into one value or exception.
-MAX_PARTS, MAX_DEPTH = 1000, 5
 # Past this many known values, one pass over a text is faster than a search for each.
 MANY = 64
 
@@ -33,10 +26,22 @@ _UNLESS_WORDS = [
     lazy_pattern(rf"(?s){KEY_START}((?:(?!-----).)+)(?=-----END)"),
     lazy_pattern(rf"{KEY_START}((?:(?:\s|\\+[rn])*[A-Za-z0-9+/=]{{16,}})+)"),  # Its end is cut off.
     secrets.AUTHORIZATION,
-    secrets.BEARER,
+    lazy_pattern(r"\b(?i:bearer) ([\w.~+/=-]+)"),
     secrets.WEB_TOKEN,
 ]
-_WORDS = lazy_pattern(r"(?:\W*(?:[A-Z]?[a-z_]{1,19}|[A-Z]{1,12}|\d{1,3})\b){0,50}\W*")
+_IN_A_URL = [
+    secrets.URL_PASSWORD,
+    # A password with a slash in it, which is often why the URL was refused.
+    lazy_pattern(r"""://[^/\s:@'"]*:(?!\d*[/?#])([^\s@'"]{1,200})(?=@)"""),
+    # A token in the user's place.
+    lazy_pattern(r"://(?=[A-Za-z_-]{0,200}\d)([\w-]{20,200})(?=@)"),
+]
+# Beside ``name=`` and ``'name': ``, there are a header, a password and a command's option.
+_NAME = lazy_pattern(
+    r"""(?<![\w-])(?=([\w-]{1,64}))"""
+    r"""(?:\1(?:=(?!=)|['"]: ?)|(?i:x-[\w-]{1,62}|password): |--[\w-]{1,62}(?:['"],)? )"""
+)
+_WORDS = lazy_pattern(r"(?:\W*(?:[A-Z]?[a-z_]{1,14}|[A-Z]{1,12}|\d{1,3})\b){0,50}\W*")
 _AUTH_PARAMETER = lazy_pattern(r"[a-z_]+=\w.*")
 # What stands where a secret would, in a format string, a usage text or another library's log.
 _STAND_IN = lazy_pattern(
@@ -60,29 +65,31 @@ class MessageMasker(Masker):
     def __init__(self, secret_names: frozenset[str], public_names: frozenset[str]) -> None:
         super().__init__(secret_names, public_names)
         self._known: set[str] = set()
-        # The same values, by their last characters.
-        self._by_end: dict[str, list[str]] = {}
-        self._learned: dict[int, BaseException] = {}
+        # The lengths of those values, by their last characters.
+        self._lengths: dict[str, set[int]] = {}
+        self._learned: dict[int, object] = {}
         variables = tuple(raw_environment().items())
         self._add(_in_the_environment(variables, secret_names, public_names))
 
-    def learn(self, exc: BaseException) -> None:
-        """Remember each value that `exc` holds under a secret's name."""
-        if id(exc) not in self._learned:
-            self._learned[id(exc)] = exc
-            for name, text in texts_in(exc):
+    def learn(self, holder: object) -> None:
+        """Remember each secret that an exception or a value holds, by its name or by its shape."""
+        if id(holder) not in self._learned:
+            self._learned[id(holder)] = holder
+            for name, text in held_by(holder).texts:
                 if name is not None and is_certain(self, name, text) and not _is_sentence(text):
                     self._add([text])
+                self._add(_shaped_in(self, text))
 
     def _add(self, values: Iterable[str]) -> None:
         for value in values:
-            # A message may quote its repr, or leave out the "Bearer" before it.
+            # A message may escape it as a repr or a URL does, or leave out the "Bearer" before it.
             scheme, _, rest = value.strip().partition(" ")
             value = rest if scheme.lower() in ("basic", "bearer", "token") else value.strip()
-            for form in {value, repr(value)[1:-1]} - self._known:
+            escaped = re.sub(r"[^\w.~-]", lambda match: f"%{ord(match[0]):02X}", value)
+            for form in {value, repr(value)[1:-1], escaped} - self._known:
                 if len(form) >= MIN_LENGTH:
                     self._known.add(form)
-                    self._by_end.setdefault(form[-MIN_LENGTH:], []).append(form)
+                    self._lengths.setdefault(form[-MIN_LENGTH:], set()).add(len(form))
 
     def in_message(self, text: str) -> str:
         return _masked(text, self._spans(text))
@@ -99,9 +106,9 @@ class MessageMasker(Masker):
     def _known_in(self, text: str) -> Iterator[Span]:
         if len(self._known) > MANY:
             for end in range(MIN_LENGTH, len(text) + 1):
-                for value in self._by_end.get(text[end - MIN_LENGTH : end], ()):
-                    if text.endswith(value, 0, end):
-                        yield end - len(value), end
+                for length in self._lengths.get(text[end - MIN_LENGTH : end], ()):
+                    if length <= end and text[end - length : end] in self._known:
+                        yield end - length, end
             return
         for value in self._known:
             end = 0
@@ -123,11 +130,12 @@ def _masked(text: str, spans: list[Span]) -> str:
 
 
 def _certain_in(masker: Masker, text: str) -> Iterator[Span]:
-    if not secrets.MARKS.search(text):
+    if not secrets.MARKS.search(text) and "--" not in text:
         return  # Most texts are a few plain words.
-    for match in secrets.URL_PASSWORD.finditer(text):
-        if not _STAND_IN.fullmatch(match[1]):
-            yield match.span(1)
+    for shape in _IN_A_URL if "@" in text else ():
+        for match in shape.finditer(text):
+            if not (_STAND_IN.fullmatch(match[1]) or text.startswith("@sha256:", match.end())):
+                yield match.span(1)
     for shape in _UNLESS_WORDS:
         for match in shape.finditer(text):
             is_word = _WORDS.fullmatch(match[1]) and not _has_joined_words(match[1])
@@ -136,14 +144,22 @@ def _certain_in(masker: Masker, text: str) -> Iterator[Span]:
     yield from _named_in(masker, text)
 
 
+def _shaped_in(masker: Masker, text: str) -> list[str]:
+    """Return the secrets whose shape shows them here, and that are secrets anywhere."""
+    found = (text[start:end] for start, end in _certain_in(masker, text))
+    return [each for each in found if is_certain(Masker(), "password", each)]
+
+
 def _has_joined_words(text: str) -> bool:
-    return " " not in text and any(mark in text.strip(".") for mark in "-.")
+    """Whether it is like "abc.def.ghi", and not like "token-based"."""
+    is_joined = " " not in text and any(mark in text.strip(".") for mark in "-.")
+    return is_joined and not text.startswith(("token-", "auth-"))
 
 
 def _named_in(masker: Masker, text: str) -> Iterator[Span]:
-    """Find the secrets among ``name=value`` and ``'name': value``."""
+    """Find the secrets that follow their names."""
     end = 0
-    for name in secrets.NAME_IN_TEXT.finditer(text):
+    for name in _NAME.finditer(text):
         if name.start() < end or not masker.may_be_secret(name[1]):
             continue
         if (match := secrets.value_after(name)) is None:
@@ -157,7 +173,7 @@ def _named_in(masker: Masker, text: str) -> Iterator[Span]:
         else:  # Without quotes, it may be a line of code.
             is_code = "(" in value or "[" in value or not any(map(str.isdigit, value))
             is_secret = not is_code and is_certain(masker, name[1], value)
-        if is_secret and value and not _STAND_IN.fullmatch(value):
+        if is_secret and value and not value.startswith("--") and not _STAND_IN.fullmatch(value):
             yield start, end
 
 
@@ -173,9 +189,11 @@ def is_certain(masker: Masker, name: str, value: str) -> bool:
     if words_of(name) == "token":  # A parser has those too.
         return _is_mixed(value) or (len(value) >= 16 and not value.isidentifier())
     # A name such as AUTH_HOST or TOKEN_MODEL is mostly only about a secret.
-    return _names_a_secret(masker, name) or (
-        len(value) >= 12 and _is_mixed(value) and "." not in value
-    )
+    return _names_a_secret(masker, name) or _looks_random(value)
+
+
+def _looks_random(value: str) -> bool:
+    return len(value) >= 12 and _is_mixed(value) and "." not in value
 
 
 def _names_a_secret(masker: Masker, name: str) -> bool:
@@ -195,64 +213,15 @@ def _is_sentence(value: str) -> bool:
 
 
 @functools.lru_cache(maxsize=8)
-def _in_the_environment(variables: tuple[Any, ...], *names: frozenset[str]) -> list[str]:
-    masker, found = Masker(*names), []
+def _in_the_environment(
+    variables: tuple[Any, ...], secret_names: frozenset[str], public_names: frozenset[str]
+) -> list[str]:
+    masker, found = Masker(secret_names, public_names), []
     for name, value in (map(os.fsdecode, pair) for pair in variables):
-        if name != "PWD" and is_certain(masker, name, value):
+        # In a program's data a "key" is seldom a secret, but STRIPE_KEY is one.
+        is_a_key = name.upper().endswith(("_KEY", "_PASS", "_PW")) and _looks_random(value)
+        is_public = words_of(name) in map(words_of, public_names) or name == "PWD"
+        if not is_public and is_certain(masker, "password" if is_a_key else name, value):
             found.append(value)
-        passwords = secrets.URL_PASSWORD.findall(value)  # As in DATABASE_URL.
-        found += (each for each in passwords if is_certain(masker, "password", each))
+        found += _shaped_in(masker, value)  # As in DATABASE_URL.
     return found
-
-
-# WHAT A VALUE HOLDS
-
-
-def texts_in(root: object, *, opens_objects: bool = True) -> Iterator[tuple[str | None, str]]:
-    """Yield the texts that `root` holds, nearest first, each with the name that it is under."""
-    pending: list[tuple[Any, Any, int]] = [(None, root, 0)]
-    seen: set[int] = set()
-    for name, value, depth in pending:
-        kind = type(value)
-        if issubclass(kind, (str, bytes, bytearray)):
-            yield _as_text(name) if isinstance(name, (str, bytes)) else None, _as_text(value)
-        elif depth < MAX_DEPTH and id(value) not in seen and kind not in (int, float, type(None)):
-            seen.add(id(value))
-            if opens_objects or issubclass(kind, (dict, list, tuple, set, frozenset)):
-                parts = or_else([], _parts_of, name, value, MAX_PARTS - len(pending))
-                pending += [(*part, depth + 1) for part in parts]
-
-
-def _as_text(value: str | bytes | bytearray) -> str:
-    return str.__str__(value) if isinstance(value, str) else str(value, "latin-1")
-
-
-def _parts_of(name: object, value: Any, room: int) -> list[tuple[Any, Any]]:
-    kind = type(value)
-    parts: Iterable[tuple[Any, Any]]
-    if issubclass(kind, BOUNDARIES):
-        return []
-    if issubclass(kind, BaseException):
-        own = read_state(value)
-        parts = (*(own.attributes or {}).items(), *(own.fields or {}).items(), (None, own.args))
-    elif issubclass(kind, dict):
-        parts = dict.items(value)
-    elif issubclass(kind, tuple) and (fields := field_names(value)):
-        parts = zip(fields, tuple.__iter__(value), strict=False)
-    elif Masker().is_secret_pair(value):
-        parts = [(value[0], value[1])]
-    elif base := next((b for b in (list, tuple, set, frozenset) if issubclass(kind, b)), None):
-        parts = ((name, item) for item in base.__iter__(value))
-    elif kind.__dictoffset__:
-        parts = dict.items(object.__getattribute__(value, "__dict__"))
-    else:
-        parts = _slots_of(value)
-    return list(islice(parts, max(room, 0)))
-
-
-def _slots_of(value: object) -> Iterator[tuple[str, Any]]:
-    for cls in type(value).__mro__:
-        for name, slot in vars(cls).items():
-            if type(slot) is MemberDescriptorType:
-                with contextlib.suppress(AttributeError):  # It is not set.
-                    yield name, slot.__get__(value)

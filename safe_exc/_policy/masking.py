@@ -5,6 +5,7 @@ would lose its shape. So this comes first. What lies inside containers is never 
 JSON codec masks it as it writes.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,14 +18,12 @@ from .._model.record import Record
 from .._traceback.stack import Stack
 from .._util.attempt import or_else
 from .._util.secrets import MASK, Masker
-from .._util.text import bounded_repr, message_of, name_of, repr_of
-from .certain import texts_in
+from .._util.text import message_of, name_of, repr_of
+from .held import held_by
 from .redaction import Redactor
 
 # Python prints no more members of a group than this.
 PRINTED_MEMBERS = 15
-# How much of an object's repr we look at.
-MAX_REPR = 10_000
 
 
 def printed(root: BaseException) -> set[int]:
@@ -91,7 +90,7 @@ def mask_frames(record: Record, masker: Masker) -> None:
     texts += (text for site in sites for _, text in (*site.around, *site.variables))
     values = (value for site in sites for _, value in site.values)
     if any(_holds_one(masker, each) for each in ("\n".join(texts), *values)):
-        redactor = Redactor(masker.in_message, keeps=lambda value: not _holds_one(masker, value))
+        redactor = Redactor(masker.in_message, keeps=functools.partial(_is_clean, masker))
         record.frames = stack.changed(redactor.site)
 
 
@@ -100,24 +99,25 @@ def mask_for_pickle(
 ) -> None:
     """Leave the record alone unless its message or its plain data holds a secret.
 
-    Then that goes as it would under ``redact``: an object that holds it becomes a placeholder.
+    Then it goes as under ``redact``, except that an object stays if we can see that it has none.
     """
-    values = message, record.args, record.fields, record.attributes, record.state
-    if any(_holds_one(masker, value, opens_objects=False) for value in values if value):
-
-        def keeps(value: object) -> bool:
-            shown = bounded_repr(value, MAX_REPR)
-            return not _holds_one(masker, value) and not _holds_one(masker, shown)
-
-        record.message = message
+    masker.learn(record.recipe)  # An extension type shows its state only there.
+    values = message, record.args, record.fields, record.attributes, record.state, record.recipe
+    if any(_holds_one(masker, value) for value in values if value):
+        record.message, keeps = message, functools.partial(_is_clean, masker)
         Redactor(masker.in_message, is_opaque=may_hide, keeps=keeps).apply(record)
 
 
-def _holds_one(masker: Masker, value: object, *, opens_objects: bool = True) -> bool:
+def _holds_one(masker: Masker, value: object) -> bool:
+    """Whether a text, or plain data with text in it, has a secret."""
     if type(value) is str:
         return masker.in_message(value) != value
-    texts = texts_in(value, opens_objects=opens_objects)
-    return any(masker.in_message(text) != text for _, text in texts)
+    return any(_holds_one(masker, text) for _, text in held_by(value, opens_objects=False).texts)
+
+
+def _is_clean(masker: Masker, value: object) -> bool:
+    texts, is_all = held_by(value)
+    return is_all and not any(_holds_one(masker, text) for _, text in texts)
 
 
 def _replace_quoted(record: Record, replace: Any) -> None:

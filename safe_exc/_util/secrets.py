@@ -36,18 +36,18 @@ AUTHORIZATION = lazy_pattern(
     r"""(?i:authorization)['"]?: ?['"]?(?i:basic|bearer|token) ([\w.~+/=-]+)"""
 )
 # But not a plain word, as in "Bearer token is missing".
-BEARER = lazy_pattern(r"\b(?i:bearer) (?![A-Z]?[a-z]{1,19}(?:[.=]?(?![\w.~+/=-])))([\w.~+/=-]+)")
+_BEARER = lazy_pattern(r"\b(?i:bearer) (?![A-Z]?[a-z]{1,19}(?:[.=]?(?![\w.~+/=-])))([\w.~+/=-]+)")
 WEB_TOKEN = lazy_pattern(r"(?<![\w-])(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)")
 KEY_START = r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
 _SHAPES = [
     lazy_pattern(rf"{KEY_START}(.+?)(?=-----END|\Z)", re.S),
-    *(URL_PASSWORD, AUTHORIZATION, BEARER),
+    *(URL_PASSWORD, AUTHORIZATION, _BEARER),
     lazy_pattern(r"\ABearer (?![Tt]oken\Z)(\w+)\Z"),
     WEB_TOKEN,
 ]
 MARKS = lazy_pattern(r"[=:]|-----|eyJ|(?i:bearer )")
 _NAME = r"(?<![\w-])([\w-]{1,64})"
-NAME_IN_TEXT = lazy_pattern(rf"""{_NAME}(?:=(?!=)|['"]: ?)""")
+_NAME_IN_TEXT = lazy_pattern(rf"""{_NAME}(?:=(?!=)|['"]: ?)""")
 _NAME_IN_REPR = lazy_pattern(rf"""{_NAME}(?:['"]? ?[=:](?!=) ?|['"], )""")
 _VALUE = lazy_pattern(
     r"""b?'([^'\\]*(?:\\.[^'\\]*)*)'?|b?"([^"\\]*(?:\\.[^"\\]*)*)"?"""
@@ -103,7 +103,10 @@ class Masker:
         """Mask each part of `text` that has the shape of a secret. Takes linear time."""
         if not MARKS.search(text):
             return text  # Most texts are a few plain words.
-        return self._named_values(_shapes(text), NAME_IN_TEXT)
+        return self._named_values(_shapes(text), _NAME_IN_TEXT)
+
+    def learn(self, holder: object) -> None:
+        """Remember the secrets that `holder` has. That takes a `MessageMasker`."""
 
     def in_message(self, text: str) -> str:
         """Mask only what is certainly a secret. That takes a `MessageMasker`."""
@@ -116,7 +119,7 @@ class Masker:
         """Return the parts of `text` that `in_text` masks."""
         found: list[str] = []
         if MARKS.search(text):
-            self._named_values(_shapes(text, found), NAME_IN_TEXT, found)
+            self._named_values(_shapes(text, found), _NAME_IN_TEXT, found)
         return found
 
     def in_repr(self, text: str) -> str:

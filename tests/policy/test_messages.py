@@ -60,6 +60,12 @@ SECRETS = [
     (f"{JWT} has expired", JWT),
     (f"bad: -----BEGIN RSA PRIVATE KEY-----\n{KEY}\nAb==\n-----END RSA", f"\n{KEY}\nAb==\n"),
     (f"bad: -----BEGIN PRIVATE KEY-----\\n{KEY}... and so on", f"\\n{KEY}"),
+    (f"bad port in postgres://app:{S}/x+@db/orders", f"{S}/x+"),
+    (f"cannot clone https://ghp_{S}0123@git.example/a.git", f"ghp_{S}0123"),
+    (f"sent X-Api-Key: {S} twice", S),
+    (f"['mysql', '--password', '{S}'] failed", S),
+    (f"mysql --password {S} failed", S),
+    ("sent Bearer abcdefghijklmnopqr twice", "abcdefghijklmnopqr"),
     (f"host=db user=app password={S} is wrong", S),
     (f"rejected {{'user': 'ann', 'client_secret': '{S}'}}", S),
 ]
@@ -69,6 +75,7 @@ ORDINARY = [
     "password is required: true",
     "password=None, secret=False, api_key=''",
     "Bearer authentication failed",
+    "Bearer token-based access is off",
     "Bearer JWT expected, or a bearer access_token.",
     'WWW-Authenticate: Bearer realm=api, error="invalid_token"',
     "Authorization: Bearer <token>",
@@ -79,6 +86,8 @@ ORDINARY = [
     "https://example.org:8080/a?key=name&page=2, ssh://git@example.org",
     "{'password': 'This field is required.', 'token_type': 'refresh_1'}",
     "connect(password=settings.db_password, token=tokens[1], secret=load_v2())",
+    "['--password', '--user2'], --token TOKEN, --password is required, unexpected token: line42x",
+    "no image docker://python:3.11@sha256:0a1b, and http://host:80/icon@2x.png",
     "[Errno 2] No such file: '/run/secrets/db_password'",
 ]
 
@@ -115,6 +124,8 @@ def test_ordinary_words_stay(write, read, text):
         ("AWS_SECRET_ACCESS_KEY", "/" + KEY[:39], "/" + KEY[:39]),
         ("SMTP_PASSWORD", "back\\slash-9", "back\\slash-9"),
         ("DATABASE_URL", URL, S),
+        ("STRIPE_KEY", S, S),
+        ("DB_PASS", "p@ss/word-7", "p%40ss%2Fword-7"),
     ],
 )
 def test_secret_variable_is_masked_wherever_it_is(write, read, monkeypatch, name, value, secret):
@@ -141,6 +152,7 @@ def test_secret_variable_is_masked_wherever_it_is(write, read, monkeypatch, name
         ("GOOGLE_APPLICATION_CREDENTIALS", "keys/service-7.json"),
         ("SENTRY_DSN", "https://errors.example.org/1"),
         ("BUILD_ID", S),
+        ("PARTITION_KEY", "customer_id"),
     ],
 )
 def test_ordinary_variable_stays(monkeypatch, name, value):
@@ -208,6 +220,12 @@ def test_each_member_of_a_large_group_has_its_own(write, read):
     assert {*map(str, got.exceptions)} == {"ann cannot log in with <masked>"}
 
 
+def test_many_secrets_that_end_alike():
+    """In quadratic time, this would take minutes."""
+    message = " ".join(f"db://app:{n}-{S}@host" for n in range(20_000))
+    assert str(through_json(ValueError(message))) == " ".join(["db://app:<masked>@host"] * 20_000)
+
+
 @each_route
 def test_secret_in_a_line_of_source(write, read):
     error = caught(lambda: int("postgres://app:written-out-1@db"[:3]))
@@ -266,6 +284,20 @@ def test_a_stored_pickle_loses_only_the_objects_that_hold_the_secret():
     assert S.encode() not in data
     assert (type(got.response), got.response.status_code) == (Placeholder, 401)
     assert got.retry == objects["retry"]
+
+
+@pytest.mark.full
+@each_route
+def test_secret_that_lies_deep_in_a_librarys_objects(write, read):
+    import httpx
+    import pydantic
+
+    response = httpx.Response(401, request=httpx.Request("GET", f"https://ann:{S}@example.org"))
+    login = pydantic.create_model("Login", password=str, tries=int)
+    for error in caught(response.raise_for_status), caught(login, password=S):
+        assert S.encode() not in (data := write(error))
+        assert isinstance(got := read(data), type(error))
+        assert str(got) == str(error).replace(S, "<masked>")
 
 
 def test_a_stored_placeholder_shows_no_repr():

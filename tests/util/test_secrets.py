@@ -185,6 +185,7 @@ def test_message_keeps_its_words_only_where_a_traceback_prints_it():
         ),
         *("-----BEGIN PRIVATE KEY-----", "-----BEGIN PRIVATE KEY-----" + " " * 100_000),
         *("Bearer " + "a." * 100_000, "password='" + "ab " * 100_000, "?key=", "?token={a.#"),
+        *("://a:b@", "://a:b/", "://aaaa", "--token ", "x-token: ", "x-" * 100 + " "),
     ],
     ids=lambda piece: piece[:30],
 )
