@@ -55,9 +55,9 @@ class Failures:
     def complain(self, problem: str, place: str | None = None) -> None:
         """By default about the failure that was given last."""
         self.status = 1
-        self.say(f"line {self._line}: {problem}" if place is None else place + problem)
+        self._say(f"line {self._line}: {problem}" if place is None else place + problem)
 
-    def say(self, text: str) -> None:
+    def _say(self, text: str) -> None:
         sys.stdout.flush()
         name = "standard input" if self._name == "-" else self._name
         print(one_line(f"safe_exc {self._command}: {name}: {text}"), file=sys.stderr)
@@ -115,7 +115,7 @@ class Failures:
                 in_doubt.add(self._line)
             yield found
         if in_doubt.count:
-            self.say(
+            self._say(
                 f"{_named(in_doubt)}: the text does not say whether the lines after this failure's "
                 "message are its own, so they are kept apart, as notes"
             )

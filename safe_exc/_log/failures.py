@@ -66,6 +66,12 @@ def _warn_once(place: str, error: Exception) -> None:
         warn(f"safe_exc cannot write its log of failures, {VARIABLE}, to {place} ({reason})")
 
 
+def names_a_place(given: str) -> bool:
+    """False for what nobody means as a folder's name: a switch, a URL, or text left in quotes."""
+    is_a_word = given.lower() in ("", "1", "true", "yes", "on", "stdout", "/dev/stdout", "-")
+    return not (is_a_word or "://" in given or given.startswith(("'", '"')))
+
+
 def place_for(given: str, start: str = "") -> str:
     """Return "stderr", or the folder's full path. A relative one is in the folder `start`."""
     path = os.path.join(start, os.path.expanduser(given))

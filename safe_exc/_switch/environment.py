@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from .._hooks import registry
 from .._installed import INSTALLED, Options
-from .._log.failures import STDERR, place_for
+from .._log.failures import names_a_place, place_for
 from .._log.failures import VARIABLE as LOG
 from .._policy.policy import OFF_SWITCHES, Policy
 from .._util.attempt import Caught, attempt, or_else, shorten, warn
@@ -29,8 +29,6 @@ OFF = "", "0", "false", "no", "off"
 ON = "1", "true", "yes", "on"
 EXCLUDE, HOOKS = "SAFE_EXC_EXCLUDE", "SAFE_EXC_HOOKS"
 _SWITCHES = "SAFE_EXC", "SAFE_EXC_CRASHES"
-# Nobody who gives one of these means a folder of that name.
-_NOT_A_FOLDER = *ON, "stdout", "/dev/stdout", "-"
 START_MODULE = "_safe_exc_start"
 
 
@@ -177,7 +175,7 @@ def is_on() -> bool:
 
 
 def _has_a_log() -> bool:
-    return _value_of(LOG) not in (*OFF, *_NOT_A_FOLDER)
+    return _value_of(LOG) not in OFF and names_a_place(_value_of(LOG))
 
 
 def policy_setting() -> Setting:
@@ -189,11 +187,9 @@ def install_if_asked() -> None:
     start = sys.modules.get(START_MODULE)
     INSTALLED.variables = _ours_among(os.environ) | _ours_among(getattr(start, "VARIABLES", {}))
     if is_on() and _has_a_log():
-        given = INSTALLED.variables[LOG]
-        place = INSTALLED.variables[LOG] = or_else(
-            given, place_for, given, getattr(start, "FOLDER", "")
-        )
-        if place != STDERR and os.environ.get(LOG, "").strip() == given:
+        given, folder = INSTALLED.variables[LOG], getattr(start, "FOLDER", "")
+        place = INSTALLED.variables[LOG] = or_else(given, place_for, given, folder)
+        if place != given == os.environ.get(LOG, "").strip():
             os.environ[LOG] = place  # A worker may start in another folder.
     _obey()
 
@@ -216,7 +212,7 @@ def _obey() -> None:
         if _value_of(variable) not in (*ON, *OFF):  # It counts as on: a policy may depend on that.
             given = INSTALLED.variables[variable]
             warn(f"safe_exc is on, but {variable} takes 1 or 0, and got {given!r}")
-    if _value_of(LOG) in _NOT_A_FOLDER:
+    if _value_of(LOG) not in OFF and not _has_a_log():
         _note_mistake(f"{LOG} takes a folder or stderr, and got {INSTALLED.variables[LOG]!r}")
     policy = policy_setting()
     _put_in_force(policy)

@@ -8,7 +8,7 @@ from typing import Any
 from .._crashes.worker import facts_changed
 from .._hooks import registry
 from .._installed import INSTALLED, Options, all_of
-from .._log.failures import place_for
+from .._log.failures import names_a_place, place_for
 from .._model.copyreg_entries import release_installed
 from .._pickle import embedded
 from .._policy.policy import Policy, merged_in_order, require_policy, without_redact
@@ -84,8 +84,8 @@ def install(
         raise TypeError(f"exclude takes a collection of names, but got {exclude!r}")
     if log is not None and not isinstance(log, (str, os.PathLike)):
         raise TypeError(f'log takes a folder or "stderr", but got {log!r}')
-    if log == "":
-        raise ValueError('log takes a folder or "stderr", but got an empty string')
+    if log is not None and not names_a_place(os.fsdecode(log)):
+        raise ValueError(f'log takes a folder or "stderr", but got {log!r}')
     logs = frozenset([] if log is None else [place_for(os.fsdecode(log))])
     for name in registry.unknown_among(names):
         warn(f"safe_exc cannot exclude {name!r}, since status() lists no such library")

@@ -3,6 +3,7 @@
 We go by file names alone, so the answer is the same for a printed traceback, on any machine.
 """
 
+import functools
 from collections.abc import Iterable
 
 from .._util.lazy import lazy_pattern
@@ -25,10 +26,12 @@ _BETWEEN = lazy_pattern(
 )
 
 
+@functools.lru_cache(maxsize=4096)
 def _is_engines(file: str) -> bool:
     return _ENGINE.search(file.replace("\\", "/")) is not None
 
 
+@functools.lru_cache(maxsize=4096)
 def is_tasks(file: str) -> bool:
     """Whether a frame in this file can be a task's own."""
     return not _is_engines(file) and _BETWEEN.search(file.replace("\\", "/")) is None

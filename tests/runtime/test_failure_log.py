@@ -220,7 +220,8 @@ def test_status(tmp_path):
 
     (tmp_path / "taken").touch()
     assert status("new/deep") == (0, [str(tmp_path / "new/deep")])
-    assert status("1") == (1, ["SAFE_EXC_LOG takes a folder or stderr, and got '1'"])
+    for bad in "1", "stdout", "s3://logs", '"stderr"':
+        assert status(bad) == (1, [f"SAFE_EXC_LOG takes a folder or stderr, and got {bad!r}"])
     code, (_, problem) = status("taken/a")
     assert (code, problem.endswith(f"{tmp_path}/taken is not a writable folder")) == (1, True)
     assert os.listdir(tmp_path) == ["taken"]
@@ -320,7 +321,9 @@ def test_a_companys_own_hook_logs_by_sending(tmp_path):
     assert logged(tmp_path) == {("KeyError", task): 1 for task in "abc"}
 
 
-@pytest.mark.parametrize(("log", "error"), [(True, TypeError), ("", ValueError)])
+@pytest.mark.parametrize(
+    ("log", "error"), [(True, TypeError), ("", ValueError), ("s3://logs", ValueError)]
+)
 def test_bad_argument(log, error):
     with pytest.raises(error, match='log takes a folder or "stderr"'):
         safe_exc.install(log=log)
