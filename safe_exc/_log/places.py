@@ -180,7 +180,9 @@ def _set_lock(descriptor: int, *, is_held: bool) -> bool:
             msvcrt.locking(descriptor, msvcrt.LK_NBLCK if is_held else msvcrt.LK_UNLCK, 1)
         else:
             fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if is_held else fcntl.LOCK_UN)
-    except (BlockingIOError, PermissionError):
+    except OSError as error:
+        if error.errno not in (errno.EAGAIN, errno.EACCES, 0):  # Wine gives no number.
+            raise
         return False
     return True
 

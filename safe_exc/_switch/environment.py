@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 from .._hooks import registry
 from .._installed import INSTALLED, Options
-from .._log.failures import names_a_place, place_for
 from .._log.failures import VARIABLE as LOG
+from .._log.failures import names_a_place, place_for
 from .._policy.policy import OFF_SWITCHES, Policy
 from .._util.attempt import Caught, attempt, or_else, shorten, warn
 from .._util.cpython import is_importing

@@ -50,10 +50,11 @@ def log_each_end(module: Any, patch: Patch) -> None:
 
     def cleanup(original: Any) -> None:
         """It forgets the processes that have ended, whenever one starts, and at exit."""
-        before = list(watched)
+        before = [reference() for reference in watched.keyrefs()]  # Another thread may add one.
         original()
         for process in before:
-            look_at(process)
+            if process is not None:
+                look_at(process)
 
     def print_exc(original: Any, *args: Any, **kwargs: Any) -> Any:
         if (error := error_that_ends_the_process()) is not None:
@@ -74,10 +75,8 @@ def _is_a_death(story: Story, engine: str) -> bool:
     """Whether nobody meant it to end so. Code 1 may follow an exception, which it has logged."""
     status = story.status or 0
     if status < 0:
-        is_kill = -status == getattr(signal, "SIGKILL", None)
-        return -status not in (signal.SIGTERM, signal.SIGINT) and not (
-            is_kill and engine in _KILLERS
-        )
+        may_be_the_engines = engine in _KILLERS and -status == getattr(signal, "SIGKILL", None)
+        return -status not in (signal.SIGTERM, signal.SIGINT) and not may_be_the_engines
     if engine not in _WITHOUT_CODES:
         return False
     is_known_not_to_have_raised = not engine and story.phase and story.raised is None
