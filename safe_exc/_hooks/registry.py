@@ -2,6 +2,7 @@
 
 import fnmatch
 import functools
+import importlib
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from .._installed import INSTALLED
 from .._util.attempt import Caught, attempt, warn
 from .._util.cpython import after_import, is_importing
+from .._util.lazy import eager_imports
 from .._util.lock import LOCK
 from .patch import Patch
 from .watcher import Watcher
@@ -18,6 +20,9 @@ HookFunction = Callable[[Any, Patch], None]
 
 # The names under which ``copyreg``'s entries are reported. Excluding either leaves them all out.
 PLAIN_PICKLE = "exceptions", "tracebacks"
+
+# The modules that `load_hooks` is importing.
+_loading: list[str] = []
 
 
 class Hook(NamedTuple):
@@ -38,8 +43,20 @@ def add_hook(module: str, hook: Hook) -> None:
             INSTALLED.patterns.append(module)
         if hook not in INSTALLED.hooks.setdefault(module, []):
             INSTALLED.hooks[module].append(hook)
-        if INSTALLED.installations or INSTALLED.is_listening:
+        if not _loading and (INSTALLED.installations or INSTALLED.is_listening):
             bring_up_to_date()
+
+
+def load_hooks(name: str) -> None:
+    """Import a module of hooks, and only then run them, since one may use what follows it there."""
+    with LOCK:
+        _loading.append(name)
+        try:
+            with eager_imports():
+                importlib.import_module(name)
+        finally:
+            _loading.pop()
+        bring_up_to_date()
 
 
 def _hooks_for(module: str) -> list[Hook]:

@@ -8,20 +8,20 @@ classes use private ones. A file whose name starts with an underscore serves sev
 import importlib
 from typing import Any
 
-from .._util.lazy import eager_imports
+from .._hooks.registry import load_hooks
 from ..integrations import Patch, hook, own_exceptions
 from ._deaths import crash_hook
 
 # By name, since a program in a zip archive or a frozen one cannot list this folder.
 LIBRARIES = (
     *("picklers", "copiers", "printers", "tblib", "sqlalchemy"),
-    *("multiprocessing", "executor", "joblib", "datasets"),
+    *("multiprocessing", "executor", "joblib"),
     *("celery", "dask", "ray"),
 )
 # Each of these loads once the module beside it has, since every worker waits for the ones above.
 LATER = {
     **{name: name for name in ("arq", "dramatiq", "huey", "submitit", "taskiq", "temporalio")},
-    **{name: name for name in ("loguru", "pebble", "rq", "torch")},
+    **{name: name for name in ("datasets", "loguru", "pebble", "rq", "torch")},
     "anyio": "anyio.to_process",
     "django": "django.test.runner",
     "mpi4py": "mpi4py.futures",
@@ -35,14 +35,14 @@ own_exceptions("mpi4py.futures._core")
 
 
 def _load_later(library: str, module: str) -> None:
-    @hook(library, module, side="caller")
     def load(_module: Any, patch: Patch) -> None:
-        with eager_imports():
-            importlib.import_module(f"{__name__}.{library}")
+        load_hooks(f"{__name__}.{library}")
         patch.needless()
 
-    # So that a program can exclude the name of these hooks before they are loaded.
-    if library in ("pebble", "rq", "torch"):
+    # Under each name that its hooks have, so that a program can exclude those before they load.
+    if library != "datasets":
+        hook(library, module, side="caller")(load)
+    if library in ("datasets", "pebble", "rq", "torch"):
         crash_hook(library, module)(load)
 
 
