@@ -220,12 +220,13 @@ def test_celery(serializer, tmp_path):
     with running_worker("dying_app", cwd=tmp_path):
         results = [task.delay() for task in (app.segfault, app.abort, app.stuck)]
         crashed, aborted, slow = (caught(each.get, 90, interval=0.05) for each in results)
+        counts = logged("log")  # Now, since leaving this block may kill a healthy worker.
+    assert counts == {("WorkerDied", task): 1 for task in ("segfault", "abort", "stuck")}
     assert (type(crashed), type(slow), slow.args) == (WorkerLostError, TimeLimitExceeded, (1,))
     assert str(crashed).startswith("Worker exited prematurely: signal 11 (SIGSEGV)")
     assert_segfault(crashed.__cause__)
     assert "abort" in lines_of(aborted.__cause__)
     assert_stuck(slow.__cause__)
-    assert logged("log") == {("WorkerDied", task): 1 for task in ("segfault", "abort", "stuck")}
     if serializer == "pickle" and "SAFE_EXC_TEST_REDIS" not in os.environ:
         stored = next(tmp_path.glob(f"*{results[0].id}")).read_bytes()
         assert without_safe_exc(stored)["result"].args == crashed.args

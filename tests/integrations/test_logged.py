@@ -111,7 +111,8 @@ def test_ray():
         crash = ray.remote(max_retries=0)(dying.segfault)
         caught(ray.get, crash.remote(), timeout=90)
         ray.wait([ray.remote(max_retries=0)(dying.abort).remote()], timeout=90)  # Nobody asks why.
-        ray.get(ray.remote(num_cpus=0)(Idle).remote().run.remote(), timeout=90)
+        in_a_new_worker = ray.remote(num_cpus=0, runtime_env={"env_vars": {"NEW": "1"}})
+        ray.get(in_a_new_worker(Idle).remote().run.remote(), timeout=90)
     kinds = ("EOFError", "__init__"), ("WorkerDied", "segfault"), ("WorkerDied", "abort")
     assert logged("log") == {("ConnectionError", "resize"): 2, **dict.fromkeys(kinds, 1)}
 
