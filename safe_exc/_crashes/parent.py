@@ -6,13 +6,12 @@ import importlib
 import os
 import signal
 import threading
-import time
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
 from .._traceback import dump
-from .._util.attempt import or_else
+from .._util.attempt import or_else, tries_for
 from . import journal
 from .handlers import STACK_SIGNAL
 from .journal import Journal
@@ -117,14 +116,6 @@ def _pass_on_the_dump(file: Journal, copy_to: int | str) -> None:
     if start:
         with open(copy_to, "ab", closefd=isinstance(copy_to, str)) as users:
             users.write(start + rest)
-
-
-def tries_for(seconds: float) -> Iterator[None]:
-    deadline = time.monotonic() + seconds
-    yield
-    while time.monotonic() < deadline:
-        time.sleep(0.001)
-        yield
 
 
 # Those that have a journal.

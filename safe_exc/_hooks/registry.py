@@ -16,6 +16,7 @@ from .patch import Patch
 from .watcher import Watcher
 
 Side = Literal["worker", "caller"]
+AnySide = Literal[Side, "crashes", "log", "printers"]
 HookFunction = Callable[[Any, Patch], None]
 
 # The names under which ``copyreg``'s entries are reported. Excluding either leaves them all out.
@@ -30,7 +31,7 @@ class Hook(NamedTuple):
     name: str
     # A hook for "crashes" or the "log" is in place only while some installation asks for that. One
     # for "printers" is like one for the caller, and stays once a ``<worker>`` frame has been made.
-    side: Side | Literal["crashes", "log", "printers"]
+    side: AnySide
     run: HookFunction
 
     def name_for(self, module: str) -> str:
@@ -45,6 +46,17 @@ def add_hook(module: str, hook: Hook) -> None:
             INSTALLED.hooks[module].append(hook)
         if not _loading and (INSTALLED.installations or INSTALLED.is_listening):
             bring_up_to_date()
+
+
+def hook_on(
+    modules: Iterable[str], name: str, side: AnySide
+) -> Callable[[HookFunction], HookFunction]:
+    def register(func: HookFunction) -> HookFunction:
+        for module in modules:
+            add_hook(module, Hook(name, side, func))
+        return func
+
+    return register
 
 
 def load_hooks(name: str) -> None:

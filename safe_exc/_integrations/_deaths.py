@@ -20,7 +20,7 @@ from .._crashes.handlers import SHARED
 from .._crashes.parent import inherited_journal, journal_to_send, starting_worker, watch_of
 from .._crashes.story import Story
 from .._crashes.worker import Recorder, facts_changed, start_recording
-from .._hooks.registry import Hook, HookFunction, add_hook, is_excluded
+from .._hooks.registry import HookFunction, hook_on, is_excluded
 from .._installed import INSTALLED, complete_policy
 from .._switch.children import with_journal
 from .._util.errors import WorkerDied
@@ -45,13 +45,7 @@ INSTALLED.faulthandler_on_stderr.add("_pytest.faulthandler")
 
 def crash_hook(library: str, *modules: str) -> Callable[[HookFunction], HookFunction]:
     """Like ``hook``, but it is in place only while some installation asks for ``crashes``."""
-
-    def register(func: HookFunction) -> HookFunction:
-        for module in modules:
-            add_hook(module, Hook(f"crashes in {library}", "crashes", func))
-        return func
-
-    return register
+    return hook_on(modules, f"crashes in {library}", "crashes")
 
 
 def worker(target: str, *packages: str) -> Callable[[_P], _P]:

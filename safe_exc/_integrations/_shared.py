@@ -6,7 +6,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from .._hooks.registry import Hook, HookFunction, add_hook
+from .._hooks.registry import HookFunction, hook_on
 from ..integrations import Patch, ignore_errors, wrap
 
 _set_traceback = BaseException.with_traceback
@@ -14,13 +14,7 @@ _set_traceback = BaseException.with_traceback
 
 def log_hook(library: str, *modules: str) -> Callable[[HookFunction], HookFunction]:
     """Like ``hook``, but it is in place only while there is a log of failures."""
-
-    def register(func: HookFunction) -> HookFunction:
-        for module in modules:
-            add_hook(module, Hook(library, "log", func))
-        return func
-
-    return register
+    return hook_on(modules, library, "log")
 
 
 class LoadsAs:

@@ -34,9 +34,9 @@ class Entry:
 
     def is_passed_on(self) -> bool:
         """Whether another worker has sent it here, or it is a death that has its own entry."""
-        exc, rules = wrapped_cause(self._exc) or self._exc, self._gate.rules
         if self._is_death:
             return False
+        exc, rules = wrapped_cause(self._exc) or self._exc, self._gate.rules
         if any(function == WORKER for _, function in places_of(exc)):
             return True
         has_no_such_frame = isinstance(exc, WorkerDied) or not (rules.origin and rules.frames)
@@ -59,10 +59,12 @@ class Entry:
             "count": 1,
         }
 
-    def document(self) -> dict[str, Any] | None:
+    def whole(self, heading: dict[str, Any]) -> dict[str, Any]:
+        """Return `heading` with the failure itself, if that can be described."""
         task = self._task()
         labels = {**({"task": task} if task else {}), **self._labels}
-        return or_else(None, to_dict_for_store, self._exc, labels, MAX_FAILURE, self._policy)
+        document = or_else(None, to_dict_for_store, self._exc, labels, MAX_FAILURE, self._policy)
+        return heading if document is None else {**heading, "failure": document}
 
     def _task(self) -> str | None:
         labels, tb = {**self._labels, **self._gate.rules.labels}, traceback_of(self._exc)

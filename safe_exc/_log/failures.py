@@ -80,9 +80,11 @@ def place_for(given: str, start: str = "") -> str:
 
 def problem_with(place: str) -> str | None:
     """Say why the log cannot be written there. This writes nothing."""
+    if place == STDERR:
+        return None
     nearest = place
-    while place != STDERR and not os.path.lexists(nearest) and nearest != os.path.dirname(nearest):
+    while not os.path.lexists(nearest) and nearest != os.path.dirname(nearest):
         nearest = os.path.dirname(nearest)
-    if place == STDERR or (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):
+    if os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK):
         return None
     return f"the log of failures cannot be written, since {nearest} is not a writable folder"

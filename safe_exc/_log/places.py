@@ -14,12 +14,11 @@ import os
 import re
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
-from .._util.attempt import raise_if_from_a_signal
+from .._util.attempt import raise_if_from_a_signal, tries_for
 from .._util.containers import Cache
 from .entry import Entry
 
@@ -39,7 +38,7 @@ _FLAGS = os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_
 
 Fields = dict[str, Any]
 
-# By kind: how many whole records this process has written to standard error.
+# By kind: how many failures this process has written to standard error.
 _printed: Cache[str, int] = Cache(MAX_FILES)
 
 
@@ -52,17 +51,17 @@ def add_entry(folder: str | None, entry: Entry, busy: AbstractContextManager[Any
     kind = _kind_of(heading)
     if folder is None:
         count = _printed.put(kind, _printed.get(kind, 0) + 1, kind not in _printed)
-        document = entry.document() if count <= WHOLE_RECORDS else None
+        fields = entry.whole(heading) if count <= WHOLE_RECORDS else heading
         with busy:
-            _print(_line(heading if document is None else {**heading, "failure": document}))
+            _print(_line(fields))
         return
     path = os.path.join(folder, f"{kind}.jsonl")
     with busy:
         if _add(path, heading, only_to_a_count=True):
             return
-    document = entry.document()
+    fields = entry.whole(heading)
     with busy:
-        _add(path, heading if document is None else {**heading, "failure": document})
+        _add(path, fields)
     _keep_within_bounds(folder)
 
 
@@ -162,11 +161,8 @@ def _count_in(file: Any) -> tuple[int, Fields | None]:
 @contextlib.contextmanager
 def _locked(descriptor: int) -> Iterator[None]:
     """Keep other processes out. The system frees the lock of one that dies."""
-    deadline = time.monotonic() + PATIENCE
-    while not _set_lock(descriptor, is_held=True):
-        if time.monotonic() > deadline:
-            raise TimeoutError(errno.ETIMEDOUT, "another process has not finished writing")
-        time.sleep(0.001)
+    if not any(_set_lock(descriptor, is_held=True) for _ in tries_for(PATIENCE)):
+        raise TimeoutError(errno.ETIMEDOUT, "another process has not finished writing")
     try:
         yield
     finally:

@@ -4,9 +4,10 @@ import contextvars
 import gc
 import inspect
 import sys
+import time
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from types import FrameType, TracebackType
 from typing import TypeVar
@@ -63,6 +64,14 @@ def or_else(default: D, func: Callable[..., T], *args: object) -> T | D:
             if type(fault) not in NO_ROOM:  # Otherwise there is no room even for that call.
                 raise
         return default
+
+
+def tries_for(seconds: float) -> Iterator[None]:
+    deadline = time.monotonic() + seconds
+    yield
+    while time.monotonic() < deadline:
+        time.sleep(0.001)
+        yield
 
 
 def warn(text: str) -> None:

@@ -16,11 +16,11 @@ from typing import Any
 
 from ..._crashes.death import failure_in
 from ..._crashes.journal import STATE
-from ..._crashes.parent import Watch, is_ending, tries_for, watch_of
+from ..._crashes.parent import Watch, is_ending, watch_of
 from ..._crashes.story import Story
 from ..._hooks.on_error import FailedCall, on_error
 from ..._installed import INSTALLED
-from ..._util.attempt import or_else
+from ..._util.attempt import or_else, tries_for
 from ...integrations import Patch, ignore_errors, wrap
 from .._deaths import crash_hook, is_plain
 from .._shared import error_that_ends_the_process, loaded

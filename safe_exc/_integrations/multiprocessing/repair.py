@@ -15,9 +15,9 @@ from typing import Any
 
 from ..._crashes.death import death_of
 from ..._crashes.journal import LOADING
-from ..._crashes.parent import notice_reaped, story_of, story_so_far, tries_for
+from ..._crashes.parent import notice_reaped, story_of, story_so_far
 from ..._crashes.story import Story
-from ..._util.attempt import or_else
+from ..._util.attempt import or_else, tries_for
 from ..._util.errors import WorkerDied
 from ...integrations import Patch
 from .._unloaded import numbers_in
