@@ -248,13 +248,17 @@ def wait_for_end(popen: Any) -> bool:
 
 def is_ending(popen: Any) -> bool:
     """Whether the process has ended, or the kernel is ending it. On Linux this does not wait."""
-    if popen.poll() is not None or is_reaped(popen):
+    if _has_ended(popen):
         return True
     try:
         with open(f"/proc/{popen.pid}/stat", "rb") as file:
             return bool(int(file.read().rpartition(b")")[2].split()[6]) & _PF_EXITING)
     except (OSError, IndexError):
-        return any(popen.poll() is not None for _ in tries_for(WAIT_FOR_THREAD))
+        return any(_has_ended(popen) for _ in tries_for(WAIT_FOR_THREAD))
+
+
+def _has_ended(popen: Any) -> bool:
+    return popen.poll() is not None or is_reaped(popen)
 
 
 def is_reaped(popen: Any) -> bool:
