@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import gzip
 import io
+import itertools
 import json
 import os
 import re
@@ -17,10 +18,14 @@ from .._json.read import from_dict
 from .._json.trust import Trust
 from .._log.logged import Logged
 from .._pickle.message import is_dumps_data
+from .._text.grammar import CUT_SHORT
 from .._text.in_json import Damaged
-from .._text.log import Log, Places, json_search
+from .._text.log import Log, json_search
+from .._text.mixed import MIXED
+from .._text.prefixes import MAX_OPEN, MAX_SHAPES
 from .._text.printed import Printed
 from .._text.read import rebuild
+from .._text.unread import Places
 from .._util.attempt import attempt, or_else
 from .._util.errors import DecodeError
 
@@ -99,7 +104,7 @@ class Failures:
             yield from sorted(paths, key=lambda path: (or_else(0, os.path.getmtime, path), path))
 
     def _in_log(self, log: Log) -> Iterator[Failure]:
-        in_doubt = Places()
+        in_doubt, cut_short, mixed = Places(), Places(), Places()
         for self._line, found in log:
             self._count += 1
             if isinstance(found, Printed) and found.document is not None:
@@ -111,9 +116,27 @@ class Failures:
                 column = f", column {found.column}" if found.column else ""
                 self.complain(found.reason, f"line {self._line}{column}: ")
                 continue
-            if isinstance(found, Printed) and found.is_in_doubt:
-                in_doubt.add(self._line)
+            if isinstance(found, Printed):
+                doubts = found.is_in_doubt, CUT_SHORT in found.gaps, MIXED in found.gaps
+                for places in itertools.compress((in_doubt, cut_short, mixed), doubts):
+                    places.add(self._line)
             yield found
+        if cut_short.count:
+            self._say(
+                f"{_named(cut_short)}: this traceback has no end, so its class may be unknown"
+            )
+        if mixed.count:
+            self.complain(
+                "several tracebacks are mixed here, with no prefix to tell them apart, so their "
+                "frames are left out, and their count and messages may be wrong",
+                f"{_named(mixed)}: ",
+            )
+        if log.overflow:
+            self.complain(
+                f"more than {MAX_OPEN:,} tracebacks, or {MAX_SHAPES} shapes of prefix, are mixed "
+                "here, so the counts are wrong: split the log by its prefixes",
+                f"line {log.overflow}: ",
+            )
         if in_doubt.count:
             self._say(
                 f"{_named(in_doubt)}: the text does not say whether the lines after this failure's "

@@ -6,17 +6,18 @@ from collections.abc import Sequence
 
 from .._model.origin import is_origin_note
 from . import patterns
-from .printed import KEY, OS_ERROR, Printed
+from .printed import OS_ERROR, Printed
 
 # How many unsettled lines go with a failure. The rest of a log can be very long.
 MAX_UNSETTLED = 30
+UNSETTLED = "the lines below may be more of the message, or other output"
 
 _LEVEL = r"(?:DEBUG|INFO|NOTICE|WARN|WARNING|ERROR|CRITICAL|FATAL)"
 _OTHER_OUTPUT = re.compile(
     "|".join(
         [
             # Records that start with something other than a time or a level.
-            r"(?:time|ts|timestamp|level|lvl|at)=\S+ \w+=",
+            r"""(?:time|ts|timestamp|level|lvl|at|event)=(?:\S+|'[^']*'|"[^"]*") \w+=""",
             rf"(?:[\w.\[\]()/:-]{{1,80}} (?:[|-] )?){{1,3}}\[?{_LEVEL}(?:\]| +[|:-]|: )",
             r"(?:\[[^\]]{1,60}\] ?){1,3}\[?\d{4}-\d\d-\d\d[T ]\d\d:",
             r"\d{1,3}(?:\.\d{1,3}){3}(?::\d{1,5})? - |<\d{1,3}>(?:1 \d|[A-Z][a-z]{2} )",
@@ -35,7 +36,8 @@ _OTHER_OUTPUT = re.compile(
             r"Sentry is attempting to send |\s{0,3}\d{1,3}%\|",
             # The start of something else: a report, a crash, or more of a web page.
             r"-{75}$|[=_-]{1,200} .{1,400} [=_-]{5,200}$|_ .{70,400} _$|Fatal Python error: ",
-            r"</(?:details|pre|code)>",
+            r"</(?:details|pre|code)>|\{code\}|Timeout \([\d:.]{7,20}\)!$",
+            r"Raised during: |Request (?:information:|data not supplied)$",  # Django's mail.
         ]
     )
 )
@@ -45,6 +47,7 @@ _DIGITS = re.compile(r"\d+")
 _SOMEONE_SPEAKS = re.compile(r"(?<![\w'-])(?:I|[Mm]y|[Tt]hanks?|[Aa]ny(?:one| ideas?| help))\b|\?$")
 # Lines that hang from the one above: indented, in a list or brackets, or as "DETAIL: ...".
 _HANGS = re.compile(r"[ \t]|[-*] |[A-Z]{4,20}(?: \d{1,9})?: |\[\w{1,20}: |\([A-Z]|\W{1,9}$")
+_A_REPR = re.compile(r"""[bu]?(['"]).*\1|-?[\d.]+L?|[\w.]*\(.*\)|<.*>|None|True|False""")
 _NOT_PLAIN_TEXT = re.compile(r"""[{}"']|\\.|%\W{0,3}\d{0,3}\w""")
 _MAY_DROP_NEWLINES = re.compile(r"""\.(?:join|split|r?strip|replace)\(| if |\br["']""")
 # When Python itself raises one of these, with no ``raise`` in sight, the message is one line.
@@ -112,7 +115,7 @@ def message_length(printed: Printed) -> int:
 
 def _known_length(printed: Printed) -> int | None:
     first = printed.text[0] if printed.text else None
-    if first is None or printed.place or (printed.name == "KeyError" and KEY.fullmatch(first)):
+    if first is None or printed.place or (printed.name == "KeyError" and _A_REPR.fullmatch(first)):
         return 1
     if (error := OS_ERROR.fullmatch(first)) and error[3]:
         return 1

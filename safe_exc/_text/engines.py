@@ -9,12 +9,16 @@ from .printed import Copy, Printed, exception_in
 # The own line of an error that only carries a task's failure.
 _WRAPPER = re.compile(
     r"[\w.<>]+: Caught \w+ in "  # PyTorch's DataLoader and DataParallel.
-    r"|[\w.]{0,200}(?:ProxyException|Py4JJavaError|PythonException|UnpickleableExceptionWrapper):"
+    r"|[\w.]{0,200}(?:ProxyException|Py4JJavaError|PythonException|UnpickleableExceptionWrapper"
+    r"|ProcessRaisedException|ExceptionWithTraceback):"
 )
+# ``torch.multiprocessing.spawn`` says this, and its older versions raise a plain ``Exception``.
+_FROM_A_SPAWN = re.compile(r"-- Process \d+ terminated with the following error:")
 # A wrapper says this many lines, at most, before a header that has a line to itself.
 _MAX_WORDS_BEFORE = 4
 _FROM_SPARKS_JVM = "org.apache.spark.api.python.PythonException"
-_FROM_SPARKS_WORKER = "An exception was thrown from the Python worker: "
+# With our hooks, the task's failure is the cause of a wrapper that says this.
+_FROM_OUR_HOOKS = "An exception was thrown from the Python worker: ", " with the error above"
 _JAVA_FRAME = re.compile(r"\s*at [\w.$/<>-]+\([^()]*\)(?: ~?\[.*)?| SQLSTATE: \w{5}")
 _MORE_JAVA = re.compile(r"\t|\s*(?:\.\.\. \d+ more|\.\.\.$|Driver stacktrace:|JVM stacktrace:)")
 _MAX_JAVA_CAUSE = 500
@@ -24,9 +28,11 @@ def is_wrapper(own_line: str) -> bool:
     return _WRAPPER.match(own_line, 0, 400) is not None
 
 
-def starts_quote(own_line: str, line: str, distance: int) -> bool:
+def starts_quote(own_line: str, line: str, distance: int, previous: str | None = None) -> bool:
     """Whether a task's traceback starts at `line`, which is `distance` lines into a message."""
-    if not (line.endswith(HEADER) and is_wrapper(own_line)):
+    if not line.endswith(HEADER):
+        return False
+    if not (is_wrapper(own_line) or _FROM_A_SPAWN.fullmatch(previous or "")):
         return False
     if "Py4JJavaError:" in own_line[:200]:
         return "PythonException" in line
@@ -40,7 +46,7 @@ def unwrap(error: Printed) -> None:
     message, cause = error.text[0] or "", error.before if error.before_is_cause else None
     if "UnpickleableExceptionWrapper:" in own_line and (inner := exception_in(message)):
         error.name, error.text[:1] = inner[0], inner[1].split("\n")
-    elif _FROM_SPARKS_WORKER in message and cause is not None:  # As it is with our hook.
+    elif cause is not None and any(words in message for words in _FROM_OUR_HOOKS):
         error.name, error.text, error.members = cause.name, cause.text, cause.members
         error.place, error.workers_lines = cause.place, len(cause.text)
         join_frames(error, cause)

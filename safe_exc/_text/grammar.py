@@ -1,5 +1,6 @@
 """Parse the lines of one traceback, with its chain and its groups."""
 
+import dataclasses
 import re
 
 from .._json.line import MARK
@@ -11,9 +12,11 @@ CUT_SHORT = "the traceback was cut short"
 NO_START = "the start of the traceback is missing"
 
 _MARGIN = re.compile(r"((?:  )+)(?:[|+](?: |$)(.*)|(\+-.*))", re.DOTALL)
-_MEMBER = re.compile(r"\+-{16} (\d+|\.\.\.) -{16}")
+_MEMBER = re.compile(r"\+-{14,16} (\d+|\.\.\.) -{14,16}")
 _REPEATED = re.compile(r"  \[Previous line repeated (\d{1,18}) more times?\]")
 _MORE = re.compile(r"and (\d{1,9}) more exceptions?")
+# loguru draws the values of a line's names beneath it.
+_VALUE = re.compile(r"[ │]*└ |[ |]*-> ")
 _TOO_DEEP = "... (max_group_depth is "
 
 
@@ -24,16 +27,20 @@ class _Chain:
         self.current = Printed()
         # The caller's frames, which Python printed above a worker's text.
         self._callers: list[Frame] = []
-        self._in_pool_text = self._in_quote = False
+        self._in_pool_text = self._in_quote = self._in_values = False
+        # Whether a blank line came before the exception's own, as loguru spaces them out.
+        self._is_spaced = False
 
     def feed(self, line: str) -> None:
         current = self.current
+        if current.name is None and not patterns.EXCEPTION.fullmatch(line):
+            self._is_spaced = not line and bool(current.frames)
         if line in SEPARATORS:
             self._end_message()
             before = current.before if current.is_empty() else current
             self.current = Printed(before=before, before_is_cause=line == CAUSE)
         elif current.name is not None:
-            if engines.starts_quote(current.own_line(), line, len(current.text)):
+            if engines.starts_quote(current.own_line(), line, len(current.text), current.text[-1]):
                 self._begin_quote()
             elif not line.startswith(MARK):
                 current.text.append(line)
@@ -74,22 +81,27 @@ class _Chain:
 
     def _feed_frames(self, line: str) -> None:
         frames = self.current.frames
-        if frame := patterns.FRAME.fullmatch(line):
-            frames.append(Frame(frame[1], int(frame[2]) if frame[2].isdigit() else None, frame[3]))
+        if frame := patterns.frame_in(line):
+            frames.append(frame)
+            self._in_values = False
         elif frames and (repeated := _REPEATED.fullmatch(line)):
             frames[-1].times += int(repeated[1])
         elif frames and line.startswith("    "):
-            frames[-1].shown.append(line[4:])
+            self._in_values |= bool(frames[-1].shown and _VALUE.match(line))
+            frames[-1].shown += [] if self._in_values else [line[4:]]
 
     def _join_callers(self, raised: Printed | None) -> None:
         if raised is not None:
-            raised.frames[:0], self._callers = self._callers, []
-            self._in_quote = False
+            # Celery's wrapper for a lost worker has the very frames of the error that it holds.
+            raised.frames[:0] = self._callers if self._callers != raised.frames else []
+            self._callers, self._in_quote = [], False
 
     def _end_message(self) -> None:
         current, text = self.current, self.current.text
         if len(text) > 1 and text[-1] == "":
             text.pop()  # The blank line before a separator.
+        while self._is_spaced and len(text) > 1 and text[-1] == "":
+            text.pop()
         # A worker's text ends with a newline, so one more blank line shows where it does.
         length = len(text)
         is_quoted = self._in_pool_text or self._in_quote
@@ -99,6 +111,11 @@ class _Chain:
             self._join_callers(current)
         engines.unwrap(current)
         worker = current.before
+        if worker and current.before_is_cause and worker.text[-1:] == ['"""']:
+            # The top of a pool's text is missing, but its closing quotes are here.
+            inside = dataclasses.replace(worker, text=worker.text[:-1])
+            if inside.text and _starts_alike(inside, current):
+                worker, self._in_pool_text = inside, True
         if self._in_pool_text and worker and _starts_alike(worker, current):
             # A pool prints one exception twice: with the worker's frames, and with the caller's.
             current.text = [*worker.text, *text[len(worker.text) :]]

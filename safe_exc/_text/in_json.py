@@ -1,4 +1,7 @@
-"""Find the failures inside JSON: documents at any depth, tools' records, and text in strings."""
+"""Find the failures inside JSON: documents at any depth, tools' records, and text in strings.
+
+Python's literals are read in the same way, once they have been spelt as JSON.
+"""
 
 import json
 import re
@@ -11,15 +14,23 @@ from .._log.logged import FORMAT as LOG_FORMAT
 from .._log.logged import Logged, logged_in, problem_in
 from .._util.attempt import Caught, or_else
 from .._util.text import message_of
-from .lines import Line
-from .printed import Printed
-from .printers import RECORDS
+from .patterns import HEADER
+from .printed import Printed, unescaped
+from .printers import RECORDS, structlog
 
 # Each try that fails can cost as much as reading the text again.
 MAX_FAILED_TRIES = 100
 MAX_ENCODINGS = 5
-_START = re.compile(r'\{\s*"|(?<!\\)"')
+_START = re.compile(r'\{\s*"|\[(?="|\{"exc_type")|(?<!\\)"')
 _OURS = re.compile(r'"format\\*"\s*:\s*\\*"safe_exc|"suppress_context\\*"\s*:')
+# A string or a constant in a ``repr()``. An apostrophe in a word neither opens nor closes one.
+_LITERAL = re.compile(
+    r"""(?<![\w\\])[bu]?(?:'([^'\\\n]*(?:\\.[^'\\\n]*)*)'"""
+    r"""|"([^"\\\n]*(?:\\.[^"\\\n]*)*)")(?!\w)"""
+    r"|\b(None|True|False)\b"
+)
+_NOT_IN_JSON = re.compile(r"(?<!\\)(?:\\\\)*\\[xU']")
+_CONSTANTS = {"None": "null", "True": "true", "False": "false"}
 _DECODER = json.JSONDecoder()
 
 
@@ -35,7 +46,23 @@ Found = BaseException | Printed | Logged | Damaged
 
 def may_hold_a_failure(text: str) -> bool:
     is_printed = "Trace" in text or ", line " in text or "E   " in text or "recent call" in text
-    return is_printed or FORMAT in text or "suppress_context" in text
+    is_record = "errorMessage" in text or "exc_type" in text
+    return is_printed or is_record or FORMAT in text or "suppress_context" in text
+
+
+def _as_json(text: str) -> str:
+    """Spell Python's literals as JSON, or quote a string that was pasted without its quotes."""
+    before, header, rest = text.partition(f"{HEADER}\\")
+    if header and "'" not in before and '"' not in before:
+        return json.dumps(unescaped(header + rest))
+    return _LITERAL.sub(_json_of, text) if "'" in text or "\\x" in text else text
+
+
+def _json_of(literal: re.Match[str]) -> str:
+    single, double, constant = literal.groups()
+    if double is not None and not _NOT_IN_JSON.search(double):
+        return literal[0]
+    return _CONSTANTS.get(constant) or json.dumps(unescaped(single or double or ""))
 
 
 class JsonSearch(NamedTuple):
@@ -44,13 +71,22 @@ class JsonSearch(NamedTuple):
     # With None, our own documents are passed over.
     read_document: Callable[[Any], BaseException | Damaged] | None
 
-    def failures_in(self, text: str, encodings: int = 0) -> Iterator[tuple[int, Found]]:
+    def failures_in(self, text: str, encodings: int = 0) -> list[tuple[int, Found]]:
         """Each failure in text that holds JSON somewhere, with the offset of its record."""
+        # Our own documents are tried as they stand, so that a fault in one keeps its place.
+        is_ours = _OURS.search(text) is not None
+        if not is_ours and (spelt := _as_json(text)) != text:
+            literals = self._in_json(spelt, encodings)
+            if found := [(0, each) for _, each in literals]:
+                return found
+        return list(self._in_json(text, encodings))
+
+    def _in_json(self, text: str, encodings: int) -> Iterator[tuple[int, Found]]:
         position = done = failed = 0
         while match := _START.search(text, position):
             start, position = match.start(), match.start() + 1
             is_choosy = failed >= MAX_FAILED_TRIES
-            if is_choosy and text[start] == "{" and not _OURS.match(text, match.end() - 1):
+            if is_choosy and text[start] != '"' and not _OURS.match(text, match.end() - 1):
                 continue
             try:
                 value, end = _DECODER.raw_decode(text, start)
@@ -78,6 +114,8 @@ class JsonSearch(NamedTuple):
             value = "".join(item if item.endswith("\n") else item + "\n" for item in value)
         if type(value) is str:
             return [(each, False) for each in self._in_string(value, encodings + 1)]
+        if structlog.is_chain(value):
+            return [(structlog.chain(value), False)]
         if type(value) is list:
             return [(each, True) for item in value for each, _ in self._search(item, encodings)]
         if type(value) is not dict:
@@ -105,9 +143,11 @@ class JsonSearch(NamedTuple):
     def _in_string(self, text: str, encodings: int) -> Iterator[Found]:
         if encodings > MAX_ENCODINGS or not may_hold_a_failure(text):
             return
-        found = [each for _, each in self.failures_in(text, encodings)] if '"' in text else []
+        is_nested = '"' in text or "\\" in text
+        found = [each for _, each in self.failures_in(text, encodings)] if is_nested else []
         if MARK in text or not any(isinstance(each, BaseException) for each in found):
-            printed = self.in_text(text) if "\n" in text or "\r" in text else []
+            is_text = "\n" in text or "\r" in text or (HEADER in text and not found)
+            printed = self.in_text(text) if is_text else []
             found = [*printed] if printed and MARK in text else [*found, *printed]
         yield from found
 
@@ -144,67 +184,3 @@ def _once_each(fields: list[tuple[object, list[tuple[Found, bool]]]]) -> list[tu
         if type(item) is not dict or each.text[:1] == [message or None]
     }
     return [(each, listed or bool(repeats)) for each, listed in found if id(each) not in repeats]
-
-
-# OBJECTS THAT SPAN LINES
-#
-# Gather the lines of each JSON object in a log, so that it can be searched whole.
-
-# Each line, and its text without the name of its stream.
-Lines = list[tuple[Line, str]]
-
-# A string, or else the rest of a line whose string never ends. Trying again from each escaped quote
-# in that rest would take quadratic time.
-_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(?P<unended>".*)', re.DOTALL)
-_NOT_JSON = re.compile(r"[^\s\d{}\[\],:.+eE-]")
-_WORDS = re.compile(r"true|false|null|NaN|Infinity")
-
-
-def _without_strings(line: str) -> str:
-    return _STRING.sub(r"\g<unended>", line)
-
-
-def _structure(line: str) -> str | None:
-    """A line of JSON without its strings, or None if it is no such line."""
-    rest = _without_strings(line)
-    return None if _NOT_JSON.search(_WORDS.sub("", rest)) else rest
-
-
-def _depth(text: str) -> int:
-    return text.count("{") - text.count("}")
-
-
-class JsonLines:
-    """Give it each line. It gives back the lines of each object, or any other line by itself."""
-
-    def __init__(self) -> None:
-        # The lines of an object that has not ended yet.
-        self._lines: Lines = []
-        self._open_braces = 0
-
-    def first_open_line(self) -> int | None:
-        return self._lines[0][0].number if self._lines else None
-
-    def feed(self, line: Line, text: str) -> Iterator[Lines]:
-        if self._lines:
-            structure = _structure(text)
-            is_next_record = text.startswith('{"') and not _depth(structure or "")
-            if structure is not None and not is_next_record:
-                self._lines.append((line, text))
-                self._open_braces += _depth(structure)
-                if self._open_braces <= 0:
-                    yield from self.finish()
-                return
-            if text.lstrip().startswith("}"):  # The log goes on after the object.
-                self._lines.append((line, text))
-                yield from self.finish()
-                return
-            yield from self.finish()
-        if _depth(text) > 0 and (depth := _depth(_without_strings(text))) > 0:
-            self._lines, self._open_braces = [(line, text)], depth
-        else:
-            yield [(line, text)]
-
-    def finish(self) -> list[Lines]:
-        lines, self._lines = self._lines, []
-        return [lines] if lines else []

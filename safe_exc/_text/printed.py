@@ -88,11 +88,13 @@ class Printed:
 # Read back the ``repr()`` of a value or an exception, without running anything.
 
 _ESCAPE = r"\\[\\'nrtxuU]"  # Any other would make Python warn.
-_LITERAL = rf"""(?:b?'(?:[^'\\]|{_ESCAPE}){{0,999}}'|b?"[^"\\]{{0,999}}"|-?\d{{1,15}})"""
+_LITERAL = rf"""(?:[bu]?'(?:[^'\\]|{_ESCAPE}){{0,999}}'|[bu]?"[^"\\]{{0,999}}"|-?\d{{1,15}})"""
 KEY = re.compile(_LITERAL)
 OS_ERROR = re.compile(rf"\[Errno (\d{{1,9}})\] ([^:]*)(?:: ({_LITERAL})(?: -> ({_LITERAL}))?)?")
 
 _STRING = re.compile(rf"""'[^'\\]*(?:{_ESCAPE}[^'\\]*)*'|"[^"\\]*(?:{_ESCAPE}[^"\\]*)*\"""")
+_ANY_ESCAPE = re.compile(r"""\\(?:[\\'"/nrt]|(?:x|u[\da-fA-F]{2}|U000[\da-f]{3})[\da-fA-F]{2})""")
+_BY_LETTER = {"n": "\n", "r": "\r", "t": "\t"}
 _CALL = re.compile(r"([^\W\d][\w.]*)\((.*)\)")
 _ERRNO = re.compile(r"(\d{1,9}), (.*)")
 _OS_ERRORS = {
@@ -103,6 +105,16 @@ _OS_ERRORS = {
 def value_of(literal: str) -> object:
     value = or_else(literal, ast.literal_eval, literal)
     return literal if isinstance(value, bytes) else value
+
+
+def unescaped(text: str) -> str:
+    """Read the inside of a literal, Python's or JSON's, though it may be cut or damaged."""
+
+    def character(escape: re.Match[str]) -> str:
+        letter, digits = escape[0][1], escape[0][2:]
+        return chr(int(digits, 16)) if digits else _BY_LETTER.get(letter, letter)
+
+    return _ANY_ESCAPE.sub(character, text)
 
 
 def string_in(text: str) -> str | None:

@@ -22,7 +22,7 @@ from .._traceback.display import locate, received_text
 from .._traceback.sites import MAX_SPAN_LINES, WORKER
 from .._traceback.source import excerpt, read_file
 from .._util.errors import DecodeError, WorkerDied
-from .ending import message_length
+from .ending import UNSETTLED, message_length
 from .grammar import CUT_SHORT
 from .lines import width_of
 from .log import last_printed
@@ -30,9 +30,10 @@ from .printed import KEY, OS_ERROR, Frame, Printed, value_of
 from .printers.faulthandler import signal_in
 
 # Python says how many members it left out. We add that many, so that the group prints as it did.
-MAX_UNPRINTED = 50_000
+MAX_UNPRINTED = 5000
 MAX_MODULE_PARTS = 20
-UNSETTLED = "the lines below may be more of the message, or other output"
+# One short line can say that a frame repeats any number of times. We make no more than these.
+MAX_REPEATS = 5000
 
 
 def from_text(text: str, *, allow: Iterable[type[BaseException]] | None = None) -> BaseException:
@@ -93,6 +94,7 @@ class _Document:
     def __init__(self, root: Printed, trust: Trust) -> None:
         self._trust, self._frames = trust, FrameDecoder()
         self._frames_left, self._unprinted_left = MAX_FRAMES, MAX_UNPRINTED
+        self._repeats_left = MAX_REPEATS
         self._found = [root]
         entries = [self._entry(printed) for printed in self._found]  # It grows as we go.
         self.data = {"format": FORMAT, "version": VERSION, "exceptions": entries}
@@ -107,11 +109,12 @@ class _Document:
         module, qualname = split_name(printed.name or UNKNOWN)
         entry: dict[str, Any] = {"class": qualname, "module": module, "origin": origin_of(printed)}
         entry["bases"] = ["builtins:SyntaxError"] if printed.place else []
-        entry["frames"] = self._frames_of(printed)
+        gaps = list(printed.gaps)
+        entry["frames"] = self._frames_of(printed, gaps)
         if printed.before is not None:
             link = "cause" if printed.before_is_cause else "context"
             entry.update({link: self._index(printed.before)}, suppress_context=link == "cause")
-        members, gaps = self._members(printed), list(printed.gaps)
+        members = self._members(printed, gaps)
         name = ClassName(module, qualname, qualname.rpartition(".")[2], tuple(entry["bases"]))
         cls = self._trust.choose(name, group=bool(members))
         counted = printed.count_line() if members or qualname in GROUP_NAMES else None
@@ -134,20 +137,26 @@ class _Document:
             entry.update(_values(cls, message, printed.place))
         return entry
 
-    def _frames_of(self, printed: Printed) -> list[dict[str, Any]]:
+    def _frames_of(self, printed: Printed, gaps: list[str]) -> list[dict[str, Any]]:
         frames: list[dict[str, Any]] = []
         for frame in printed.frames:
             self._frames_left -= frame.times
             if self._frames_left < 0:
                 raise DecodeError(f"the traceback has more than {MAX_FRAMES:,} frames")
-            frames += [self._frames.decode(frame)] * frame.times
+            repeats = min(frame.times - 1, self._repeats_left)
+            self._repeats_left -= repeats
+            frames += [self._frames.decode(frame)] * (1 + repeats)
+        if left_out := sum(frame.times for frame in printed.frames) - len(frames):
+            gaps.append(f"{left_out:,} more repeats of its frames are left out")
         return frames
 
-    def _members(self, printed: Printed) -> list[int]:
+    def _members(self, printed: Printed, gaps: list[str]) -> list[int]:
         members = [self._index(member) for member in printed.members]
         if count := min(printed.unprinted, self._unprinted_left):
             self._unprinted_left -= count
             members += [self._index(Printed(text=[cut_notice("Python did not print it")]))] * count
+        if count < printed.unprinted:
+            gaps.append(f"{printed.unprinted - count:,} more members are left out")
         return members
 
 

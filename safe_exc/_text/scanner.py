@@ -1,5 +1,6 @@
 """Find the tracebacks in a log, one line at a time, and take each line's prefix off."""
 
+import dataclasses
 import itertools
 import sys
 from collections import deque
@@ -8,8 +9,9 @@ from typing import NamedTuple
 
 from . import engines, patterns
 from .ending import Setting, Surroundings, newlines_in
-from .lines import MAX_OPEN, MAX_PREFIX, Line, Prefix, offer, prefix_like, with_plain_spaces
+from .lines import Line, with_plain_spaces
 from .patterns import FIRST_MEMBER, FRAME_START, GROUP_HEADER, GROUP_START, HEADER, SEPARATORS
+from .prefixes import MAX_PREFIX, Prefix, Writers, prefix_like
 
 # How far back we look for a header, or for a cause that was never raised and so has none.
 LOOK_BACK = 200
@@ -19,6 +21,8 @@ LOOK_BACK = 200
 
 # How many lines we read on, after a traceback seems to have ended, in case it has not.
 LOOK_AHEAD = 30
+# How many tracebacks with one prefix, or none, may be waiting for their ends.
+MAX_MIXED = 10_000
 
 
 class Block(NamedTuple):
@@ -30,12 +34,14 @@ class Block(NamedTuple):
     # The line above it.
     above: str
     setting: Setting
+    # Whether it is several tracebacks, whose lines are mixed.
+    is_mixed: bool = False
 
 
 def anchor_in(text: str) -> int:
     """Where a frame, a separator or a group's first member starts in the line, or -1."""
     start = text.find(FRAME_START, 0, MAX_PREFIX)
-    if start >= 0 and patterns.FRAME.fullmatch(text, start):
+    if start >= 0 and patterns.frame_in(text[start:]) and not patterns.is_escaped(text):
         return start
     ends = (end for end in (*SEPARATORS, f"  {FIRST_MEMBER}") if text.endswith(end))
     start = len(text) - len(next(ends, text + " "))
@@ -48,7 +54,7 @@ class OpenBlock:
     def __init__(
         self, prefix: Prefix, first: Line, above: str, around: Surroundings, max_lines: int
     ) -> None:
-        self.prefix, self.first, self.last = prefix, first, first.number
+        self.prefix, self.first = prefix, first
         self.lines: list[str] = []
         self._above, self._around, self._max_lines = above, around, max_lines
         self._own_line = ""
@@ -60,26 +66,33 @@ class OpenBlock:
         self._end: int | None = None
         self._java: engines.JavaTrace | None = None
         self._in_group = self._is_fresh = False
-        self._noise = 0
+        # How many lines have come that are no traceback's, and how many since the last frame.
+        self._noise = self._since_frame = 0
+        # Each header that came before an exception's line had, with its index in `lines`. Either
+        # the traceback above it was cut short, or the two are mixed: what comes later shows which.
+        self._early: list[tuple[int, Line]] = []
+        self._is_mixed, self._ends = False, 0
 
     def feed(self, line: Line, text: str) -> bool:
         """False if the traceback ended before this line."""
-        self.last = line.number
         if self._around.is_fenced and text[-1:] == "`" != text[0] and text.count("`") % 2:
             # The code block was closed on its last line.
             inside = text[: -3 if text.endswith("```") else -1]
             return self.feed(line, inside) and self.feed(line, "```")
         if self._tail is not None and self._starts_quote(text, len(self._tail) + 1):
             self._start_again(line, text)
-            self._in_group = text.endswith(GROUP_HEADER)
+            self._in_group, self._ends = text.endswith(GROUP_HEADER), max(self._ends - 1, 0)
             return True
+        if self._tail is not None and self._end is None and self._is_anothers(text):
+            self._start_again(line)
+            self._is_mixed = True
         if self._java is not None and self._java.holds(text):
             line.is_used = True
             return True
         if text in SEPARATORS:
             # Two blank lines are how the grammar knows the end of a worker's text.
             self._start_again(line, *(["", "", text] if self._java else [text]))
-            self._is_fresh = True
+            self._is_fresh, self._ends = True, max(self._ends - 1, 0)
             return True
         if self._tail is None:
             return self._feed_frames(line, text)
@@ -87,7 +100,14 @@ class OpenBlock:
 
     def _starts_quote(self, text: str, distance: int) -> bool:
         has_ended = self._end is not None and self._java is None
-        return not has_ended and engines.starts_quote(self._own_line, text, distance)
+        previous = self._tail[-1][1] if self._tail else None
+        return not has_ended and engines.starts_quote(self._own_line, text, distance, previous)
+
+    def _is_anothers(self, text: str) -> bool:
+        """Whether this line, beneath an exception's own, goes on with a traceback that is open."""
+        if len(self._early) < self._ends or len(self._tail or ()) > LOOK_AHEAD:
+            return False
+        return bool(patterns.frame_in(text)) or patterns.looks_like_a_class(text)
 
     def _start_again(self, line: Line, *texts: str) -> None:
         """Another exception of the same failure follows, so all that came was a message."""
@@ -108,8 +128,13 @@ class OpenBlock:
             self._tail, self._end = [], 0
             return self._feed_message(line, text, self._tail)
         is_exception = not is_indented and patterns.is_exception_line(text)
-        if is_header and not is_fresh and not is_exception:
+        self._since_frame = 0 if FRAME_START in text else self._since_frame + 1
+        if self._since_frame > self._max_lines:
             return False
+        if is_header and not is_fresh and not is_exception:
+            if text != HEADER or len(self._early) >= MAX_MIXED:
+                return False
+            self._early.append((len(self.lines), line))
         if is_exception and self._noise:
             is_exception = patterns.names_an_exception(text)
         if not (is_indented or is_header or is_exception or text in patterns.QUOTES):
@@ -127,7 +152,7 @@ class OpenBlock:
             elif self._starts_quote(text, 0):
                 self._in_group = text.endswith(GROUP_HEADER)
             elif not patterns.WORKER_HEADER.fullmatch(message):
-                self._tail = []
+                self._tail, self._ends = [], self._ends + 1
         return True
 
     def _feed_message(self, line: Line, text: str, tail: list[tuple[Line, str]]) -> bool:
@@ -150,15 +175,30 @@ class OpenBlock:
         tail.append((line, text))
         return self._end is None or len(tail) - self._end < LOOK_AHEAD
 
-    def finish(self) -> Block:
+    def finish(self) -> list[Block]:
         tail = (self._tail or [])[: self._end]
         while tail and not tail[-1][1]:  # ``print(format_exc())`` adds one.
             tail.pop()
         self._keep(tail)
-        return Block(self.first, self.lines, self._above, self._around.setting)
+        starts = [(0, self.first), *([] if self._is_mixed else self._early), (None, self.first)]
+        return [
+            Block(first, self.lines[start:stop], self._above, self._around.setting, self._is_mixed)
+            for (start, first), (stop, _) in itertools.pairwise(starts)
+        ]
 
 
 # A WHOLE LOG
+
+
+@dataclasses.dataclass(eq=False)
+class _FarHeader:
+    """A header whose first frame has not come, since many other processes are printing theirs."""
+
+    prefix: Prefix
+    first: Line
+
+    def feed(self, line: Line, text: str) -> bool:
+        return False
 
 
 class Scanner:
@@ -170,27 +210,49 @@ class Scanner:
     def __init__(self, max_lines: int = sys.maxsize) -> None:
         self._max_lines = max_lines
         self._recent: deque[Line] = deque(maxlen=LOOK_BACK)
-        # With the longest prefix first, since a short one matches the lines of a longer one too.
-        self._open: list[OpenBlock] = []
+        self._open: Writers[OpenBlock] = Writers()
+        # The headers that no frame has followed yet: those in `_recent`, and those before that.
+        self._near: deque[Line] = deque()
+        self._far: Writers[_FarHeader] = Writers()
         self._is_padded = False
 
     def is_busy(self) -> bool:
-        return bool(self._open)
+        return bool(self._open or self._near or self._far)
 
     def first_open_line(self) -> int | None:
-        return min(each.first.number for each in self._open) if self._open else None
+        return min(filter(None, (self._open.first_line(), self._far.first_line())), default=None)
+
+    def overflow(self) -> int | None:
+        return self._open.overflow or self._far.overflow
 
     def feed(self, line: Line) -> list[Block]:
         if line.text[-1:] in " \t" or "\xa0" in line.text:
             line.text = self._unpadded(line.text)
         text = line.text
-        is_taken, ended = offer(self._open, line, text) if self._open else (False, ())
-        done = [each.finish() for each in ended] if ended else []
+        is_taken, ended = self._open.offer(line, text) if self._open else (False, ())
+        done = _finished(ended) if ended else []
         might_start = FRAME_START in text or text.endswith(("exception:", "occurred:", "-"))
         if not is_taken and might_start and (start := anchor_in(text)) >= 0:
-            self._begin(line, start, done)
+            done += _finished(self._begin(line, start))
+        elif not is_taken and text.endswith(HEADER):
+            self._near.append(line)
         self._recent.append(line)
+        if self._near or self._far:
+            self._put_headers_aside(line.number)
         return done
+
+    def _put_headers_aside(self, number: int) -> None:
+        """Keep by its prefix each header that is about to leave `_recent`."""
+        while self._near and (self._near[0].is_used or self._near[0] is self._recent[0]):
+            if not self._near[0].is_used and len(self._recent) < LOOK_BACK:
+                break
+            header = self._near.popleft()
+            model = header.text.removesuffix(GROUP_START).removesuffix(HEADER)
+            if not header.is_used and len(model) < MAX_PREFIX:
+                self._far.add(_FarHeader(prefix_like(model), header), number)
+                self._far.expect(len(self._far))
+        self._open.expect(len(self._far))
+        self._far.remove_silent(number)
 
     def _unpadded(self, text: str) -> str:
         """Spaces may be a message's own, until a header or a frame shows that they are not."""
@@ -203,19 +265,21 @@ class Scanner:
 
     def end(self, prefix: str) -> list[Block]:
         """Something else has begun under this prefix."""
-        ended = [each for each in self._open if each.prefix.strip(prefix) is not None]
-        self._open = [each for each in self._open if each not in ended]
-        return [each.finish() for each in ended]
+        found = self._open.writing(prefix)
+        return _finished([self._open.remove(each) for each, rest in found if rest is not None])
 
     def finish(self) -> list[Block]:
-        done, self._open = [each.finish() for each in self._open], []
         self._recent.clear()
-        return done
+        self._near.clear()
+        self._far.remove_all()
+        return _finished(self._open.remove_all())
 
-    def _begin(self, line: Line, start: int, done: list[Block]) -> None:
-        earlier = [each for each in self._recent if not each.is_used]
+    def _begin(self, line: Line, start: int) -> list[OpenBlock]:
+        """Return those that had to make room for the new one."""
+        far = [self._far.remove(each).first for each, rest in self._far.writing(line.text) if rest]
+        earlier = [each for each in (*far, *self._recent) if not each.is_used]
         prefix, header = _prefix_and_header(line.text[:start], earlier)
-        recent = [(each, prefix.strip(each.text)) for each in self._recent]
+        recent = [(each, prefix.strip(each.text)) for each in (*far, *self._recent)]
         own = [(each, rest) for each, rest in recent if not each.is_used]
         if header is not None and prefix.strip(header.text) not in (HEADER, GROUP_START):
             # A log record's own words come before it, on the same line.
@@ -228,12 +292,7 @@ class Scanner:
         opened = self._opened(prefix, lines[first][0], recent)
         for each, text in lines[first:]:
             opened.feed(each, text)
-        self._open.append(opened)
-        self._open.sort(key=lambda each: each.prefix.size, reverse=True)
-        if len(self._open) > MAX_OPEN:
-            oldest = min(self._open, key=lambda each: each.last)
-            self._open.remove(oldest)
-            done.append(oldest.finish())
+        return self._open.add(opened, line.number)
 
     def _opened(
         self, prefix: Prefix, first: Line, recent: list[tuple[Line, str | None]]
@@ -249,6 +308,10 @@ class Scanner:
             is_fenced=backticks % 2 == 1,
         )
         return OpenBlock(prefix, first, "".join(above[-1:]), around, self._max_lines)
+
+
+def _finished(blocks: Iterable[OpenBlock]) -> list[Block]:
+    return [block for each in blocks for block in each.finish()]
 
 
 def _prefix_and_header(model: str, earlier: list[Line]) -> tuple[Prefix, Line | None]:
@@ -270,7 +333,7 @@ def _prefix_and_header(model: str, earlier: list[Line]) -> tuple[Prefix, Line | 
     # With no header, the line before shows what changes, unless another has this very prefix.
     prefix = prefix_like(model)
     if earlier and all(prefix.strip(line.text) is None for line in earlier[-LOOK_AHEAD:]):
-        prefix = prefix_like(model, earlier[-1].text[: len(model)])
+        prefix = prefix_like(model, earlier[-1].text[: len(model)], only_ids=True)
     return prefix, None
 
 
@@ -289,6 +352,11 @@ def _first_line(lines: list[str]) -> int:
         return first
     headers = (n for n in range(first - 1, max(first - LOOK_AHEAD, -1), -1) if _starts(lines[n]))
     first = next(headers, first)
+    for n in range(first - 1, -1, -1):  # Other processes may have printed their headers too.
+        if lines[n] == HEADER == lines[first]:
+            first = n
+        elif lines[n] and not patterns.is_log_record(lines[n]):
+            break
     is_quoted = first >= 2 and lines[first - 1] in patterns.QUOTES
     if is_quoted and patterns.POOL_TEXT.fullmatch(lines[first - 2]):
         return first - 3 if lines[: first - 2][-1:] == [HEADER] else first - 2

@@ -17,16 +17,17 @@ _FIRST = 500
 # Every failure holds one of these clues. Each costs a pass over the whole log, which is fast if it
 # starts with plain text whose first character is rare. ``()`` marks one that can come late.
 _CLUES = [
-    re.compile(r"\(most recent call "),
+    re.compile(r"\(most recent call (?:first())?"),  # Many ranks' titles come before their dumps.
     re.compile(r", line "),
     re.compile("\xa0line"),
     re.compile(r"E   (?<![A-Z]E   )()"),  # pytest's message, which follows all its frames.
-    re.compile(r'kTrace\\*"'),  # AWS Lambda's "stackTrace".
+    re.compile(r"Message(?<=errorMessage)"),  # AWS Lambda's reply.
     re.compile(
         # Whatever is left of a document of ours.
         r'xc(?:(?<=safe_exc)(?:\\*"|\.log\\*"|: the same)|eptions\\*"|eption(?<=builtins:Exception)'
-        # What may have no frames: Dask's report, a group, and a chain.
-        r"""|eption: ['"]?\w+\(|eption()(?:s?\)|(?<=following exception)| occurred:))"""
+        # What may have no printed frame: structlog's, Dask's, a group, a chain, and Django's.
+        r"""|_value\\*['"]|eption: ['"]?\w+\("""
+        r"|eption()(?:s?\)|(?<=following exception)| occurred:| Type:))"
     ),
 ]
 _INSIDE_JSON = re.compile(r'[ \t]*["\]}]|[ \t]+[{\[]')

@@ -7,7 +7,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from .lines import MAX_OPEN, MAX_PREFIX, Line, offer, prefix_like, with_plain_spaces
+from .grammar import parse
+from .lines import Line, with_plain_spaces
+from .patterns import is_escaped
+from .prefixes import MAX_PREFIX, Writers, prefix_like
+from .printed import Printed
 from .printers import PRINTERS
 from .printers.printer import LOOK_BACK, Printer, under
 
@@ -20,8 +24,9 @@ class Whole(NamedTuple):
 
     first: Line
     prefix: str
-    lines: list[str]
-    printer: Printer
+    # None if the lines say nothing about an exception after all.
+    printed: Printed | None
+    length: int
 
 
 class _Gathering:
@@ -32,14 +37,13 @@ class _Gathering:
     ) -> None:
         self.printer, self.model, self.prefix = printer, model, prefix_like(model)
         self.above = under(model, above)
-        self.lines, self.texts, self.last = [line], [text], line.number
+        self.first, self.lines, self.texts = line, [line], [text]
 
     def feed(self, line: Line, text: str) -> bool:
         if len(self.texts) >= MAX_LINES or not self.printer.holds(self.texts, text):
             return False
         self.lines.append(line)
         self.texts.append(text)
-        self.last = line.number
         return True
 
     def finish(self) -> Iterator[Line | Whole]:
@@ -49,12 +53,16 @@ class _Gathering:
             return
         for line in self.lines:
             line.is_used = True
-        if self.printer.is_whole:
-            yield Whole(self.lines[0], self.model, translation, self.printer)
+        first, texts = self.first, [each for each in translation if isinstance(each, str)]
+        if not texts:
+            found = (each for each in translation if isinstance(each, Printed))
+            yield from (Whole(first, self.model, each, len(self.lines)) for each in found)
+        elif self.printer.is_whole:
+            yield Whole(first, self.model, parse(texts), len(texts))
         else:
             # Padding stays, so that the scanner knows to take it off the lines that follow.
-            first, padding = self.lines[0], " " * self.lines[0].text.endswith((" ", "\t"))
-            yield from (Line(first.number, self.model + text + padding) for text in translation)
+            padding = " " * first.text.endswith((" ", "\t"))
+            yield from (Line(first.number, self.model + text + padding) for text in texts)
 
 
 class Translator:
@@ -62,32 +70,38 @@ class Translator:
 
     def __init__(self) -> None:
         self._recent: deque[str] = deque(maxlen=LOOK_BACK)
-        self._open: list[_Gathering] = []
+        self._open: Writers[_Gathering] = Writers()
 
     def first_open_line(self) -> int | None:
-        return self._open[0].lines[0].number if self._open else None
+        return self._open.first_line()
+
+    def overflow(self) -> int | None:
+        return self._open.overflow
 
     def feed(self, line: Line) -> list[Line | Whole]:
         text = with_plain_spaces(line.text)
-        is_taken, ended = offer(self._open, line, text) if self._open else (False, ())
-        done = [item for each in ended for item in each.finish()] if ended else []
-        if not is_taken and not self._begin(line, text):
+        is_taken, ended = self._open.offer(line, text) if self._open else (False, ())
+        done = _finished(ended) if ended else []
+        if not is_taken and (begun := self._begin(line, text)):
+            done += _finished(self._open.add(begun, line.number))
+            self._open.expect(len(self._open) - 1)
+        elif not is_taken:
             done.append(line)
-        if len(self._open) > MAX_OPEN:
-            done += self._open.pop(0).finish()
         self._recent.append(text)
         return done
 
     def finish(self) -> list[Line | Whole]:
-        done, self._open = [item for each in self._open for item in each.finish()], []
         self._recent.clear()
-        return done
+        return _finished(self._open.remove_all())
 
-    def _begin(self, line: Line, text: str) -> bool:
+    def _begin(self, line: Line, text: str) -> _Gathering | None:
+        if is_escaped(text):
+            return None
         for clue, printer in _CLUES:
             if clue in text and 0 <= (start := printer.start(self._recent, text)) < MAX_PREFIX:
-                self._open.append(
-                    _Gathering(printer, text[:start], self._recent, line, text[start:])
-                )
-                return True
-        return False
+                return _Gathering(printer, text[:start], self._recent, line, text[start:])
+        return None
+
+
+def _finished(gatherings: Iterable[_Gathering]) -> list[Line | Whole]:
+    return [item for each in gatherings for item in each.finish()]

@@ -173,7 +173,7 @@ def test_line_that_is_cut_off_inside_a_string_hides_nothing_after_it(show):
 
 
 def test_says_what_looks_like_a_traceback_and_gave_none(show):
-    squashed, quiet = " ".join(TEXT.split()), "INFO fine\n" * 5000
+    squashed, quiet = " ".join(TEXT.split()).replace('"', "&quot;"), "INFO fine\n" * 5000
     status, out, err = show(f"{quiet}{squashed}\n{quiet}{TEXT}INFO ok\n{squashed}\n{squashed}\n")
     last = 10_003 + TEXT.count("\n")
     assert (status, out, err.count("\n")) == (1, TEXT, 1)

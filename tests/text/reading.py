@@ -1,7 +1,8 @@
 """What the tests of logs share: the samples, and a short form of what is found in a text.
 
 Each sample is what the real tool printed for a small program, with its paths changed and the JVM's
-frames cut. They are in one folder for each reader.
+frames cut. Those of Sentry, Azure Functions and Airflow are written out in the form that their
+pages show. They are in one folder for each reader.
 """
 
 from pathlib import Path

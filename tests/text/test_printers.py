@@ -12,7 +12,7 @@ from reading import SAMPLES, read
 from rich.console import Console
 from rich.traceback import Traceback
 
-from safe_exc import DecodeError, WorkerDied, fingerprint, from_text
+from safe_exc import RemoteError, WorkerDied, fingerprint, from_text
 
 ORDER = "SoldOut", "nut is sold out in Leeds", "16 in order"
 COUNTS = "two counts differ:\nbolt 4 against 5\nnut 9 against 7"
@@ -26,16 +26,28 @@ RULE = "SyntaxError", "invalid syntax", "44 in bad_rule"
 WEIGH = "ZeroDivisionError", "division by zero", "48 in weigh"
 DIFF = "assert [4] == [5]\n\n  At index 0 diff: 4 != 5\n  Use -v to get more diff"
 COUNT = "AssertionError", DIFF, "11 in test_count"
+LOST = "WorkerLostError", "Worker exited prematurely: signal 9 (SIGKILL) Job: 0."
+STACK = "RemoteError", "The process printed its stack: Timeout (0:00:00.100000)!", "3 in wait"
 EXPECTED = {
     "aws_lambda/function.log": [AUDIT],
     "aws_lambda/reply.json": [AUDIT],
     "dask/worker-and-client.log": [ORDER],
     "dask/worker.log": [ORDER],
+    "django/mail.log": [AUDIT_AND_NOTE],
+    "django/page.log": [ORDER],
     "engines/aiomultiprocess.log": [("KeyError", "'nut'", "4 in take")],
+    "engines/celery-lost-worker.log": [(*LOST, "1367 in mark_as_worker_lost")],
     "engines/celery.log": [ORDER, WEIGH],
     "engines/data-loader.log": [ORDER],
     "engines/spark-with-our-hook.log": [WEIGH],
     "engines/spark.log": [ORDER],
+    "engines/torch-spawn.log": [ORDER],
+    "exception_first/airflow-page.log": [ORDER],
+    "exception_first/airflow-saved.log": [ORDER],
+    "exception_first/azure.log": [AUDIT],
+    "exception_first/dagster.log": [ORDER],
+    "exception_first/sentry.log": [ORDER],
+    "faulthandler/timeout.log": [STACK],
     "faulthandler/two-threads.log": [
         ("WorkerDied", "The process died: Segmentation fault", "519 in string_at")
     ],
@@ -44,6 +56,8 @@ EXPECTED = {
     "ipython/plain.log": [ORDER, RULE, ("SyntaxError", "invalid syntax", None)],
     "ipython/verbose.log": [ORDER],
     "ipython/version-7.log": [ORDER, SPIN],
+    "loguru/ascii.log": [ORDER],
+    "loguru/default.log": [ORDER, GROUP],
     "notebook/saved.ipynb": [ORDER, AUDIT_AND_NOTE],
     "pytest/auto.log": [ORDER, COUNT, AUDIT_AND_NOTE, RULE, GROUP, WEIGH],
     "pytest/locals-in-colour.log": [ORDER],
@@ -53,6 +67,10 @@ EXPECTED = {
     "rich/handler.log": [ORDER, AUDIT],
     "rich/narrow-with-locals.log": [ORDER],
     "rich/version-12.log": [ORDER],
+    "structlog/frames-as-literals.txt": [ORDER, AUDIT, GROUP, RULE],
+    "structlog/frames.jsonl": [ORDER, AUDIT, GROUP, RULE],
+    "structlog/logfmt.txt": [ORDER, AUDIT_AND_NOTE, GROUP, RULE],
+    "structlog/pairs.txt": [ORDER, AUDIT_AND_NOTE, GROUP, RULE],
     "unindented/chain.log": [ORDER],
     "unindented/group.log": [GROUP],
 }
@@ -105,6 +123,7 @@ WRAPPERS = {
     "docker": in_docker,
     "cri": in_cri,
     "syslog": in_syslog,
+    "Python's literal": lambda text: f"event='failed' output={text!r}\n",
     "JSON string": lambda text: json.dumps({"output": text}),
     "long log": lambda text: QUIET + text + QUIET,
 }
@@ -133,8 +152,11 @@ def test_two_workers_print_it_at_once(name):
 @pytest.mark.parametrize("name", [name for name in SAMPLES if EXPECTED[name] == [ORDER]])
 def test_chain_survives(name):
     got = from_text(SAMPLES[name])
-    cause = got.__cause__
+    # Sentry and Airflow do not say whether it is a cause.
+    cause = got.__context__ if "sentry" in name or "airflow" in name else got.__cause__
     is_lost = name == "dask/worker.log"  # That has no cause.
+    if name == "django/page.log":  # That does not name the cause's class.
+        cause.args = (str(cause).strip("'"),)
     assert cause is None if is_lost else (cause.args, frame_names(cause)[-1]) == (("nut",), "take")
 
 
@@ -239,8 +261,9 @@ def test_real_faulthandler():
     got = from_text(python("-X", "faulthandler", "-c", script).stderr)
     assert (type(got), got.signal) == (WorkerDied, signal.SIGABRT)
     assert frame_names(got)[-2:] == ["<module>", "give_up"]
-    with pytest.raises(DecodeError):  # Nothing died.
-        from_text(python("-c", "import faulthandler; faulthandler.dump_traceback()").stderr)
+    dump = python("-c", "import faulthandler; faulthandler.dump_traceback()").stderr
+    assert (type(got := from_text(dump)), frame_names(got)) == (RemoteError, ["<module>"])
+    assert type(from_text(text_of(caught(classic)) + dump)) is LookupError  # Nothing died.
 
 
 def assert_is_classic(text):

@@ -9,15 +9,22 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..._model.fingerprint import UNKNOWN
 from ..grammar import parse
-from ..lines import MAX_PREFIX
 from ..patterns import EXCEPTION, HEADER, is_header, is_log_record, names_an_exception
+from ..prefixes import MAX_PREFIX
 from ..printed import Printed
 from . import unindented
 from .printer import Printer, frame, own_lines, under
 
 # ``logging`` can be set up to print the mark too, but seldom before a class's name and a colon.
 _OWN_LINE = re.compile(r"\[ERROR\] ((?:\w{1,99}\.){0,9}[A-Z]\w{1,99}(?::(?: .*)?)?)$")
+# A reply with no stack is Lambda's only if it has no other field, since many a service says these.
+_FIELDS = {"errorType", "errorMessage", "stackTrace", "requestId", "timestamp", "level"}
+# Older runtimes give no class for these.
+_FROM_THE_RUNTIME = re.compile(
+    r"Task timed out after|Unable to import module|Process exited before"
+)
 
 
 def _own_lines(above: list[str]) -> list[str]:
@@ -55,6 +62,8 @@ def _translate(above: list[str], lines: list[str]) -> Iterator[str]:
 
 def reply(record: dict[str, Any]) -> Printed | None:
     name, message, stack = map(record.get, ("errorType", "errorMessage", "stackTrace"))
+    if stack is None and type(message) is str and {*record} <= _FIELDS:
+        stack, name = [], name or (UNKNOWN if _FROM_THE_RUNTIME.search(message) else None)
     if not (type(name) is str and type(stack) is list and EXCEPTION.fullmatch(name)):
         return None
     lines = [HEADER]

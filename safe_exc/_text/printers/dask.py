@@ -9,9 +9,10 @@ Traceback: '  File "/srv/shop.py", line 4, in weigh\\n'
 import itertools
 from collections.abc import Iterator, Sequence
 
-from ..lines import MAX_PREFIX
+from ..grammar import parse
 from ..patterns import HEADER
-from ..printed import Copy, exception_in, string_in
+from ..prefixes import MAX_PREFIX
+from ..printed import Copy, Printed, exception_in, string_in
 from .printer import Printer, own_lines, under
 
 _FAILED, _EXCEPTION, _TRACEBACK = "Compute Failed", "Exception: ", "Traceback: "
@@ -30,12 +31,15 @@ def _holds(lines: list[str], line: str) -> bool:
     return len(lines) == 1 and line.startswith(_TRACEBACK)
 
 
-def _translate(_above: list[str], lines: list[str]) -> Iterator[str]:
+def _translate(_above: list[str], lines: list[str]) -> Iterator[Printed]:
     text = lines[0].removeprefix(_EXCEPTION)
     if exception := exception_in(string_in(text) or text):
         frames = string_in(lines[1].removeprefix(_TRACEBACK)) if len(lines) > 1 else ""
-        if frames is not None:
-            yield from (HEADER, *frames.split("\n"), *own_lines(*exception))
+        if frames is None:
+            return
+        if printed := parse([HEADER, *frames.split("\n"), *own_lines(*exception)]):
+            printed.copy = Copy.WORKERS
+            yield printed
 
 
-LOG = Printer((_EXCEPTION,), _start, _holds, _translate, is_whole=True, copy=Copy.WORKERS)
+LOG = Printer((_EXCEPTION,), _start, _holds, _translate)

@@ -12,15 +12,19 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..patterns import HEADER, SEPARATORS, TITLE, is_log_record
+from ..patterns import HEADER, SEPARATORS, TITLE, UNNAMED, is_log_record, unlinked
 from .printer import Printer, frame, own_lines, starting_with
 from .unindented import is_own_line
 
 _NAME = re.compile(r"(?<![\w.])\w[\w.()]* *$")
 _CELL = r"(?P<cell>(?:Cell|Input) In ?\[\d{0,9}\])(?:, line (?P<cell_line>\d{1,9}))?"
 # In version 7, "/srv/shop.py in take(self, item)". Only the arrow gives the line.
-_PLACE = re.compile(rf"{_CELL}|File (?P<file>.+):(?P<line>\d{{1,9}})|(?P<old>.+)")
-_IN = re.compile(r",? in (?:<cell line: \d+>|([\w.<>]+))(?=\(|$)")
+_PLACE = re.compile(
+    rf"{_CELL}|File (?P<file>.+):(?P<line>\d{{1,9}})"
+    r"|(?P<notebook>.+\.ipynb \S{1,20} \d{1,9})'?(?: line \d{1,9})?|(?P<old>.+)"  # As in VS Code.
+)
+# A web page takes "<module>" for a tag, and leaves nothing of it.
+_IN = re.compile(r",? in(?: <cell line: \d+>| ([\w.<>]+)| ?)(?=\(|$)")
 _ARROW = re.compile(r"-*> *(\d{1,9})(?: (.*))?")
 _NUMBERED = re.compile(r"\d+(?: |$)")
 _REPEATED = re.compile(r" *\[\.\.\. skipping similar frames: \S+ at line \d+ \((\d{1,9}) times\)\]")
@@ -34,7 +38,7 @@ def _place(text: str) -> _Place | None:
     place = _PLACE.fullmatch(text[: within.start()] if within else text)
     if place is None or (place["old"] and not within):
         return None
-    file = place["cell"] or place["file"] or place["old"]
+    file = place["cell"] or place["file"] or place["notebook"] or place["old"]
     function = within and (within[1] or "<module>")
     if function and not file.endswith((".pyx", ".pxi")):  # Python prints no class with a method.
         function = function.rpartition(".")[2]
@@ -49,7 +53,7 @@ _first_frame = starting_with(
 
 def _start(above: Sequence[str], line: str) -> int:
     if not line.endswith(TITLE):
-        return _first_frame(above, line)
+        return _first_frame(above, unlinked(line))
     name = _NAME.search(line[: -len(TITLE)], max(len(line) - 200, 0))
     return name.start() if name else -1
 
@@ -68,9 +72,9 @@ def _holds(lines: list[str], line: str) -> bool:
 def _translate(_above: list[str], lines: list[str]) -> Iterator[str]:
     yield HEADER
     place = None  # Until its arrow comes.
-    for line in lines:
+    for line in map(unlinked, lines):
         if arrow := _ARROW.fullmatch(line):
-            yield from _frame(place, arrow)
+            yield from _frame(place or (UNNAMED, None, UNNAMED), arrow)
             place = None
         elif repeated := _REPEATED.fullmatch(line):
             yield f"  [Previous line repeated {repeated[1]} more times]"

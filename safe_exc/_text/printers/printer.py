@@ -1,16 +1,15 @@
 """What the reader of one tool's tracebacks is made of."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from ..._util.lazy import lazy_pattern
-from ..lines import MAX_PREFIX, prefix_like
-from ..printed import Copy
+from ..patterns import IN_A_MESSAGE
+from ..prefixes import MAX_PREFIX, prefix_like
+from ..printed import Printed
 
 # How many of the lines above a traceback its reader can see.
 LOOK_BACK = 60
-_IN_A_MESSAGE = re.compile(r"(?:Error|Exception): ")
 
 
 class Printer(NamedTuple):
@@ -23,10 +22,10 @@ class Printer(NamedTuple):
     # Given its lines so far and the next: does that belong to it too? It looks at only a few.
     holds: Callable[[list[str], str], bool]
     # Given its writer's lines above, and its own: what Python would print, or nothing to pass.
-    translate: Callable[[list[str], list[str]], Iterable[str]]
-    # Whether that is the failure from start to end. If not, the log goes on with the rest of it.
+    # Where it is simpler, it gives the failures themselves.
+    translate: Callable[[list[str], list[str]], Iterable[str] | Iterable[Printed]]
+    # Whether its lines are the failure from start to end. If not, the log goes on with the rest.
     is_whole: bool = False
-    copy: Copy = Copy.FINAL
 
 
 def under(prefix: str, above: Iterable[str]) -> list[str]:
@@ -45,7 +44,7 @@ def starting_with(pattern: str) -> Callable[[Sequence[str], str], int]:
         # Words that come before it are a prefix, unless this is a sentence that ends like it.
         words = line[: match.start()]
         is_prefix = not words.strip() or "most recent call" in match[0] or under(words, above)
-        return match.start() if is_prefix and not _IN_A_MESSAGE.search(words) else -1
+        return match.start() if is_prefix and not IN_A_MESSAGE.search(words) else -1
 
     return start
 

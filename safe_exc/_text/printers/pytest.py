@@ -18,7 +18,7 @@ from collections.abc import Iterator, Sequence
 
 from ..ending import is_other_output
 from ..lines import indent_of
-from ..patterns import HEADER, SEPARATORS, is_exception_line
+from ..patterns import HEADER, SEPARATORS, UNNAMED, is_exception_line
 from .printer import Printer, frame, starting_with
 
 _TITLE = r"_{1,200} [^_\s].{0,400} _{1,200}"
@@ -81,7 +81,7 @@ def _function(source: list[str], marked: str) -> str:
         return definition[1]
     if "lambda" in marked:
         return "<lambda>"
-    return "<module>" if indent_of(marked) == 4 and marked.strip() != "???" else "<unknown>"
+    return "<module>" if indent_of(marked) == 4 and marked.strip() != "???" else UNNAMED
 
 
 def _one_exception(lines: list[str]) -> Iterator[str]:

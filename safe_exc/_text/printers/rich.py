@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from ..._traceback.sites import WORKER
 from ..ending import is_other_output
 from ..lines import width_of
-from ..patterns import FIRST_MEMBER, GROUP_HEADER, HEADER, TITLE
+from ..patterns import FIRST_MEMBER, GROUP_HEADER, HEADER, TITLE, UNNAMED
 from .printer import Printer, frame, starting_with
 
 _MEMBER = " Sub-exception #"
@@ -58,7 +58,7 @@ def _frames(box: list[str], width: int) -> Iterator[str]:
             continue
         for place in _places(list(group), width):
             worker = place.get("worker")
-            file = WORKER if worker else place.get("file", "<unknown>")
+            file = WORKER if worker else place.get("file", UNNAMED)
             yield from frame(file, place["line"], place["function"])
             yield from [f"    {worker}"] if worker else ()
 

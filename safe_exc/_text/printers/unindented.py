@@ -4,18 +4,19 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..lines import MAX_PREFIX
 from ..patterns import (
     EXCEPTION,
     FIRST_MEMBER,
-    FRAME,
     GROUP_HEADER,
     HEADER,
     SEPARATORS,
+    frame_in,
     is_header,
     is_log_record,
     names_an_exception,
 )
+from ..prefixes import MAX_PREFIX
+from . import django, squashed
 from .printer import Printer, under
 
 _FILE = 'File "'
@@ -25,7 +26,7 @@ _MAX_GAP = 10
 
 
 def _is_frame(line: str) -> bool:
-    return line.startswith(_FILE) and FRAME.fullmatch(f"  {line}") is not None
+    return line.startswith(_FILE) and ", line " in line and bool(frame_in(f"  {line}"))
 
 
 def is_own_line(line: str) -> bool:
@@ -62,7 +63,8 @@ def _holds(lines: list[str], line: str) -> bool:
         return may_be_source and (_is_frame(line) or is_own_line(line) or set(line) == {"^"})
     if not line:
         return bool(last)
-    return not (is_header(line) or line in SEPARATORS or is_log_record(line))
+    is_djangos = line.startswith(django.ENDINGS)
+    return not (is_header(line) or line in SEPARATORS or is_log_record(line) or is_djangos)
 
 
 def _translate(_above: list[str], lines: list[str]) -> list[str]:
@@ -73,7 +75,9 @@ def _translate(_above: list[str], lines: list[str]) -> list[str]:
 def indent(lines: Iterable[str]) -> Iterator[str]:
     """Carets are left out, since nothing says any more what they pointed at."""
     for line in map(str.strip, lines):
-        if _is_frame(line) or line.startswith("[Previous line repeated "):
+        if _is_frame(line) and squashed.has_source(line):
+            yield from squashed.apart(line)
+        elif _is_frame(line) or line.startswith("[Previous line repeated "):
             yield f"  {line}"
         elif line.strip("^~"):
             yield f"    {line}"
