@@ -131,11 +131,11 @@ class Failures:
                 "frames are left out, and their count and messages may be wrong",
                 f"{_named(mixed)}: ",
             )
-        if log.overflow:
+        if log.pace.overflow:
             self.complain(
                 f"more than {MAX_OPEN:,} tracebacks, or {MAX_SHAPES} shapes of prefix, are mixed "
                 "here, so the counts are wrong: split the log by its prefixes",
-                f"line {log.overflow}: ",
+                f"line {log.pace.overflow}: ",
             )
         if in_doubt.count:
             self._say(

@@ -14,7 +14,7 @@ from .._log.logged import FORMAT as LOG_FORMAT
 from .._log.logged import Logged, logged_in, problem_in
 from .._util.attempt import Caught, or_else
 from .._util.text import message_of
-from .patterns import HEADER
+from .patterns import HEADER, is_escaped
 from .printed import Printed, unescaped
 from .printers import RECORDS, structlog
 
@@ -73,11 +73,10 @@ class JsonSearch(NamedTuple):
 
     def failures_in(self, text: str, encodings: int = 0) -> list[tuple[int, Found]]:
         """Each failure in text that holds JSON somewhere, with the offset of its record."""
-        # Our own documents are tried as they stand, so that a fault in one keeps its place.
-        is_ours = _OURS.search(text) is not None
+        is_ours = f'"{FORMAT}"' in text and not is_escaped(text)  # Then it is JSON already.
         if not is_ours and (spelt := _as_json(text)) != text:
-            literals = self._in_json(spelt, encodings)
-            if found := [(0, each) for _, each in literals]:
+            found = [(0, each) for _, each in self._in_json(spelt, encodings)]
+            if found and not any(isinstance(each, Damaged) for _, each in found):
                 return found
         return list(self._in_json(text, encodings))
 

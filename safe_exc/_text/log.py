@@ -17,6 +17,7 @@ from .json_lines import JsonLines, Lines
 from .lines import Line, lines_of
 from .mixed import untangle
 from .packed import PackedLines
+from .prefixes import MAX_GAP, Pace
 from .printed import Printed
 from .printers.faulthandler import is_only_a_stack
 from .scanner import LOOK_BACK, Block, Scanner
@@ -39,10 +40,10 @@ class Log:
     def __init__(
         self, chunks: Iterable[str], search: JsonSearch | None = None, max_lines: int = sys.maxsize
     ) -> None:
-        self._search = search
+        self._search, self.pace = search, Pace()
         self._skimmer = Skimmer(chunks, self._is_busy)
         self._containers, self._suffixes, self._json = Containers(), Suffixes(), JsonLines()
-        self._translator, self._scanner = Translator(), Scanner(max_lines)
+        self._translator, self._scanner = Translator(self.pace), Scanner(self.pace, max_lines)
         self._packed, self.unread = PackedLines(), Unread()
         # Failures wait here until no earlier one can still end.
         self._waiting: list[tuple[int, int, Found]] = []
@@ -53,11 +54,6 @@ class Log:
         """How many lines there have been so far."""
         return self._skimmer.length
 
-    @property
-    def overflow(self) -> int | None:
-        """The line at which too many tracebacks were first being printed at once, if any."""
-        return self._scanner.overflow() or self._translator.overflow()
-
     def __iter__(self) -> Iterator[tuple[int, Found]]:
         return once_each(self._in_order())
 
@@ -66,7 +62,7 @@ class Log:
         for number, record in self._skimmer:
             if number > last + 1:
                 self._finish(last)  # What came before the quiet stretch is not above this line.
-            last = number
+            last = self.pace.now = number
             if (unwrapped := self._containers.unwrap(record)) is not None:
                 self._feed(number, *unwrapped)
             if self._waiting or self._packed or self.unread.is_crowded():
@@ -95,6 +91,7 @@ class Log:
         self._add(self._scanner.finish())
         self._add_unclaimed(sys.maxsize)
         self.unread.settle(sys.maxsize)
+        self.pace.gap = MAX_GAP
 
     def _add_unclaimed(self, before: int) -> None:
         for number, printed in self._packed.unclaimed(before):
@@ -149,7 +146,8 @@ class Log:
     def _scan(self, items: Iterable[Line | Whole]) -> None:
         for item in items:
             if isinstance(item, Line):
-                if blocks := self._scanner.feed(item):
+                earliest = min(item.number, self._translator.first_open_line() or item.number)
+                if blocks := self._scanner.feed(item, earliest):
                     self._add(blocks)
                 continue
             self._add(self._scanner.end(item.prefix))

@@ -5,6 +5,7 @@ that differs on the header's line. The other words must stay the same, which is 
 pid or container from another when their lines are mixed.
 """
 
+import dataclasses
 import functools
 import re
 from collections import OrderedDict
@@ -55,6 +56,8 @@ class Prefix(NamedTuple):
 
     def strip(self, line: str) -> str | None:
         """The rest of the line, or None if it has another prefix."""
+        if self.words and self.words[-1] not in line:  # This is quicker, and often settles it.
+            return None
         found = self.shape.split(line)
         return found[1] if found and found[0] == self.words else None
 
@@ -108,6 +111,19 @@ MAX_GAP, GAP_FOR_EACH = 1000, 50
 MAX_OPEN, MAX_SHAPES = 20_000, 128
 
 
+@dataclasses.dataclass(slots=True)
+class Pace:
+    """How far a log has been read, and how long a writer to it may be silent."""
+
+    now: int = 0
+    gap: int = MAX_GAP
+    # The line at which there were first too many writers, if there ever were.
+    overflow: int | None = None
+
+    def expect(self, writers: int) -> None:
+        self.gap = max(self.gap, MAX_GAP + GAP_FOR_EACH * writers)
+
+
 class _Open(Protocol):
     prefix: Prefix
     first: Line
@@ -122,15 +138,13 @@ T = TypeVar("T", bound=_Open)
 class Writers(Generic[T]):
     """Holds what each writer is in the middle of. A line costs the same however many there are."""
 
-    def __init__(self) -> None:
+    def __init__(self, pace: Pace) -> None:
+        self._pace = pace
         # With the longest shape first, since a short one matches the lines of a longer one too.
         self._by_shape: dict[Shape, dict[tuple[str, ...], T]] = {}
         # The number of the last line of each, from the one that has been silent for longest.
         self._last: OrderedDict[T, int] = OrderedDict()
         self._in_order: OrderedDict[T, None] = OrderedDict()
-        self._gap = MAX_GAP
-        # The line at which there were first too many, if there ever were.
-        self.overflow: int | None = None
 
     def __len__(self) -> int:
         return len(self._last)
@@ -138,11 +152,7 @@ class Writers(Generic[T]):
     def first_line(self) -> int | None:
         return next(iter(self._in_order)).first.number if self._in_order else None
 
-    def expect(self, writers: int) -> None:
-        """Wait longer for each writer's next line, until all have ended."""
-        self._gap = max(self._gap, MAX_GAP + GAP_FOR_EACH * writers)
-
-    def add(self, item: T, number: int) -> list[T]:
+    def add(self, item: T) -> list[T]:
         """Return those that had to make room for it."""
         shape, words = item.prefix
         same = self._by_shape.get(shape, {}).get(words)
@@ -151,10 +161,11 @@ class Writers(Generic[T]):
             shapes = sorted([*self._by_shape, shape], key=lambda each: each.size, reverse=True)
             self._by_shape = {each: self._by_shape.get(each, {}) for each in shapes}
         is_earliest = item.first.number < (self.first_line() or 0)
-        self._by_shape[shape][words], self._last[item], self._in_order[item] = item, number, None
+        self._by_shape[shape][words] = item
+        self._last[item], self._in_order[item] = self._pace.now, None
         self._in_order.move_to_end(item, last=not is_earliest)
         while len(self._last) > MAX_OPEN or len(self._by_shape) > MAX_SHAPES:
-            self.overflow = self.overflow or number
+            self._pace.overflow = self._pace.overflow or self._pace.now
             ended.append(self.remove(next(iter(self._last))))
         return ended
 
@@ -163,17 +174,15 @@ class Writers(Generic[T]):
         del self._by_shape[shape][words], self._last[item], self._in_order[item]
         if not self._by_shape[shape]:
             del self._by_shape[shape]
-        if not self._last:
-            self._gap = MAX_GAP
         return item
 
     def remove_all(self) -> list[T]:
         return [self.remove(each) for each in list(self._in_order)]
 
     def remove_silent(self, number: int) -> list[T]:
-        """Remove those that have printed nothing for too long."""
-        ended = []
-        while self._last and number - self._last[oldest := next(iter(self._last))] > self._gap:
+        """Remove those that had printed nothing for too long, by the line of this number."""
+        ended, since = [], number - self._pace.gap
+        while self._last and self._last[oldest := next(iter(self._last))] < since:
             ended.append(self.remove(oldest))
         return ended
 
@@ -187,12 +196,15 @@ class Writers(Generic[T]):
             if (rest is not None or not shape.size[0]) and words in items:
                 yield items[words], rest
 
-    def offer(self, line: Line, text: str) -> tuple[bool, list[T]]:
-        """Return whether one of them took the line, and those that have ended."""
-        ended = self.remove_silent(line.number)
+    def offer(self, line: Line, text: str, number: int) -> tuple[bool, list[T]]:
+        """Return whether one of them took the line, and those that have ended.
+
+        No line from above `number` is still to be offered.
+        """
+        ended = self.remove_silent(number)
         for item, rest in self.writing(text):
             if rest is not None and item.feed(line, rest):
-                self._last[item] = line.number
+                self._last[item] = self._pace.now
                 self._last.move_to_end(item)
                 return True, ended
             ended.append(self.remove(item))

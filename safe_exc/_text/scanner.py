@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import sys
 from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,10 +10,11 @@ from . import engines, patterns
 from .ending import Setting, Surroundings, newlines_in
 from .lines import Line, with_plain_spaces
 from .patterns import FIRST_MEMBER, FRAME_START, GROUP_HEADER, GROUP_START, HEADER, SEPARATORS
-from .prefixes import MAX_PREFIX, Prefix, Writers, prefix_like
+from .prefixes import MAX_PREFIX, Pace, Prefix, Writers, prefix_like
 
 # How far back we look for a header, or for a cause that was never raised and so has none.
 LOOK_BACK = 200
+_ABOVE_A_HEADER = 10
 
 
 # ONE TRACEBACK
@@ -207,29 +207,29 @@ class Scanner:
     A message ends after `max_lines`, so that it cannot swallow the rest of a huge log.
     """
 
-    def __init__(self, max_lines: int = sys.maxsize) -> None:
-        self._max_lines = max_lines
+    def __init__(self, pace: Pace, max_lines: int) -> None:
+        self._pace, self._max_lines = pace, max_lines
         self._recent: deque[Line] = deque(maxlen=LOOK_BACK)
-        self._open: Writers[OpenBlock] = Writers()
+        self._open: Writers[OpenBlock] = Writers(pace)
         # The headers that no frame has followed yet: those in `_recent`, and those before that.
         self._near: deque[Line] = deque()
-        self._far: Writers[_FarHeader] = Writers()
+        self._far: Writers[_FarHeader] = Writers(pace)
         self._is_padded = False
 
     def is_busy(self) -> bool:
         return bool(self._open or self._near or self._far)
 
     def first_open_line(self) -> int | None:
-        return min(filter(None, (self._open.first_line(), self._far.first_line())), default=None)
+        near = self._near[0].number if self._near else None
+        starts = self._open.first_line(), self._far.first_line(), near
+        return min(filter(None, starts), default=None)
 
-    def overflow(self) -> int | None:
-        return self._open.overflow or self._far.overflow
-
-    def feed(self, line: Line) -> list[Block]:
+    def feed(self, line: Line, number: int) -> list[Block]:
+        """No line from above `number` is still to come."""
         if line.text[-1:] in " \t" or "\xa0" in line.text:
             line.text = self._unpadded(line.text)
         text = line.text
-        is_taken, ended = self._open.offer(line, text) if self._open else (False, ())
+        is_taken, ended = self._open.offer(line, text, number) if self._open else (False, ())
         done = _finished(ended) if ended else []
         might_start = FRAME_START in text or text.endswith(("exception:", "occurred:", "-"))
         if not is_taken and might_start and (start := anchor_in(text)) >= 0:
@@ -238,7 +238,7 @@ class Scanner:
             self._near.append(line)
         self._recent.append(line)
         if self._near or self._far:
-            self._put_headers_aside(line.number)
+            self._put_headers_aside(number)
         return done
 
     def _put_headers_aside(self, number: int) -> None:
@@ -249,9 +249,8 @@ class Scanner:
             header = self._near.popleft()
             model = header.text.removesuffix(GROUP_START).removesuffix(HEADER)
             if not header.is_used and len(model) < MAX_PREFIX:
-                self._far.add(_FarHeader(prefix_like(model), header), number)
-                self._far.expect(len(self._far))
-        self._open.expect(len(self._far))
+                self._far.add(_FarHeader(prefix_like(model), header))
+                self._pace.expect(len(self._far))
         self._far.remove_silent(number)
 
     def _unpadded(self, text: str) -> str:
@@ -277,9 +276,10 @@ class Scanner:
     def _begin(self, line: Line, start: int) -> list[OpenBlock]:
         """Return those that had to make room for the new one."""
         far = [self._far.remove(each).first for each, rest in self._far.writing(line.text) if rest]
-        earlier = [each for each in (*far, *self._recent) if not each.is_used]
+        above = [*(each for each in far if each is not self._recent[0]), *self._recent]
+        earlier = [each for each in above if not each.is_used]
         prefix, header = _prefix_and_header(line.text[:start], earlier)
-        recent = [(each, prefix.strip(each.text)) for each in (*far, *self._recent)]
+        recent = _under(prefix, above, header)
         own = [(each, rest) for each, rest in recent if not each.is_used]
         if header is not None and prefix.strip(header.text) not in (HEADER, GROUP_START):
             # A log record's own words come before it, on the same line.
@@ -289,18 +289,19 @@ class Scanner:
         lines = [(each, text) for each, text in own if text is not None]
         lines.append((line, prefix.strip(line.text) or ""))
         first = _first_line([text for _, text in lines])
-        opened = self._opened(prefix, lines[first][0], recent)
+        opened = self._opened(prefix, lines[first][0], recent, above)
         for each, text in lines[first:]:
             opened.feed(each, text)
-        return self._open.add(opened, line.number)
+        return self._open.add(opened)
 
     def _opened(
-        self, prefix: Prefix, first: Line, recent: list[tuple[Line, str | None]]
+        self, prefix: Prefix, first: Line, recent: list[tuple[Line, str | None]], log: list[Line]
     ) -> OpenBlock:
         """`recent` has each line with its text after the prefix, or None if it is another's."""
         earlier = list(itertools.takewhile(lambda pair: pair[0] is not first, recent))
         own = [(each, text) for each, text in earlier if text is not None]
-        backticks = first.text.count("`") + sum(each.text.count("`") for each, _ in earlier)
+        texts = [each.text for each in itertools.takewhile(lambda each: each is not first, log)]
+        backticks = "".join([*texts, first.text]).count("`")
         above = ["" if each.is_used else text for each, text in own]
         around = Surroundings(
             above,
@@ -312,6 +313,20 @@ class Scanner:
 
 def _finished(blocks: Iterable[OpenBlock]) -> list[Block]:
     return [block for each in blocks for block in each.finish()]
+
+
+def _under(prefix: Prefix, above: list[Line], header: Line | None) -> list[tuple[Line, str | None]]:
+    """Return the lines that a traceback can need, each with its text after the prefix, or None."""
+    found: list[tuple[Line, str | None]] = []
+    wanted = LOOK_BACK
+    for line in reversed(above):
+        found.append((line, text := prefix.strip(line.text)))
+        wanted = (
+            _ABOVE_A_HEADER if line is header or text == HEADER else wanted - (text is not None)
+        )
+        if wanted <= 0:
+            break
+    return found[::-1]
 
 
 def _prefix_and_header(model: str, earlier: list[Line]) -> tuple[Prefix, Line | None]:

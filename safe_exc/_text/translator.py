@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .grammar import parse
 from .lines import Line, with_plain_spaces
 from .patterns import is_escaped
-from .prefixes import MAX_PREFIX, Writers, prefix_like
+from .prefixes import MAX_PREFIX, Pace, Writers, prefix_like
 from .printed import Printed
 from .printers import PRINTERS
 from .printers.printer import LOOK_BACK, Printer, under
@@ -68,23 +68,21 @@ class _Gathering:
 class Translator:
     """Give it each line of a log. It gives back most as they are, and the rest translated."""
 
-    def __init__(self) -> None:
+    def __init__(self, pace: Pace) -> None:
+        self._pace = pace
         self._recent: deque[str] = deque(maxlen=LOOK_BACK)
-        self._open: Writers[_Gathering] = Writers()
+        self._open: Writers[_Gathering] = Writers(pace)
 
     def first_open_line(self) -> int | None:
         return self._open.first_line()
 
-    def overflow(self) -> int | None:
-        return self._open.overflow
-
     def feed(self, line: Line) -> list[Line | Whole]:
         text = with_plain_spaces(line.text)
-        is_taken, ended = self._open.offer(line, text) if self._open else (False, ())
+        is_taken, ended = self._open.offer(line, text, line.number) if self._open else (False, ())
         done = _finished(ended) if ended else []
         if not is_taken and (begun := self._begin(line, text)):
-            done += _finished(self._open.add(begun, line.number))
-            self._open.expect(len(self._open) - 1)
+            done += _finished(self._open.add(begun))
+            self._pace.expect(len(self._open) - 1)
         elif not is_taken:
             done.append(line)
         self._recent.append(text)

@@ -21,7 +21,7 @@ def _start(above: Sequence[str], line: str) -> int:
     # A group's header has another margin.
     own = under(line[:start].removesuffix("  | "), above)
     earlier = (each for each in reversed(own) if each.endswith(HEADER) or 'File "' in each)
-    return -1 if next(earlier, ">").lstrip(" ").startswith(">") else start
+    return -1 if next(earlier, line[:start].strip() or ">").lstrip(" ").startswith(">") else start
 
 
 CAUGHT = Printer(
