@@ -1,7 +1,7 @@
 """Look for text on which reading a log stalls or swells: ``python benchmarks/stalls.py``.
 
-Each case repeats one piece of a sample many times, within its line or as lines of its own. It is read
-at two sizes. Exits 1 if a byte costs much more in the larger, or too much in either.
+Each case repeats one piece of a sample many times, within its line or as lines of its own. It is
+read at two sizes. Exits 1 if a byte costs much more in the larger, or too much in either.
 """
 
 import argparse

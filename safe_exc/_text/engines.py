@@ -54,7 +54,8 @@ def unwrap(error: Printed) -> None:
 
 def join_frames(caller: Printed, worker: Printed) -> None:
     """Make one exception of two that are the same failure, in two processes."""
-    caller.frames += worker.frames
+    worker.frames[:0] = caller.frames  # In place, so that a long chain of these copies little.
+    caller.frames = worker.frames
     caller.before, caller.before_is_cause = worker.before, worker.before_is_cause
 
 

@@ -1,6 +1,5 @@
 """Parse the lines of one traceback, with its chain and its groups."""
 
-import dataclasses
 import re
 
 from .._json.line import MARK
@@ -111,15 +110,18 @@ class _Chain:
             self._join_callers(current)
         engines.unwrap(current)
         worker = current.before
-        if worker and current.before_is_cause and worker.text[-1:] == ['"""']:
-            # The top of a pool's text is missing, but its closing quotes are here.
-            inside = dataclasses.replace(worker, text=worker.text[:-1])
-            if inside.text and _starts_alike(inside, current):
-                worker, self._in_pool_text = inside, True
-        if self._in_pool_text and worker and _starts_alike(worker, current):
+        # Where the top of a pool's text is missing, its closing quotes still show what it is.
+        is_closed = worker is not None and current.before_is_cause and _ends_with_quotes(worker)
+        if (
+            worker
+            and (self._in_pool_text or is_closed)
+            and _starts_alike(worker, current, is_closed)
+        ):
             # A pool prints one exception twice: with the worker's frames, and with the caller's.
-            current.text = [*worker.text, *text[len(worker.text) :]]
+            del worker.text[len(worker.text) - is_closed :]
             current.workers_lines, self._in_pool_text = len(worker.text), False
+            worker.text += text[len(worker.text) :]
+            current.text = worker.text
             engines.join_frames(current, worker)
         if current.name is None and current.frames:
             current.gaps.append(CUT_SHORT)
@@ -137,9 +139,13 @@ class _Chain:
         return raised
 
 
-def _starts_alike(one: Printed, other: Printed) -> bool:
+def _ends_with_quotes(printed: Printed) -> bool:
+    return len(printed.text) > 1 and printed.text[-1] in patterns.QUOTES
+
+
+def _starts_alike(one: Printed, other: Printed, but_its_last: bool) -> bool:
     """Only the last to be printed can have run on into other output, or been cut short."""
-    lines = zip(one.text, other.text, strict=False)
+    lines = zip(one.text, other.text[: len(one.text) - but_its_last], strict=False)
     return one.short_name() == other.short_name() and all(a == b for a, b in lines)
 
 

@@ -102,7 +102,7 @@ class JsonSearch(NamedTuple):
                     is_spoilt = isinstance(each, BaseException) and not is_valid
                     yield start, Damaged("not valid UTF-8") if is_spoilt else each
                 done = end
-            if found or isinstance(value, dict):  # A quote in a log's prefix may open no string.
+            if found or not isinstance(value, str):  # A quote in a log's prefix may open no string.
                 position = end
         yield from _damage(text, done, len(text))
 

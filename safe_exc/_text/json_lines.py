@@ -17,6 +17,8 @@ Lines = list[tuple[Line, str]]
 # in that rest would take quadratic time.
 _STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(?P<unended>".*)', re.DOTALL)
 _NOT_JSON = re.compile(r"[^\s\d{}\[\],:.+eE-]")
+# The first field of a document of ours that spans lines, with its keys as we write them or sorted.
+_STARTS_OURS = re.compile(rf'\s*"(?:format" ?: ?"{FORMAT}"|exceptions" ?: ?\[$)')
 _WORDS = re.compile(r"true|false|null|NaN|Infinity")
 
 
@@ -71,7 +73,7 @@ class JsonLines:
     def _add(self, line: Line, text: str, depth: int) -> None:
         self._open[max(len(self._open) + min(depth, 0), 0) :] = [len(self._lines)] * depth
         self._lines.append((line, text))
-        if f'"{FORMAT}"' in text or text.endswith('"exceptions": ['):  # Sorted keys start so.
+        if _STARTS_OURS.match(text):
             self._limit = MAX_LINES_OF_OURS
 
     def _first_part(self) -> Lines:

@@ -30,6 +30,8 @@ class Printer(NamedTuple):
 
 def under(prefix: str, above: Iterable[str]) -> list[str]:
     """The lines that have this prefix, without it. The others are another writer's."""
+    if len(prefix) >= MAX_PREFIX:
+        return []
     return [rest for rest in map(prefix_like(prefix).strip, above) if rest is not None]
 
 
