@@ -127,6 +127,10 @@ class OpenBlock:
         if self._in_group and not text.lstrip(" ").startswith(("|", "+")):
             self._tail, self._end = [], 0
             return self._feed_message(line, text, self._tail)
+        if (
+            not is_indented and text.partition(":")[2][:1] == "\xa0"
+        ):  # A web page changed this line.
+            text = with_plain_spaces(text)
         is_exception = not is_indented and patterns.is_exception_line(text)
         self._since_frame = 0 if FRAME_START in text else self._since_frame + 1
         if self._since_frame > self._max_lines:
@@ -177,7 +181,7 @@ class OpenBlock:
 
     def finish(self) -> list[Block]:
         tail = (self._tail or [])[: self._end]
-        while tail and not tail[-1][1]:  # ``print(format_exc())`` adds one.
+        while tail and not tail[-1][1].strip(" \t"):  # ``print(format_exc())`` adds one.
             tail.pop()
         self._keep(tail)
         starts = [(0, self.first), *([] if self._is_mixed else self._early), (None, self.first)]

@@ -66,7 +66,7 @@ def _cri(record: str) -> _Piece | None:
 def printed_lines(text: str) -> list[str]:
     """The lines that were joined into one record, without colour. Nearly always there is one."""
     if "#012" in text and _SYSLOG_TRACEBACK.search(text):
-        text = _SYSLOG_ESCAPE.sub(lambda match: chr(int(match[1], 8)), text)
+        text = _SYSLOG_ESCAPE.sub(lambda match: chr(int(match[1], 8)), text.rstrip(" "))
     if "\r" in text:  # AWS Lambda ends a traceback's lines so, to keep them in one record.
         text = text.replace("\r\n", "\n")
         text = text.replace("\r", "\n") if f"\r{HEADER}" in text else text

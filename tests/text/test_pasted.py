@@ -2,6 +2,7 @@
 
 import json
 import pprint
+import re
 import traceback
 
 import pytest
@@ -61,6 +62,9 @@ SHAPES = {
     "linked files": TEXT.replace("failures.py", "[failures.py](http://failures.py/)"),
     "linked places": TEXT.replace('File "', 'File "[').replace(", in ", "](vscode://a:1), in "),
     "a terminal's links": TEXT.replace('"/', '"\x1b]8;;file:///a\x1b\\/'),
+    "a last line of spaces": f"{TEXT}   \n",
+    "a page's spaces in one line": TEXT.replace(LINES[-1], LINES[-1].replace(" ", "\xa0")),
+    "syslog with padding": f"Mar  1 09:00:00 job[7]: #012{'#012'.join(LINES)}  ",
     "beneath a title": f"LookupError: not this one\n{TEXT.removeprefix(HEADER + chr(10))}",
 }
 
@@ -213,6 +217,8 @@ def test_structlog_keeps_notes_members_and_a_syntax_errors_place():
     _, audit, group, rule = map(from_text, SAMPLES["structlog/frames.jsonl"].splitlines())
     assert (audit.__notes__, rule.filename) == (["in aisle 3"], "rule.txt")
     assert type(group.exceptions[1].__cause__) is KeyError
+    as_text = re.sub(r'(?<="lineno": )(\d+)', r'"\1.0"', SAMPLES["structlog/frames.jsonl"])
+    assert read(as_text) == read(SAMPLES["structlog/frames.jsonl"])
 
 
 def test_reply_with_no_stack_is_lambdas_only_if_it_looks_so():
@@ -220,4 +226,5 @@ def test_reply_with_no_stack_is_lambdas_only_if_it_looks_so():
     assert read(json.dumps(late)) == [("RemoteError", late["errorMessage"], None)]
     named = {**late, "errorType": "Sandbox.Timedout"}
     assert read(repr(named)) == [("Timedout", late["errorMessage"], None)]
-    assert read(json.dumps({**named, "status": 504}), '\n{"errorMessage": "no"}') == []
+    other = {"errorType": "Invalid", "errorMessage": "no", "status": 400}
+    assert read(json.dumps(other), '\n{"errorMessage": "no"}') == []

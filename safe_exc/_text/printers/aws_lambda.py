@@ -19,12 +19,13 @@ from .printer import Printer, frame, own_lines, under
 
 # ``logging`` can be set up to print the mark too, but seldom before a class's name and a colon.
 _OWN_LINE = re.compile(r"\[ERROR\] ((?:\w{1,99}\.){0,9}[A-Z]\w{1,99}(?::(?: .*)?)?)$")
-# A reply with no stack is Lambda's only if it has no other field, since many a service says these.
+# Many a service has the first two. A reply with no stack is Lambda's if it has no field but these,
+# or is about the runtime itself, for which older ones give no class.
 _FIELDS = {"errorType", "errorMessage", "stackTrace", "requestId", "timestamp", "level"}
-# Older runtimes give no class for these.
 _FROM_THE_RUNTIME = re.compile(
-    r"Task timed out after|Unable to import module|Process exited before"
+    r"^(?:Runtime|Sandbox)\.|Task timed out after|Unable to import module|Process exited before"
 )
+_OTHER_STACKS = {"stack", "trace"}  # Of a function in another language.
 
 
 def _own_lines(above: list[str]) -> list[str]:
@@ -62,8 +63,10 @@ def _translate(above: list[str], lines: list[str]) -> Iterator[str]:
 
 def reply(record: dict[str, Any]) -> Printed | None:
     name, message, stack = map(record.get, ("errorType", "errorMessage", "stackTrace"))
-    if stack is None and type(message) is str and {*record} <= _FIELDS:
-        stack, name = [], name or (UNKNOWN if _FROM_THE_RUNTIME.search(message) else None)
+    if stack is None and type(message) is str and not {*record} & _OTHER_STACKS:
+        is_runtimes = _FROM_THE_RUNTIME.search(f"{name} {message}")
+        if is_runtimes or (name and {*record} <= _FIELDS):
+            stack, name = [], name or UNKNOWN
     if not (type(name) is str and type(stack) is list and EXCEPTION.fullmatch(name)):
         return None
     lines = [HEADER]

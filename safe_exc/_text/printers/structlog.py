@@ -28,7 +28,10 @@ def chain(entries: list[dict[str, Any]]) -> Printed:
 
 
 def _exception(entry: dict[str, Any]) -> Printed:
-    printed, message = Printed(name=entry["exc_type"], has_header=True), entry.get("exc_value")
+    printed, message = (
+        Printed(name=entry["exc_type"].strip(), has_header=True),
+        entry.get("exc_value"),
+    )
     for each in _listed(entry, "frames"):
         if type(each) is dict and each.get("filename"):
             printed.frames.append(_frame(each, str(each.get("name") or UNNAMED)))
@@ -48,8 +51,12 @@ def _listed(entry: dict[str, Any], key: str) -> list[Any]:
 
 
 def _frame(entry: dict[str, Any], function: str | None) -> Frame:
-    number, source = entry.get("lineno"), str(entry.get("line") or "").strip()
-    line = number if type(number) is int and 0 < number < 10**9 else None
+    # Some stores keep every number as a double, or as text.
+    number, source = (
+        str(entry.get("lineno")).removesuffix(".0"),
+        str(entry.get("line") or "").strip(),
+    )
+    line = int(number) if number.isdecimal() and len(number) < 10 else None
     return Frame(
         str(entry.get("filename")), line, function, source.split("\n")[:1] if source else []
     )
