@@ -1,26 +1,25 @@
 """How engines print a task's failure: inside an error of their own, and often more than once."""
 
-import re
-
+from .._util.lazy import lazy_pattern
 from . import patterns
 from .patterns import HEADER
 from .printed import Copy, Printed, exception_in
 
 # The own line of an error that only carries a task's failure.
-_WRAPPER = re.compile(
+_WRAPPER = lazy_pattern(
     r"[\w.<>]+: Caught \w+ in "  # PyTorch's DataLoader and DataParallel.
     r"|[\w.]{0,200}(?:ProxyException|Py4JJavaError|PythonException|UnpickleableExceptionWrapper"
     r"|ProcessRaisedException|ExceptionWithTraceback):"
 )
 # ``torch.multiprocessing.spawn`` says this, and its older versions raise a plain ``Exception``.
-_FROM_A_SPAWN = re.compile(r"-- Process \d+ terminated with the following error:")
+_FROM_A_SPAWN = lazy_pattern(r"-- Process \d+ terminated with the following error:")
 # A wrapper says this many lines, at most, before a header that has a line to itself.
 _MAX_WORDS_BEFORE = 4
 _FROM_SPARKS_JVM = "org.apache.spark.api.python.PythonException"
 # With our hooks, the task's failure is the cause of a wrapper that says this.
 _FROM_OUR_HOOKS = "An exception was thrown from the Python worker: ", " with the error above"
-_JAVA_FRAME = re.compile(r"\s*at [\w.$/<>-]+\([^()]*\)(?: ~?\[.*)?| SQLSTATE: \w{5}")
-_MORE_JAVA = re.compile(r"\t|\s*(?:\.\.\. \d+ more|\.\.\.$|Driver stacktrace:|JVM stacktrace:)")
+_JAVA_FRAME = lazy_pattern(r"\s*at [\w.$/<>-]+\([^()]*\)(?: ~?\[.*)?| SQLSTATE: \w{5}")
+_MORE_JAVA = lazy_pattern(r"\t|\s*(?:\.\.\. \d+ more|\.\.\.$|Driver stacktrace:|JVM stacktrace:)")
 _MAX_JAVA_CAUSE = 500
 
 

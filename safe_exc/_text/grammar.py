@@ -32,7 +32,7 @@ class _Chain:
 
     def feed(self, line: str) -> None:
         current = self.current
-        if current.name is None and not patterns.EXCEPTION.fullmatch(line):
+        if current.name is None and line[:1] in ("", " "):
             self._is_spaced = not line and bool(current.frames)
         if line in SEPARATORS:
             self._end_message()
@@ -86,7 +86,9 @@ class _Chain:
         elif frames and (repeated := _REPEATED.fullmatch(line)):
             frames[-1].times += int(repeated[1])
         elif frames and line.startswith("    "):
-            self._in_values |= bool(frames[-1].shown and _VALUE.match(line))
+            self._in_values |= bool(
+                frames[-1].shown and ("└" in line or "->" in line) and _VALUE.match(line)
+            )
             frames[-1].shown += [] if self._in_values else [line[4:]]
 
     def _join_callers(self, raised: Printed | None) -> None:

@@ -13,6 +13,7 @@ from .._json.line import MARK
 from .._log.logged import FORMAT as LOG_FORMAT
 from .._log.logged import Logged, logged_in, problem_in
 from .._util.attempt import Caught, or_else
+from .._util.lazy import lazy_pattern
 from .._util.text import message_of
 from .patterns import HEADER, is_escaped
 from .printed import Printed, unescaped
@@ -24,12 +25,12 @@ MAX_ENCODINGS = 5
 _START = re.compile(r'\{\s*"|\[(?="|\{"exc_type")|(?<!\\)"')
 _OURS = re.compile(r'"format\\*"\s*:\s*\\*"safe_exc|"suppress_context\\*"\s*:')
 # A string or a constant in a ``repr()``. An apostrophe in a word neither opens nor closes one.
-_LITERAL = re.compile(
+_LITERAL = lazy_pattern(
     r"""(?<![\w\\])[bu]?(?:'([^'\\\n]*(?:\\.[^'\\\n]*)*)'"""
     r"""|"([^"\\\n]*(?:\\.[^"\\\n]*)*)")(?!\w)"""
     r"|\b(None|True|False)\b"
 )
-_NOT_IN_JSON = re.compile(r"(?<!\\)(?:\\\\)*\\[xU']")
+_NOT_IN_JSON = lazy_pattern(r"(?<!\\)(?:\\\\)*\\[xU']")
 _CONSTANTS = {"None": "null", "True": "true", "False": "false"}
 _DECODER = json.JSONDecoder()
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from .._json.checks import FORMAT
+from .._util.lazy import lazy_pattern
 from .lines import Line
 
 # An object that goes on for longer is searched in parts, since its brace may never close. One that
@@ -15,11 +16,11 @@ Lines = list[tuple[Line, str]]
 
 # A string, or else the rest of a line whose string never ends. Trying again from each escaped quote
 # in that rest would take quadratic time.
-_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(?P<unended>".*)', re.DOTALL)
-_NOT_JSON = re.compile(r"[^\s\d{}\[\],:.+eE-]")
+_STRING = lazy_pattern(r'"[^"\\]*(?:\\.[^"\\]*)*"|(?P<unended>".*)', re.DOTALL)
+_NOT_JSON = lazy_pattern(r"[^\s\d{}\[\],:.+eE-]")
 # The first field of a document of ours that spans lines, with its keys as we write them or sorted.
-_STARTS_OURS = re.compile(rf'\s*"(?:format" ?: ?"{FORMAT}"|exceptions" ?: ?\[$)')
-_WORDS = re.compile(r"true|false|null|NaN|Infinity")
+_STARTS_OURS = lazy_pattern(rf'\s*"(?:format" ?: ?"{FORMAT}"|exceptions" ?: ?\[$)')
+_WORDS = lazy_pattern(r"true|false|null|NaN|Infinity")
 
 
 def _without_strings(line: str) -> str:

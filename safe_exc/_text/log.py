@@ -31,6 +31,20 @@ from .unwrap import Containers, printed_lines
 _A_STACK = re.compile(r"(?i)stack|(?:created|allocated) at")
 
 
+def _may_matter(text: str) -> bool:
+    """Whether the line has a part of any clue: a printer's, JSON's, a suffix's or `Unread`'s.
+
+    These tests take a third of the time that one pattern for them all would.
+    """
+    return (
+        "File " in text or "recent call" in text or "Trace" in text or "xception" in text
+        or "{" in text or "\\" in text or '":' in text or '="' in text or "safe_exc" in text
+        or " In" in text or ", in " in text or ": in " in text or '" in' in text or "_ " in text
+        or "E   " in text or "Stack:" in text or "Fatal" in text or "Timeout" in text
+        or not text.isascii()
+    )  # fmt: skip
+
+
 class Log:
     """Iterating gives each failure with the number of its line. `chunks` can be cut anywhere.
 
@@ -48,6 +62,8 @@ class Log:
         # Failures wait here until no earlier one can still end.
         self._waiting: list[tuple[int, int, Found]] = []
         self._order = itertools.count()
+        # Whether a step before the scanner needs the next line, whatever that holds.
+        self._is_gathering = self._has_more_to_settle = False
 
     @property
     def length(self) -> int:
@@ -65,11 +81,12 @@ class Log:
             last = self.pace.now = number
             if (unwrapped := self._containers.unwrap(record)) is not None:
                 self._feed(number, *unwrapped)
-            if self._waiting or self._packed or self.unread.is_crowded():
+            if self._waiting or self._has_more_to_settle:
                 first_open = self._first_open_line() or number + 1
                 self._add_unclaimed(first_open)
                 yield from self._before(first_open)
                 self.unread.settle(first_open - LOOK_BACK)
+                self._has_more_to_settle = bool(self._packed)
         self._finish(last)
         yield from self._before(sys.maxsize)
 
@@ -110,20 +127,29 @@ class Log:
         prefix = stream and f"{stream}: "
         for each in printed_lines(text):
             line = Line(number, prefix + each)
-            self.unread.watch(line)
-            in_object = self._json.first_open_line()
-            may_be_json = (
-                in_object or "{" in each or "\\" in each or '":' in each or "Trace" in each
-            )
-            # A line of data that is damaged costs nothing, where it follows a traceback.
-            is_data = MARK in each and not patterns.is_escaped(each.partition(MARK)[0])
-            is_data = is_data and (self._packed.take(line, each) or self._scanner.is_busy())
-            objects = list(self._json.feed(line, each)) if may_be_json and not is_data else None
-            is_json = in_object and each.lstrip().startswith('"')
-            for own in [line] if is_json else self._suffixes.undo(line, self._is_in_a_traceback):
-                self._scan(self._translator.feed(own))
-            if objects:
-                self._search_json(objects)
+            if self._is_gathering or _may_matter(each):
+                self._through_each_step(line, each)
+            else:  # Even near a failure, most lines are nothing to the steps before the scanner.
+                self._translator.pass_over(line)
+                if blocks := self._scanner.feed(line, number):
+                    self._add(blocks)
+
+    def _through_each_step(self, line: Line, text: str) -> None:
+        self.unread.watch(line)
+        in_object = self._json.first_open_line()
+        may_be_json = in_object or "{" in text or "\\" in text or '":' in text or "Trace" in text
+        # A line of data that is damaged costs nothing, where it follows a traceback.
+        is_data = MARK in text and not patterns.is_escaped(text.partition(MARK)[0])
+        is_data = is_data and (self._packed.take(line, text) or self._scanner.is_busy())
+        objects = list(self._json.feed(line, text)) if may_be_json and not is_data else None
+        is_json = in_object and text.lstrip().startswith('"')
+        for own in [line] if is_json else self._suffixes.undo(line, self._is_in_a_traceback):
+            self._scan(self._translator.feed(own))
+        if objects:
+            self._search_json(objects)
+        self._has_more_to_settle = bool(self._packed) or self.unread.is_crowded()
+        is_open = self._json.first_open_line() or self._translator.first_open_line()
+        self._is_gathering = bool(is_open) or self._suffixes.is_busy()
 
     def _is_in_a_traceback(self) -> bool:
         return bool(self._scanner.first_open_line() or self._translator.first_open_line())

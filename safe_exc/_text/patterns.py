@@ -2,6 +2,7 @@
 
 import re
 
+from .._util.lazy import lazy_pattern
 from .printed import Frame
 
 TITLE = "Traceback (most recent call last)"
@@ -20,18 +21,20 @@ UNNAMED = "<unknown>"
 # A terminal's colours and links.
 COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\]8;[^\x07\x1b]*(?:\x07|\x1b\\)")
 # Django leaves out a line that it cannot show, and a web page takes "<module>" for a tag.
-_FRAME = re.compile(r'  File "(.*?)"(?=, )(?:, line (\d{1,9}|None|\?|-1))?(?:(, in)(?: (.*))?)?')
+_FRAME = re.compile(
+    r'  File "([^"]*(?:"(?!, )[^"]*)*)"(?=, )(?:, line (\d{1,9}|None|\?|-1))?(?:(, in)(?: (.*))?)?'
+)
 # What notebooks, editors and chats make of a file's name or a line's number, in Markdown or HTML.
-_LINK = re.compile(
+_LINK = lazy_pattern(
     r"\[((?:[^\[\]]|\[\d{0,9}\]){0,300})\]\((?:[\w+.-]{1,30}:|[~/])(?:[^()]|\([^()]*\)){0,999}\)"
     r"|<a (?:[^<>]|<\w+>){0,999}>([^<]{0,300})</a>"
 )
-_IN_A_LITERAL = re.compile(
+_IN_A_LITERAL = lazy_pattern(
     r"\\n(?:[ |]{0,40}File |E   |[│╰])"
     r"|(?:recent call \w+\)|, line \d+,? in )[^\\]{0,300}\\{1,8}[nrx]"
 )
 # Words that come before a traceback, when that is only a part of some exception's message.
-IN_A_MESSAGE = re.compile(r"(?:Error|Exception|^[\w.]*[a-z.][A-Z]\w{0,99}): ")
+IN_A_MESSAGE = lazy_pattern(r"(?:Error|Exception|^[\w.]*[a-z.][A-Z]\w{0,99}): ")
 # A worker's own header, in place of Python's: its task, pid and address.
 WORKER_HEADER = re.compile(r"\S[^()]{0,200}\(\) \(pid=(\d{1,9}), ip=([^,)\s]{1,60})(?:, .*)?\)")
 # The start of the text that a process pool keeps of a worker's failure.
@@ -43,7 +46,7 @@ _USUAL_NAME = re.compile(
     r"(?:[\w<>]+\.)*\w*(?:\wError|Exception|Warning|Interrupt|Exit|Iteration|Timeout|Group)"
     r"|(?:[a-z_<][\w<>]*\.)+_*[A-Z][\w.]*"
 )
-_CAMEL_CASE = re.compile(r"[A-Z]+[a-z\d]+[A-Z]\w*(?::|$)")
+_CAMEL_CASE = lazy_pattern(r"[A-Z]+[a-z\d]+[A-Z]\w*(?::|$)")
 _LOG_RECORD = re.compile(
     r"[\[(<]?(?:\d{2,4}[-/]\d\d[-/]\d\d|\d\d?:\d\d:\d\d|[A-Z][a-z]{2} +\d\d? \d\d:"
     r"|[IWEF]\d{4} \d\d:| *\d+\.\d+\]"
@@ -66,8 +69,9 @@ def unlinked(line: str) -> str:
 
 def frame_in(line: str) -> Frame | None:
     """Read a line that is one frame's first, as Python indents it."""
-    match = _FRAME.fullmatch(unlinked(line)) if line.startswith(FRAME_START) else None
-    if match is None or line.count('", line ') > 1:  # Several frames, squashed into one line.
+    if not line.startswith(FRAME_START) or line.count('", line ') > 1:  # Or several, squashed.
+        return None
+    if (match := _FRAME.fullmatch(unlinked(line))) is None:
         return None
     number = int(match[2]) if (match[2] or "").isdigit() else None
     return Frame(match[1], number, match[3] and (match[4] or UNNAMED))

@@ -145,9 +145,9 @@ class Writers(Generic[T]):
         # The number of the last line of each, from the one that has been silent for longest.
         self._last: OrderedDict[T, int] = OrderedDict()
         self._in_order: OrderedDict[T, None] = OrderedDict()
-
-    def __len__(self) -> int:
-        return len(self._last)
+        self.count = 0
+        # None has been silent since before this line.
+        self._oldest = 0
 
     def first_line(self) -> int | None:
         return next(iter(self._in_order)).first.number if self._in_order else None
@@ -164,7 +164,8 @@ class Writers(Generic[T]):
         self._by_shape[shape][words] = item
         self._last[item], self._in_order[item] = self._pace.now, None
         self._in_order.move_to_end(item, last=not is_earliest)
-        while len(self._last) > MAX_OPEN or len(self._by_shape) > MAX_SHAPES:
+        self.count += 1
+        while self.count > MAX_OPEN or len(self._by_shape) > MAX_SHAPES:
             self._pace.overflow = self._pace.overflow or self._pace.now
             ended.append(self.remove(next(iter(self._last))))
         return ended
@@ -172,8 +173,9 @@ class Writers(Generic[T]):
     def remove(self, item: T) -> T:
         shape, words = item.prefix
         del self._by_shape[shape][words], self._last[item], self._in_order[item]
-        if not self._by_shape[shape]:
-            del self._by_shape[shape]
+        if not self._by_shape[shape]:  # A new dict, since `writing` may be going through this one.
+            self._by_shape = {each: items for each, items in self._by_shape.items() if items}
+        self.count -= 1
         return item
 
     def remove_all(self) -> list[T]:
@@ -184,6 +186,7 @@ class Writers(Generic[T]):
         ended, since = [], number - self._pace.gap
         while self._last and self._last[oldest := next(iter(self._last))] < since:
             ended.append(self.remove(oldest))
+        self._oldest = next(iter(self._last.values()), number)
         return ended
 
     def writing(self, text: str) -> Iterator[tuple[T, str | None]]:
@@ -191,7 +194,7 @@ class Writers(Generic[T]):
 
         One that has no prefix but indentation comes in any case, with None if the line lacks that.
         """
-        for shape, items in list(self._by_shape.items()):
+        for shape, items in self._by_shape.items():
             words, rest = shape.split(text) or ((), None)
             if (rest is not None or not shape.size[0]) and words in items:
                 yield items[words], rest
@@ -201,7 +204,7 @@ class Writers(Generic[T]):
 
         No line from above `number` is still to be offered.
         """
-        ended = self.remove_silent(number)
+        ended = self.remove_silent(number) if number > self._pace.gap + self._oldest else []
         for item, rest in self.writing(text):
             if rest is not None and item.feed(line, rest):
                 self._last[item] = self._pace.now

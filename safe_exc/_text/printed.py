@@ -7,6 +7,7 @@ import enum
 import re
 
 from .._util.attempt import or_else
+from .._util.lazy import lazy_pattern
 
 _COUNT = re.compile(r" \((\d{1,9}) sub-exceptions?\)\Z")
 
@@ -92,11 +93,11 @@ _LITERAL = rf"""(?:[bu]?'(?:[^'\\]|{_ESCAPE}){{0,999}}'|[bu]?"[^"\\]{{0,999}}"|-
 KEY = re.compile(_LITERAL)
 OS_ERROR = re.compile(rf"\[Errno (\d{{1,9}})\] ([^:]*)(?:: ({_LITERAL})(?: -> ({_LITERAL}))?)?")
 
-_STRING = re.compile(rf"""'[^'\\]*(?:{_ESCAPE}[^'\\]*)*'|"[^"\\]*(?:{_ESCAPE}[^"\\]*)*\"""")
-_ANY_ESCAPE = re.compile(r"""\\(?:[\\'"/nrt]|(?:x|u[\da-fA-F]{2}|U000[\da-f]{3})[\da-fA-F]{2})""")
+_STRING = lazy_pattern(rf"""'[^'\\]*(?:{_ESCAPE}[^'\\]*)*'|"[^"\\]*(?:{_ESCAPE}[^"\\]*)*\"""")
+_ANY_ESCAPE = lazy_pattern(r"""\\(?:[\\'"/nrt]|(?:x|u[\da-fA-F]{2}|U000[\da-f]{3})[\da-fA-F]{2})""")
 _BY_LETTER = {"n": "\n", "r": "\r", "t": "\t"}
-_CALL = re.compile(r"([^\W\d][\w.]*)\((.*)\)")
-_ERRNO = re.compile(r"(\d{1,9}), (.*)")
+_CALL = lazy_pattern(r"([^\W\d][\w.]*)\((.*)\)")
+_ERRNO = lazy_pattern(r"(\d{1,9}), (.*)")
 _OS_ERRORS = {
     name for name, cls in vars(builtins).items() if type(cls) is type and issubclass(cls, OSError)
 }

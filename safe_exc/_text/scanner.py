@@ -23,6 +23,7 @@ _ABOVE_A_HEADER = 10
 LOOK_AHEAD = 30
 # How many tracebacks with one prefix, or none, may be waiting for their ends.
 MAX_MIXED = 10_000
+_ANCHORS = *SEPARATORS, f"  {FIRST_MEMBER}"
 
 
 class Block(NamedTuple):
@@ -43,8 +44,9 @@ def anchor_in(text: str) -> int:
     start = text.find(FRAME_START, 0, MAX_PREFIX)
     if start >= 0 and patterns.frame_in(text[start:]) and not patterns.is_escaped(text):
         return start
-    ends = (end for end in (*SEPARATORS, f"  {FIRST_MEMBER}") if text.endswith(end))
-    start = len(text) - len(next(ends, text + " "))
+    if not text.endswith(_ANCHORS):
+        return -1
+    start = len(text) - len(next(filter(text.endswith, _ANCHORS)))
     return start if start < MAX_PREFIX else -1
 
 
@@ -79,7 +81,11 @@ class OpenBlock:
             # The code block was closed on its last line.
             inside = text[: -3 if text.endswith("```") else -1]
             return self.feed(line, inside) and self.feed(line, "```")
-        if self._tail is not None and self._starts_quote(text, len(self._tail) + 1):
+        if (
+            self._tail is not None
+            and HEADER in text
+            and self._starts_quote(text, len(self._tail) + 1)
+        ):
             self._start_again(line, text)
             self._in_group, self._ends = text.endswith(GROUP_HEADER), max(self._ends - 1, 0)
             return True
@@ -127,10 +133,8 @@ class OpenBlock:
         if self._in_group and not text.lstrip(" ").startswith(("|", "+")):
             self._tail, self._end = [], 0
             return self._feed_message(line, text, self._tail)
-        if (
-            not is_indented and text.partition(":")[2][:1] == "\xa0"
-        ):  # A web page changed this line.
-            text = with_plain_spaces(text)
+        if not is_indented and text.partition(":")[2][:1] == "\xa0":
+            text = with_plain_spaces(text)  # A web page changed this line alone.
         is_exception = not is_indented and patterns.is_exception_line(text)
         self._since_frame = 0 if FRAME_START in text else self._since_frame + 1
         if self._since_frame > self._max_lines:
@@ -221,7 +225,7 @@ class Scanner:
         self._is_padded = False
 
     def is_busy(self) -> bool:
-        return bool(self._open or self._near or self._far)
+        return bool(self._open.count or self._near or self._far.count)
 
     def first_open_line(self) -> int | None:
         near = self._near[0].number if self._near else None
@@ -233,15 +237,15 @@ class Scanner:
         if line.text[-1:] in " \t" or "\xa0" in line.text:
             line.text = self._unpadded(line.text)
         text = line.text
-        is_taken, ended = self._open.offer(line, text, number) if self._open else (False, ())
+        is_taken, ended = self._open.offer(line, text, number) if self._open.count else (False, ())
         done = _finished(ended) if ended else []
-        might_start = FRAME_START in text or text.endswith(("exception:", "occurred:", "-"))
+        might_start = FRAME_START in text or text.endswith(_ANCHORS)
         if not is_taken and might_start and (start := anchor_in(text)) >= 0:
             done += _finished(self._begin(line, start))
         elif not is_taken and text.endswith(HEADER):
             self._near.append(line)
         self._recent.append(line)
-        if self._near or self._far:
+        if self._near or self._far.count:
             self._put_headers_aside(number)
         return done
 
@@ -254,7 +258,7 @@ class Scanner:
             model = header.text.removesuffix(GROUP_START).removesuffix(HEADER)
             if not header.is_used and len(model) < MAX_PREFIX:
                 self._far.add(_FarHeader(prefix_like(model), header))
-                self._pace.expect(len(self._far))
+                self._pace.expect(self._far.count)
         self._far.remove_silent(number)
 
     def _unpadded(self, text: str) -> str:

@@ -10,6 +10,7 @@ import dataclasses
 import re
 from collections.abc import Callable
 
+from .._util.lazy import lazy_pattern
 from .ending import is_other_output
 from .lines import Line
 from .patterns import HEADER, IN_A_MESSAGE, is_escaped
@@ -18,17 +19,17 @@ from .printed import unescaped
 
 MAX_KNOWN = 8
 # The lines that show what comes before and after them: a header, or a frame that fields follow.
-_LANDMARK = re.compile(
+_LANDMARK = lazy_pattern(
     rf"(?:  \+ Exception Group )?{re.escape(HEADER)}"
     r'|  File "[^"]+", line \d+, in [\w.<>]+(?=:? +\w+=)'
 )
-_END_OF_STRING = re.compile(r"""(?:\\r)?(\\n)?(["'])""")
+_END_OF_STRING = lazy_pattern(r"""(?:\\r)?(\\n)?(["'])""")
 # A line of ``pprint``: an item of a list, or a piece of a long string.
-_ITEM = re.compile(r"""b?(['"])((?:(?!\1)[^\\]|\\.)*)\1([,\])}]*)""")
+_ITEM = lazy_pattern(r"""b?(['"])((?:(?!\1)[^\\]|\\.)*)\1([,\])}]*)""")
 # Its lines get this prefix, so that what follows them is not taken for more of the message.
 _IN_A_LITERAL = "literal: "
 # After a record of several lines, Airflow's page has its fields only once.
-_AIRFLOWS_FIELDS = re.compile(r'(?:: \w{1,30}="[^"]{0,200}"){0,9}: source="[\w.]+"$')
+_AIRFLOWS_FIELDS = lazy_pattern(r'(?:: \w{1,30}="[^"]{0,200}"){0,9}: source="[\w.]+"$')
 
 
 @dataclasses.dataclass(slots=True)
@@ -62,6 +63,9 @@ class Suffixes:
         # While ``pprint`` goes on with a traceback: the pieces so far of its current line.
         self._pieces: list[str] | None = None
         self._has_newlines = False
+
+    def is_busy(self) -> bool:
+        return bool(self._known) or self._pieces is not None
 
     def undo(self, line: Line, is_in_a_traceback: Callable[[], bool]) -> list[Line]:
         """Return the line with its text changed, or for ``pprint``, the lines that it completes."""

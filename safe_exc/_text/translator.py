@@ -78,15 +78,21 @@ class Translator:
 
     def feed(self, line: Line) -> list[Line | Whole]:
         text = with_plain_spaces(line.text)
-        is_taken, ended = self._open.offer(line, text, line.number) if self._open else (False, ())
+        is_taken, ended = (
+            self._open.offer(line, text, line.number) if self._open.count else (False, ())
+        )
         done = _finished(ended) if ended else []
         if not is_taken and (begun := self._begin(line, text)):
             done += _finished(self._open.add(begun))
-            self._pace.expect(len(self._open) - 1)
+            self._pace.expect(self._open.count - 1)
         elif not is_taken:
             done.append(line)
         self._recent.append(text)
         return done
+
+    def pass_over(self, line: Line) -> None:
+        """Take note of a line that has no clue, while nothing is being gathered."""
+        self._recent.append(line.text.rstrip(" \t"))
 
     def finish(self) -> list[Line | Whole]:
         self._recent.clear()

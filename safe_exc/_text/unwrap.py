@@ -5,14 +5,15 @@ import re
 from typing import NamedTuple
 
 from .._util.attempt import or_else
+from .._util.lazy import lazy_pattern
 from .patterns import COLOUR, HEADER
 
 # Docker cuts a longer line into records of this many bytes.
 _DOCKER_PIECE = 16 * 1024
 _DOCKER_KEYS = {"log", "stream", "time", "attrs"}
 _CRI = re.compile(r"\d{4}-\d\d-\d\dT[\d:.+Z-]{8,30} (stdout|stderr) ([FP])(?: |$)")
-_SYSLOG_ESCAPE = re.compile(r"#0(1[125]|33)")
-_SYSLOG_TRACEBACK = re.compile(r"#012(?:[ |]{0,40}File |E   |Exception: |#033)|most recent call")
+_SYSLOG_ESCAPE = lazy_pattern(r"#0(1[125]|33)")
+_SYSLOG_TRACEBACK = lazy_pattern(r"#012(?:[ |]{0,40}File |E   |Exception: |#033)|most recent call")
 
 
 class _Piece(NamedTuple):
@@ -31,8 +32,8 @@ class Containers:
 
     def unwrap(self, record: str) -> tuple[str, str] | None:
         """The stream and the text, or None if the line goes on in a later record."""
-        piece = self._docker(record) if record[:2] == '{"' else _cri(record)
-        if piece is None:
+        piece = self._docker(record) if record[:2] == '{"' else " std" in record and _cri(record)
+        if not piece:
             return "", record
         if not piece.ends_line:
             self._pieces.setdefault(piece.stream, []).append(piece.text)

@@ -13,6 +13,8 @@ from rich.console import Console
 from rich.traceback import Traceback
 
 from safe_exc import RemoteError, WorkerDied, fingerprint, from_text
+from safe_exc._text.log import _may_matter
+from safe_exc._text.printers import PRINTERS
 
 ORDER = "SoldOut", "nut is sold out in Leeds", "16 in order"
 COUNTS = "two counts differ:\nbolt 4 against 5\nnut 9 against 7"
@@ -320,3 +322,7 @@ def test_real_pytest(style, with_locals, tmp_path):
     assert [each[:2] for each in read(report)] == [("LookupError", "no such shard")]
     if style != "line":  # That names no function.
         assert_is_classic(report)
+
+
+def test_no_printers_clue_is_passed_over():
+    assert all(_may_matter(clue) for printer in PRINTERS for clue in printer.clues)

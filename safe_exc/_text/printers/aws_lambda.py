@@ -5,11 +5,11 @@ Traceback (most recent call last):
   File "/var/task/shop.py", line 4, in handler
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..._model.fingerprint import UNKNOWN
+from ..._util.lazy import lazy_pattern
 from ..grammar import parse
 from ..patterns import EXCEPTION, HEADER, is_header, is_log_record, names_an_exception
 from ..prefixes import MAX_PREFIX
@@ -18,11 +18,11 @@ from . import unindented
 from .printer import Printer, frame, own_lines, under
 
 # ``logging`` can be set up to print the mark too, but seldom before a class's name and a colon.
-_OWN_LINE = re.compile(r"\[ERROR\] ((?:\w{1,99}\.){0,9}[A-Z]\w{1,99}(?::(?: .*)?)?)$")
+_OWN_LINE = lazy_pattern(r"\[ERROR\] ((?:\w{1,99}\.){0,9}[A-Z]\w{1,99}(?::(?: .*)?)?)$")
 # Many a service has the first two. A reply with no stack is Lambda's if it has no field but these,
 # or is about the runtime itself, for which older ones give no class.
 _FIELDS = {"errorType", "errorMessage", "stackTrace", "requestId", "timestamp", "level"}
-_FROM_THE_RUNTIME = re.compile(
+_FROM_THE_RUNTIME = lazy_pattern(
     r"^(?:Runtime|Sandbox)\.|Task timed out after|Unable to import module|Process exited before"
 )
 _OTHER_STACKS = {"stack", "trace"}  # Of a function in another language.

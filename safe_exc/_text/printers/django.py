@@ -8,10 +8,10 @@ Exception Type: SoldOut at /order/
 Exception Value: nut is sold out
 """
 
-import re
 from collections.abc import Iterator, Sequence
 
 from ..._model.fingerprint import UNKNOWN
+from ..._util.lazy import lazy_pattern
 from ..ending import is_other_output
 from ..grammar import parse
 from ..patterns import CAUSE, CONTEXT, HEADER, UNNAMED
@@ -23,7 +23,7 @@ _OPENINGS = "The above exception (", "During handling of the above exception ("
 _CLOSINGS = ") was the direct cause of the following exception:", "), another exception occurred:"
 # Each of these lines ends the frames of one exception.
 ENDINGS = (_TYPE, *_OPENINGS)
-_NAME = re.compile(rf"{_TYPE}\s+([^\W\d][\w.]*)(?: at /.*)?$")
+_NAME = lazy_pattern(rf"{_TYPE}\s+([^\W\d][\w.]*)(?: at /.*)?$")
 # How many lines of a message we wait for the field or the words that follow it.
 _MAX_LINES = 50
 
@@ -85,7 +85,7 @@ def _holds_table(lines: list[str], line: str) -> bool:
     return not (is_other or lines[-1].startswith(_LOCATION) or len(lines) >= _MAX_LINES)
 
 
-_PLACE = re.compile(rf"{_LOCATION}\s+(.+?)(?:, line (\d+), in (\S+)| in (\S+), line (\d+))")
+_PLACE = lazy_pattern(rf"{_LOCATION}\s+(.+?)(?:, line (\d+), in (\S+)| in (\S+), line (\d+))")
 
 
 def _table(_above: list[str], lines: list[str]) -> Iterator[Printed]:
@@ -100,8 +100,8 @@ def _table(_above: list[str], lines: list[str]) -> Iterator[Printed]:
 
 # BEFORE DJANGO 3, the number of a frame's line stands before its source.
 
-_OLD_FRAME = re.compile(r'File "([^"]*)" in(?: (\S+))?$')
-_OLD_SOURCE = re.compile(r"\s*(\d{1,9})\.(?: |$)(.*)")
+_OLD_FRAME = lazy_pattern(r'File "([^"]*)" in(?: (\S+))?$')
+_OLD_SOURCE = lazy_pattern(r"\s*(\d{1,9})\.(?: |$)(.*)")
 
 
 def _start_of_old(_above: Sequence[str], line: str) -> int:

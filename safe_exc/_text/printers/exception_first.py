@@ -13,6 +13,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from ..._util.lazy import lazy_pattern
 from ..ending import is_other_output
 from ..grammar import parse
 from ..patterns import HEADER, SEPARATORS, UNNAMED, frame_in, looks_like_a_class
@@ -22,11 +23,11 @@ from . import squashed, unindented
 from .printer import LOOK_BACK, Printer, frame, under
 
 # Airflow has no comma before "in", and its saved logs have no quotes.
-_AIRFLOWS_FRAME = re.compile(r'File (?:"(.*)"|([^"]+)), line (\d{1,9}) in(?: (\S+))?')
-_AIRFLOWS_RECORD = re.compile(r"Task failed with exception(?:.{0,300}? )??(?=[A-Z]\w*(?:: |:$))")
-_HIDDEN = re.compile(r"\((\d+) additional frame\(s\) were not displayed\)")
-_TITLE = re.compile(rf"Stack Trace:|Stack:|\.\.\.|{_HIDDEN.pattern}")
-_AZURES_LABEL = re.compile(r"(?:^|Failure ?|Type: ?)Exception: (?=[\w.]+(?::|$))", re.MULTILINE)
+_AIRFLOWS_FRAME = lazy_pattern(r'File (?:"(.*)"|([^"]+)), line (\d{1,9}) in(?: (\S+))?')
+_AIRFLOWS_RECORD = lazy_pattern(r"Task failed with exception(?:.{0,300}? )??(?=[A-Z]\w*(?:: |:$))")
+_HIDDEN = lazy_pattern(r"\((\d+) additional frame\(s\) were not displayed\)")
+_TITLE = lazy_pattern(rf"Stack Trace:|Stack:|\.\.\.|{_HIDDEN.pattern}")
+_AZURES_LABEL = lazy_pattern(r"(?:^|Failure ?|Type: ?)Exception: (?=[\w.]+(?::|$))", re.MULTILINE)
 # Dagster's words before the next exception, and whether that is a cause.
 _LINKS = {
     "The above exception was caused by the following exception:": True,

@@ -13,14 +13,15 @@ from collections.abc import Iterator
 from ..._model.fingerprint import UNKNOWN
 from ..._traceback.dump import SIGNAL_NAMES, running_thread
 from ..._util.errors import WorkerDied
+from ..._util.lazy import lazy_pattern
 from ..patterns import HEADER, UNNAMED
 from ..printed import Printed
 from .printer import Printer, frame, starting_with
 
 _ORDER = "(most recent call first):"
 _THREAD = r"(?:Stack|(?:Current thread|Thread) 0x[\da-f]{1,16}(?: \[.{0,100}\])?) "
-_FATAL = re.compile(r"(?:Fatal Python error|Windows fatal exception): (.*)")
-_TIMEOUT = re.compile(r"Timeout \([\d:.]{7,20}\)!$", re.MULTILINE)
+_FATAL = lazy_pattern(r"(?:Fatal Python error|Windows fatal exception): (.*)")
+_TIMEOUT = lazy_pattern(r"Timeout \([\d:.]{7,20}\)!$", re.MULTILINE)
 _DIED = "The process died: "
 _DUMPED = "The process printed its stack: "
 

@@ -12,22 +12,26 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..patterns import HEADER, SEPARATORS, TITLE, UNNAMED, is_log_record, unlinked
+from ..._util.lazy import lazy_pattern
+from ..patterns import FRAME_START, HEADER, SEPARATORS, TITLE, UNNAMED, is_log_record, unlinked
 from .printer import Printer, frame, own_lines, starting_with
 from .unindented import is_own_line
 
-_NAME = re.compile(r"(?<![\w.])\w[\w.()]* *$")
+_NAME = lazy_pattern(r"(?<![\w.])\w[\w.()]* *$")
 _CELL = r"(?P<cell>(?:Cell|Input) In ?\[\d{0,9}\])(?:, line (?P<cell_line>\d{1,9}))?"
 # In version 7, "/srv/shop.py in take(self, item)". Only the arrow gives the line.
-_PLACE = re.compile(
+# VS Code has "shop.ipynb Cell 7 line 4".
+_PLACE = lazy_pattern(
     rf"{_CELL}|File (?P<file>.+):(?P<line>\d{{1,9}})"
-    r"|(?P<notebook>.+\.ipynb \S{1,20} \d{1,9})'?(?: line \d{1,9})?|(?P<old>.+)"  # As in VS Code.
+    r"|(?P<notebook>.+\.ipynb \S{1,20} \d{1,9})'?(?: line \d{1,9})?|(?P<old>.+)"
 )
 # A web page takes "<module>" for a tag, and leaves nothing of it.
-_IN = re.compile(r",? in(?: <cell line: \d+>| ([\w.<>]+)| ?)(?=\(|$)")
-_ARROW = re.compile(r"-*> *(\d{1,9})(?: (.*))?")
-_NUMBERED = re.compile(r"\d+(?: |$)")
-_REPEATED = re.compile(r" *\[\.\.\. skipping similar frames: \S+ at line \d+ \((\d{1,9}) times\)\]")
+_IN = lazy_pattern(r",? in(?: <cell line: \d+>| ([\w.<>]+)| ?)(?=\(|$)")
+_ARROW = lazy_pattern(r"-*> *(\d{1,9})(?: (.*))?")
+_NUMBERED = lazy_pattern(r"\d+(?: |$)")
+_REPEATED = lazy_pattern(
+    r" *\[\.\.\. skipping similar frames: \S+ at line \d+ \((\d{1,9}) times\)\]"
+)
 # A frame's file, line and function.
 _Place = tuple[str, str | None, str | None]
 
@@ -53,7 +57,7 @@ _first_frame = starting_with(
 
 def _start(above: Sequence[str], line: str) -> int:
     if not line.endswith(TITLE):
-        return _first_frame(above, unlinked(line))
+        return -1 if FRAME_START in line else _first_frame(above, unlinked(line))
     name = _NAME.search(line[: -len(TITLE)], max(len(line) - 200, 0))
     return name.start() if name else -1
 
@@ -92,6 +96,15 @@ def _frame(place: _Place | None, arrow: re.Match[str] | None = None) -> list[str
     return frame(file, line, function or "<module>", source)
 
 
+_first_plain_frame = starting_with(
+    rf'  (?:{_CELL}|File [^"\s]{{1,300}}:\d{{1,9}})(?: in [\w<>.]{{1,200}})?'
+)
+
+
+def _start_plain(above: Sequence[str], line: str) -> int:
+    return -1 if FRAME_START in line else _first_plain_frame(above, line)
+
+
 def _holds_plain(_lines: list[str], line: str) -> bool:
     return line[:1] in ("", " ")
 
@@ -110,7 +123,7 @@ def _translate_plain(_above: list[str], lines: list[str]) -> Iterator[str]:
 FULL = Printer((TITLE, "Cell In", ", in "), _start, _holds, _translate)
 PLAIN = Printer(
     ("  File ", "  Cell In", "  Input In"),
-    starting_with(rf'  (?:{_CELL}|File [^"\s]{{1,300}}:\d{{1,9}})(?: in [\w<>.]{{1,200}})?'),
+    _start_plain,
     _holds_plain,
     _translate_plain,
 )

@@ -15,7 +15,8 @@ LOOK_BACK = 60
 class Printer(NamedTuple):
     """Lines come without colour or trailing spaces. Only `start` sees the log's prefix."""
 
-    # The first line holds one of these. The traceback must also hold one of `skim`'s clues.
+    # The first line holds one of these. `log` must look for a part of each,
+    # and the traceback must also hold one of `skim`'s clues.
     clues: tuple[str, ...]
     # Given the log's last lines and the next: the column at which a traceback starts, or -1.
     start: Callable[[Sequence[str], str], int]

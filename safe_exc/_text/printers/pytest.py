@@ -16,19 +16,20 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
+from ..._util.lazy import lazy_pattern
 from ..ending import is_other_output
 from ..lines import indent_of
 from ..patterns import HEADER, SEPARATORS, UNNAMED, is_exception_line
 from .printer import Printer, frame, starting_with
 
 _TITLE = r"_{1,200} [^_\s].{0,400} _{1,200}"
-_BETWEEN_ENTRIES = re.compile(r"(?:_ ){3,200}_")
-_IS_TITLE = re.compile(_TITLE)
-_PLACE = re.compile(r"(\S.*):(\d{1,9}):(?: in (\S+)| [\w.]+)?")
+_BETWEEN_ENTRIES = lazy_pattern(r"(?:_ ){3,200}_")
+_IS_TITLE = lazy_pattern(_TITLE)
+_PLACE = lazy_pattern(r"(\S.*):(\d{1,9}):(?: in (\S+)| [\w.]+)?")
 # With ``--tb=line``, the message follows the place.
-_PLACE_ALONE = re.compile(r"(\S+\.py):(\d{1,9}): ")
-_LOCAL = re.compile(r"\*{0,2}[\w@.]+ += ")
-_DEF = re.compile(r" +(?:async )?def (\w+)")
+_PLACE_ALONE = lazy_pattern(r"(\S+\.py):(\d{1,9}): ")
+_LOCAL = lazy_pattern(r"\*{0,2}[\w@.]+ += ")
+_DEF = lazy_pattern(r" +(?:async )?def (\w+)")
 # People often paste a report without its title.
 _first_line = starting_with(
     rf"(?<!\S)(?:{_TITLE}|\S{{1,300}}\.py:\d{{1,9}}: in \S{{1,200}}"

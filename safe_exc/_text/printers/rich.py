@@ -13,6 +13,7 @@ import re
 from collections.abc import Iterator
 
 from ..._traceback.sites import WORKER
+from ..._util.lazy import lazy_pattern
 from ..ending import is_other_output
 from ..lines import width_of
 from ..patterns import FIRST_MEMBER, GROUP_HEADER, HEADER, TITLE, UNNAMED
@@ -21,10 +22,10 @@ from .printer import Printer, frame, starting_with
 _MEMBER = " Sub-exception #"
 # Old Windows consoles get square corners, and an encoding without such characters gets ASCII.
 _TOPS, _SIDES, _BOTTOMS = ("╭─", "┌─", "+-"), ("│", "|"), ("╰─", "└─", "+-")
-_PLACE = re.compile(r"(?P<file>.+):(?P<line>\d{1,9}) ?in ?(?P<function>\S+)")
+_PLACE = lazy_pattern(r"(?P<file>.+):(?P<line>\d{1,9}) ?in ?(?P<function>\S+)")
 # Where the file is not on the disk, Rich does not name it. Our hook adds a worker frame's line.
-_NO_FILE = re.compile(r"in (?P<function>\S+)(?: (?P<worker>Ran on .*))?:(?P<line>\d{1,9})")
-_MARKED = re.compile(r"[❱>] +\d+(?: (.*))?")
+_NO_FILE = lazy_pattern(r"in (?P<function>\S+)(?: (?P<worker>Ran on .*))?:(?P<line>\d{1,9})")
+_MARKED = lazy_pattern(r"[❱>] +\d+(?: (.*))?")
 _NO_PLACE = " ❱>╭┌+│|╰└"
 _MAX_PLACE, _MAX_DEPTH = 1000, 10
 

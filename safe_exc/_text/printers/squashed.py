@@ -8,6 +8,7 @@ import keyword
 import re
 from collections.abc import Iterator, Sequence
 
+from ..._util.lazy import lazy_pattern
 from ..ending import is_other_output
 from ..grammar import parse
 from ..patterns import (
@@ -24,26 +25,26 @@ from ..printed import Printed
 from .printer import Printer, frame, under
 
 _PLACE = r'File "(?P<file>[^"]{0,1000})", line (?P<line>\d{1,9})'
-_MARK = re.compile(
+_MARK = lazy_pattern(
     rf"{_PLACE}(?P<within>, in\b)?|{re.escape(HEADER)}|{CAUSE}|{CONTEXT}"
     r"|(?P<repeated>\[Previous line repeated \d{1,18} more times?\])"
 )
 # A template's frames, and those of Cython's modules, have names with spaces.
-_FUNCTION = re.compile(
+_FUNCTION = lazy_pattern(
     r"""\s*(<[^<>]{1,100}>|top-level template code|block ["']\w+["']|init [\w.]+$"""
     r"|[\w.]+(?=\s|$)(?! =))"
 )
 # A string in a line of source, which is passed over, or a name that a colon follows.
-_NAME = re.compile(
+_NAME = lazy_pattern(
     r"""(?<!\w)\w{0,2}(?:"[^"]*"|'[^']*')"""
     r"|(?<![^\s)\]^~])(?<!except )(?<!raise )(?<!class )([^\W\d][\w.<>]{0,300})(:(?=\s|$)|$)"
 )
-_JOINT = re.compile(rf"""{re.escape(HEADER)}( ?[^\s"']{{1,6}}?) {{0,8}}File \"""")
+_JOINT = lazy_pattern(rf"""{re.escape(HEADER)}( ?[^\s"']{{1,6}}?) {{0,8}}File \"""")
 # How far above an exception's own line its last frame can be.
 _NEAR = 10
-_CARETS = re.compile(r"(?<![\s~^])\s+[~^][~^\s]*$")
-_SOMEONE_SPEAKS = re.compile(r" (?=(?:I[ ']|[Tt]hanks?\b|[Aa]ny(?:one| ideas?| help)\b))")
-_KEY = re.compile(r"""KeyError: (?:u?'[^']*'|"[^"]*"|\d+)(?= \w)""")
+_CARETS = lazy_pattern(r"(?<![\s~^])\s+[~^][~^\s]*$")
+_SOMEONE_SPEAKS = lazy_pattern(r" (?=(?:I[ ']|[Tt]hanks?\b|[Aa]ny(?:one| ideas?| help)\b))")
+_KEY = lazy_pattern(r"""KeyError: (?:u?'[^']*'|"[^"]*"|\d+)(?= \w)""")
 
 
 def _function_and_rest(text: str) -> tuple[str, str]:

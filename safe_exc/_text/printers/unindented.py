@@ -40,17 +40,16 @@ def is_own_line(line: str) -> bool:
 
 def _start(above: Sequence[str], line: str) -> int:
     start = line.find(_FILE, 0, MAX_PREFIX)
-    if start < 0 or not _is_frame(line[start:]):
-        return -1
     lead = line[:start]
-    if lead in ("", " "):
-        return 0
-    if len(lead) - len(lead.rstrip(" ")) == len("  "):  # As Python prints it.
+    is_as_pythons = len(lead) - len(lead.rstrip(" ")) == len("  ")
+    if start < 0 or is_as_pythons:
         return -1
+    if lead in ("", " "):
+        return 0 if _is_frame(line[start:]) else -1
     # After a prefix, only the header shows where the lines start.
     near = itertools.islice(reversed(above), _MAX_GAP)
-    is_level = any(each.endswith(HEADER) and len(each) == start + len(HEADER) for each in near)
-    return start if is_level and under(lead, above)[-1:] == [HEADER] else -1
+    is_level = start + len(HEADER) in map(len, near) and under(lead, above)[-1:] == [HEADER]
+    return start if is_level and _is_frame(line[start:]) else -1
 
 
 def _holds(lines: list[str], line: str) -> bool:
