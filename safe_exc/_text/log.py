@@ -91,9 +91,9 @@ class Log:
         yield from self._before(sys.maxsize)
 
     def _is_busy(self) -> bool:
-        return bool(
-            self._scanner.is_busy() or self._first_open_line() or self._containers.is_busy()
-        )
+        if self._scanner.is_busy() or self._containers.is_busy():
+            return True
+        return self._is_gathering and self._first_open_line() is not None
 
     def _first_open_line(self) -> int | None:
         steps = self._scanner, self._translator, self._json

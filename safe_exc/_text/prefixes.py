@@ -9,7 +9,6 @@ import dataclasses
 import functools
 import re
 from collections import OrderedDict
-from collections.abc import Iterator
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from .lines import Line
@@ -173,8 +172,8 @@ class Writers(Generic[T]):
     def remove(self, item: T) -> T:
         shape, words = item.prefix
         del self._by_shape[shape][words], self._last[item], self._in_order[item]
-        if not self._by_shape[shape]:  # A new dict, since `writing` may be going through this one.
-            self._by_shape = {each: items for each, items in self._by_shape.items() if items}
+        if not self._by_shape[shape]:
+            del self._by_shape[shape]
         self.count -= 1
         return item
 
@@ -189,15 +188,17 @@ class Writers(Generic[T]):
         self._oldest = next(iter(self._last.values()), number)
         return ended
 
-    def writing(self, text: str) -> Iterator[tuple[T, str | None]]:
-        """Give each whose prefix the line has, with the rest of the line.
+    def writing(self, text: str) -> list[tuple[T, str | None]]:
+        """Return each whose prefix the line has, with the rest of the line.
 
         One that has no prefix but indentation comes in any case, with None if the line lacks that.
         """
+        found = []
         for shape, items in self._by_shape.items():
             words, rest = shape.split(text) or ((), None)
             if (rest is not None or not shape.size[0]) and words in items:
-                yield items[words], rest
+                found.append((items[words], rest))
+        return found
 
     def offer(self, line: Line, text: str, number: int) -> tuple[bool, list[T]]:
         """Return whether one of them took the line, and those that have ended.

@@ -50,6 +50,10 @@ def anchor_in(text: str) -> int:
     return start if start < MAX_PREFIX else -1
 
 
+def _is_only_a_header(text: str) -> bool:
+    return text in (HEADER, GROUP_START) or not text.endswith(HEADER)  # Or else it is a worker's.
+
+
 class OpenBlock:
     """A traceback that may have more lines to come."""
 
@@ -67,7 +71,7 @@ class OpenBlock:
         # Where the message ends in `_tail`, unless a separator comes after all.
         self._end: int | None = None
         self._java: engines.JavaTrace | None = None
-        self._in_group = self._is_fresh = False
+        self._in_group = self._is_fresh = self._is_in_quotes = False
         # How many lines have come that are no traceback's, and how many since the last frame.
         self._noise = self._since_frame = 0
         # Each header that came before an exception's line had, with its index in `lines`. Either
@@ -86,6 +90,7 @@ class OpenBlock:
             and HEADER in text
             and self._starts_quote(text, len(self._tail) + 1)
         ):
+            self._is_in_quotes = bool(self._tail) and self._tail[-1][1] in patterns.QUOTES
             self._start_again(line, text)
             self._in_group, self._ends = text.endswith(GROUP_HEADER), max(self._ends - 1, 0)
             return True
@@ -170,9 +175,9 @@ class OpenBlock:
                 return True
             previous = tail[-1][1] if tail else self._own_line.partition(": ")[2]
             is_other = self._around.ends_message(previous, text) and len(tail) >= self._promised
+            is_other |= self._is_in_quotes and text in patterns.QUOTES
             self._end = len(tail) if is_other or len(tail) >= self._max_lines else None
-        is_own_line = text in (HEADER, GROUP_START) or patterns.WORKER_HEADER.fullmatch(text)
-        if is_own_line or (self._end is not None and text.endswith(HEADER)):
+        if patterns.is_header(text) and (self._end is not None or _is_only_a_header(text)):
             return False
         start = anchor_in(text)
         if start >= 0 and (self._end is not None or any(map(str.isalnum, text[:start]))):

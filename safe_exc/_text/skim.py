@@ -9,25 +9,33 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
 # How many lines above a clue its failure may start, and how many we read below it in any case.
-_NEAR, _FAR, _BELOW = 30, 2000, 10
+_REACH, _BELOW = {"here": 1, None: 30, "far": 2000}, 10
 # How many characters of a quiet stretch we keep, in case a clue follows.
 _KEPT = 1 << 19
 # We read this many at the start, so that a short text depends on no clue.
 _FIRST = 500
-# Every failure holds one of these clues. Each costs a pass over the whole log, which is fast if it
-# starts with plain text whose first character is rare. ``()`` marks one that can come late.
+# Every failure holds one of these clues. Each costs a pass over the whole log, so it starts with
+# plain text that is rare. To find its first character is quicker still, and often settles it.
+# A group's name says how far above its clue a failure may start, where that is not near.
 _CLUES = [
-    re.compile(r"\(most recent call (?:first())?"),  # Many ranks' titles come before their dumps.
-    re.compile(r", line "),
-    re.compile("\xa0line"),
-    re.compile(r"E   (?<![A-Z]E   )()"),  # pytest's message, which follows all its frames.
-    re.compile(r"Message(?<=errorMessage)"),  # AWS Lambda's reply.
-    re.compile(
-        # Whatever is left of a document of ours.
-        r'xc(?:(?<=safe_exc)(?:\\*"|\.log\\*"|: the same)|eptions\\*"|eption(?<=builtins:Exception)'
-        # What may have no printed frame: structlog's, Dask's, a group, a chain, and Django's.
-        r"""|_value\\*['"]|eption: ['"]?\w+\("""
-        r"|eption()(?:s?\)|(?<=following exception)| occurred:| Type:))"
+    (
+        "(",
+        re.compile(r"\(most recent call (?:first(?P<far>))?"),
+    ),  # Many ranks' titles precede their dumps.
+    (",", re.compile(r", line ")),
+    ("\xa0", re.compile("\xa0line")),
+    ("E", re.compile(r"E   (?<![A-Z]E   )(?P<far>)")),  # pytest's message follows all its frames.
+    ("M", re.compile(r"Message(?<=errorMessage)")),  # AWS Lambda's reply.
+    (
+        "x",
+        re.compile(
+            # Whatever is left of a document of ours.
+            r'xc(?:(?<=safe_exc)(?P<here>)(?:\\*"|\.log\\*"|: the same)|eptions\\*"'
+            r"|eption(?<=builtins:Exception)"
+            # What may have no printed frame: structlog's, Dask's, a group, a chain, and Django's.
+            r"""|_value\\*['"]|eption: ['"]?\w+\("""
+            r"|eption(?P<far>)(?:s?\)|(?<=following exception)| occurred:| Type:))"
+        ),
     ),
 ]
 _INSIDE_JSON = re.compile(r'[ \t]*["\]}]|[ \t]+[{\[]')
@@ -55,11 +63,10 @@ class _Clues:
         """The position of the next clue, and how many lines above it a failure may start."""
         while self._next and self._next[0][0] < position:
             index = heapq.heappop(self._next)[1]
-            # To look for one character is ten times as fast, and often settles it.
-            start = self._chunk.find(_CLUES[index].pattern.lstrip("\\")[0], position)
-            if start >= 0 and (match := _CLUES[index].search(self._chunk, start)):
-                reach = _FAR if match.lastindex else _NEAR
-                heapq.heappush(self._next, (match.start(), index, reach))
+            first, pattern = _CLUES[index]
+            start = self._chunk.find(first, position)
+            if start >= 0 and (match := pattern.search(self._chunk, start)):
+                heapq.heappush(self._next, (match.start(), index, _REACH[match.lastgroup]))
         return self._next[0][::2] if self._next else None
 
 

@@ -33,6 +33,10 @@ LOADER = """
 from torch.utils.data import DataLoader
 list(DataLoader([0], num_workers=1, collate_fn=order))
 """
+SPAWN = """
+import torch.multiprocessing
+torch.multiprocessing.spawn(order)
+"""
 SPARK = """
 from pyspark.sql import SparkSession
 settings = {"spark.ui.enabled": "false", "spark.driver.bindAddress": "127.0.0.1"}
@@ -57,6 +61,7 @@ sys.excepthook = report
         pytest.param(DASK, marks=pytest.mark.full, id="dask"),
         pytest.param(CELERY, marks=pytest.mark.full, id="celery"),
         pytest.param(LOADER, marks=pytest.mark.heavy, id="loader"),
+        pytest.param(SPAWN, marks=pytest.mark.heavy, id="spawn"),
         pytest.param(SPARK, marks=pytest.mark.heavy, id="spark"),
     ],
 )

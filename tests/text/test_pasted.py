@@ -13,6 +13,7 @@ from reading import SAMPLES, read
 from safe_exc import DecodeError, fingerprint, from_text
 
 HEADER = "Traceback (most recent call last):"
+CAUSE = "The above exception was the direct cause of the following exception:"
 FAILURE = caught(classic)
 TEXT = text_of(FAILURE)
 FROM_WINDOWS = TEXT.replace("\n", "\r\n").encode()
@@ -34,6 +35,7 @@ SHAPES = {
     "squashed with its indentation": " ".join(LINES),
     "squashed without spaces": "".join(LINES),
     "squashed in a sentence": f"I get `{' '.join(LINES)}` as it starts",
+    "squashed in a fence": f"With ```text $ run {' '.join(LINES)} ``` But this works: ``` ls ```",
     "squashed in a log": f"09:00:00 ERROR no: {' '.join(LINES)}\n09:00:01 ERROR no: bye\n",
     "squashed in JSON": json.dumps({"event": " ".join(LINES)}),
     "squashed beneath its header": f"{HEADER}\n{' '.join(LINES[1:])}",
@@ -153,6 +155,7 @@ EXCEPTION_FIRST = {
     "plain": f"SoldOut: no nut\n{FRAMES}",
     "unindented": f"It says this:\n\nSoldOut: no nut\n{FLAT}\nWhy?",
     "after another": f"KeyError: 1\n\nSoldOut: no nut\n{FRAMES}",
+    "with Python's words between": f"KeyError: 1\n{FRAMES}\n{CAUSE}\n\nSoldOut: no nut\n{FRAMES}",
     "newest first": "SoldOut: no nut\n"
     + "".join(FRAMES.splitlines(keepends=True)[n] for n in (2, 3, 0, 1))
     + "...\n(2 additional frame(s) were not displayed)\n",
@@ -191,6 +194,7 @@ def test_stack_beneath_other_words_is_no_failure(above):
 def test_stack_beneath_a_traceback_is_no_second_failure():
     text = f"--- Logging error ---\n{TEXT}Call stack:\n{FRAMES}Message: 'x'\n"
     assert [name for name, *_ in read(text)] == ["LookupError"]
+    assert read(" ".join(text.split())) == read(TEXT)
 
 
 def test_djangos_other_forms():
@@ -205,6 +209,12 @@ def test_djangos_other_forms():
 def test_older_spawn_raises_a_plain_exception():
     wrapper = "Exception: \n\n-- Process 1 terminated with the following error:\n"
     assert read(f"{HEADER}\n{FRAMES}{wrapper}{TEXT}") == read(TEXT)
+
+
+def test_closing_quotes_end_the_message_of_a_lost_worker():
+    text = SAMPLES["engines/celery-lost-worker.log"]
+    assert read(f"{text}worker: Warm shutdown\n") == read(text)
+    assert frame_names(from_text(text)) == ["mark_as_worker_lost"]
 
 
 def test_values_that_loguru_draws_are_not_source():

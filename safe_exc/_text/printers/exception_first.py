@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ..._util.lazy import lazy_pattern
 from ..ending import is_other_output
 from ..grammar import parse
-from ..patterns import HEADER, SEPARATORS, UNNAMED, frame_in, looks_like_a_class
+from ..patterns import CAUSE, HEADER, SEPARATORS, UNNAMED, frame_in, looks_like_a_class
 from ..prefixes import MAX_PREFIX
 from ..printed import Copy, Printed
 from . import squashed, unindented
@@ -33,6 +33,8 @@ _LINKS = {
     "The above exception was caused by the following exception:": True,
     "The above exception occurred during handling of the following exception:": False,
 }
+# With fewer lines than this above a frame, the first of them is the text's first.
+_FEW = 10
 _DAGSTERS_WRAPPER = "DagsterExecutionStepExecutionError"
 
 
@@ -81,8 +83,8 @@ def _head(above: list[str], first: str) -> list[str]:
         elif looks_like_a_class(line) and not line.partition(":")[0].endswith("Warning"):
             start = n
         has_text |= bool(line)
-    if start is None and is_certain:
-        start = next((n for n, line in enumerate(above[:1]) if unindented.is_own_line(line)), None)
+    if start is None and is_certain and 0 < len(above) < _FEW and unindented.is_own_line(above[0]):
+        start = 0
     return [] if start is None else above[start:]
 
 
@@ -98,12 +100,16 @@ def _is_pythons(above: Sequence[str], line: str, at: int) -> bool:
     """Say quickly whether a header is above this frame, with nothing but frames between them."""
     if ", in " not in line:
         return False
+    indent = line[max(at - 2, 0) : at]
     for each in reversed(above):
-        if each.endswith(HEADER):
-            return True
-        if each[at - 2 : at] != "  " and each[at - 4 : at] != "|   ":
-            break
+        if indent != "  " or not each.startswith(indent, at - 2):
+            return each.endswith(HEADER)
     return False
+
+
+def _with_label_first(text: str) -> str:
+    """Give the label its own line, where it follows a log's prefix."""
+    return text.replace("] Exception: ", "]\nException: ")
 
 
 def _start_of_azures(above: Sequence[str], line: str) -> int:
@@ -111,7 +117,7 @@ def _start_of_azures(above: Sequence[str], line: str) -> int:
     before, _, after = line.partition("Stack:")
     if after and not after.lstrip().startswith('File "'):
         return -1
-    if label := _AZURES_LABEL.search(before.replace("] Exception: ", "]\nException: ")):
+    if label := _AZURES_LABEL.search(_with_label_first(before)):
         return 0 if label.start() >= MAX_PREFIX or "Result: " in before else label.start()
     return len(before) if _AZURES_LABEL.search("\n".join(under(before, above))) else -1
 
@@ -121,7 +127,7 @@ def _start_of_azures(above: Sequence[str], line: str) -> int:
 
 def _holds(lines: list[str], line: str) -> bool:
     """Another exception is taken too, in case frames follow it."""
-    if "(most recent call " in line or line in SEPARATORS:
+    if "(most recent call " in line:
         return False
     if not line:
         return any(lines[-2:])
@@ -131,7 +137,7 @@ def _holds(lines: list[str], line: str) -> bool:
         return False
     since = list(itertools.islice(_since_a_frame(lines), LOOK_BACK))
     if any(map(_starts_another, since)):
-        return len(since) < LOOK_BACK
+        return len(since) < LOOK_BACK and line not in SEPARATORS
     is_source = not since and not _is_airflows(lines[-1])
     return line[0] == " " or is_source or _starts_another(line) or bool(_TITLE.fullmatch(line))
 
@@ -141,7 +147,8 @@ def _since_a_frame(lines: list[str]) -> Iterator[str]:
 
 
 def _starts_another(line: str) -> bool:
-    return line in _LINKS or (":" in line and unindented.is_own_line(line.removeprefix(",")))
+    is_link = line in _LINKS or line in SEPARATORS
+    return is_link or (":" in line and unindented.is_own_line(line.removeprefix(",")))
 
 
 @dataclasses.dataclass(slots=True)
@@ -184,9 +191,9 @@ def _parts(head: list[str], lines: list[str]) -> list[_Part]:
     parts = [_Part(head)]
     for previous, line in itertools.pairwise([head[-1], *lines]):
         last = parts[-1]
-        if previous in _LINKS and not last.head:
-            last.head.append(line)
-        elif line in _LINKS:
+        if not last.head:
+            last.head += [line] if line else []
+        elif line in _LINKS or line in SEPARATORS:
             parts.append(_Part([], after=line))
         elif last.frames and _starts_another(line):
             parts.append(_Part([line], after=previous))
@@ -205,8 +212,8 @@ def _failures(parts: list[_Part]) -> Iterator[Printed]:
         if earliest and (is_linked or is_airflows):
             earliest.before, earliest.before_is_cause = found, _LINKS.get(part.after, False)
             raised = found if earliest.short_name() == _DAGSTERS_WRAPPER else raised
-        elif raised and not part.after:  # Sentry's chain ends with the one that was raised.
-            raised, found.before = found, raised
+        elif raised and part.after in ("", *SEPARATORS):  # Sentry's order is Python's.
+            found.before, found.before_is_cause, raised = raised, part.after == CAUSE, found
         else:
             yield from [raised] if raised else ()
             raised = found
@@ -217,7 +224,8 @@ def _failures(parts: list[_Part]) -> Iterator[Printed]:
 def _translate(above: list[str], lines: list[str]) -> Iterable[str] | Iterable[Printed]:
     parts = _parts(_head(above, lines[0]), lines)
     last = parts[-1]
-    if not last.frames and last.after and last.after not in _LINKS and not _is_airflows(lines[0]):
+    is_linked = last.after in _LINKS or last.after in SEPARATORS
+    if last.after and not (last.frames or is_linked or _is_airflows(lines[0])):
         # An exception's line ends the frames, so this is Python's own order after all.
         end = len(lines) - len(last.head)
         return [*_as_printed(lines[:end]), *lines[end:]] if len(parts) == 2 else []
@@ -232,11 +240,9 @@ def _translate(above: list[str], lines: list[str]) -> Iterable[str] | Iterable[P
 def _azures(above: list[str], lines: list[str]) -> Iterator[Printed]:
     before, _, after = lines[0].partition("Stack:")
     text = "\n".join([*above, before]).rstrip()
-    if labels := list(_AZURES_LABEL.finditer(text.replace("] Exception: ", "]\nException: "))):
+    if labels := list(_AZURES_LABEL.finditer(_with_label_first(text))):
         head = text[labels[-1].end() :].split("\n")
-        first = (
-            after[1:] if after.startswith("   F") and after.count('File "') == 1 else after.strip()
-        )
+        first = after[1:] if _frame_lines(after[1:]) == [after[1:]] else after.strip()
         frames = itertools.takewhile(lambda line: line != ".", [first, *lines[1:]])
         yield from _failures([_Part(head, [*frames])])
 

@@ -9,7 +9,6 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ..._util.lazy import lazy_pattern
-from ..ending import is_other_output
 from ..grammar import parse
 from ..patterns import (
     CAUSE,
@@ -19,6 +18,7 @@ from ..patterns import (
     IN_A_MESSAGE,
     UNNAMED,
     looks_like_a_class,
+    names_an_exception,
 )
 from ..prefixes import MAX_PREFIX
 from ..printed import Printed
@@ -43,7 +43,9 @@ _JOINT = lazy_pattern(rf"""{re.escape(HEADER)}( ?[^\s"']{{1,6}}?) {{0,8}}File \"
 # How far above an exception's own line its last frame can be.
 _NEAR = 10
 _CARETS = lazy_pattern(r"(?<![\s~^])\s+[~^][~^\s]*$")
-_SOMEONE_SPEAKS = lazy_pattern(r" (?=(?:I[ ']|[Tt]hanks?\b|[Aa]ny(?:one| ideas?| help)\b))")
+_OTHER_WORDS = lazy_pattern(
+    r" (?=(?:Call stack:|I[ ']|[Tt]hanks?\b|[Aa]ny(?:one| ideas?| help)\b))"
+)
 _KEY = lazy_pattern(r"""KeyError: (?:u?'[^']*'|"[^"]*"|\d+)(?= \w)""")
 
 
@@ -61,15 +63,20 @@ def has_source(line: str) -> bool:
     return bool(mark and mark["within"] and _function_and_rest(line[mark.end() :])[1].strip())
 
 
-def _own_line_in(text: str) -> int:
+def _ends_for_certain(name: str) -> bool:
+    """Frames can follow an exception's own line too, as when ``logging`` adds its caller's."""
+    return name.endswith(":") and names_an_exception(name)
+
+
+def _own_line_in(text: str, *, is_last: bool) -> int:
     """Return where the exception's own line starts, after a line of source, or else the end."""
     fallback = None
     for name in _NAME.finditer(text):
-        if name[1] and looks_like_a_class(name[0]):
+        if name[1] and (looks_like_a_class if is_last else _ends_for_certain)(name[0]):
             return name.start()
         last = (name[1] or "").rpartition(".")[2]
         is_class = (last.istitle() and not keyword.iskeyword(last)) or last in ("error", "timeout")
-        if fallback is None and is_class and name[2] == ":":
+        if fallback is None and is_last and is_class and name[2] == ":":
             fallback = name.start()
     return len(text) if fallback is None else fallback
 
@@ -82,8 +89,9 @@ def apart(text: str, *, ends: bool = False) -> Iterator[str]:
         rest, own = text[mark.end() : following and following.start()], ""
         if mark["file"] is not None:
             function, rest = _function_and_rest(rest) if mark["within"] else (None, rest)
-            if ends and not (following and (following["line"] or following["repeated"])):
-                rest, own = rest[: (start := _own_line_in(rest))], rest[start:]
+            is_last = not (following and (following["line"] or following["repeated"]))
+            start = _own_line_in(rest, is_last=is_last) if ends else len(rest)
+            rest, own = rest[:start], rest[start:]
             yield from frame(mark["file"], mark["line"], function, _CARETS.sub("", rest))
         else:
             own = rest
@@ -145,7 +153,7 @@ def _whole(_above: list[str], lines: list[str]) -> Iterator[Printed]:
     before, _, rest = _with_spaces(lines[0]).partition(HEADER)
     text = HEADER + rest
     # Quotes or backticks around it show where it ends.
-    opening = before.rstrip(" ")[-1:]
+    opening = "`" if before.replace("```", "").count("`") % 2 else before.rstrip(" ")[-1:]
     if opening in ("`", "'", '"') and (end := text.rfind(opening)) > text.rfind('", line '):
         text = text[:end].rstrip("`")
     failures: list[list[str]] = []
@@ -154,9 +162,9 @@ def _whole(_above: list[str], lines: list[str]) -> Iterator[Printed]:
         failures += [[]] if line == HEADER and not is_chained else []
         failures[-1].append(line)
     for *frames, own in failures:
+        own = own.partition("```")[0].rstrip(" ")
         key = _KEY.match(own)
-        own, *words = (key[0], own[key.end() + 1 :]) if key else _SOMEONE_SPEAKS.split(own, 1)
-        words = [] if words and is_other_output(words[0]) else words
+        own, *words = (key[0], own[key.end() + 1 :]) if key else _OTHER_WORDS.split(own, maxsplit=1)
         if printed := parse([*frames, own]):
             printed.unsettled, printed.is_in_doubt = words, bool(words)
             yield printed
