@@ -14,9 +14,11 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from .._json.read import from_dict
+from .._json.checks import InvalidError
+from .._json.read import read_document
 from .._json.trust import Trust
 from .._log.logged import Logged
+from .._model.classes import LoadedClasses
 from .._pickle.message import is_dumps_data
 from .._text.grammar import CUT_SHORT
 from .._text.in_json import Damaged
@@ -56,6 +58,7 @@ class Failures:
         self._is_blank, self._undecodable = True, 0
         self._log = Log(())
         self._empty_folders: list[str] = []
+        self._classes = LoadedClasses()
 
     def complain(self, problem: str, place: str | None = None) -> None:
         """By default about the failure that was given last."""
@@ -73,7 +76,7 @@ class Failures:
             self._name, self._is_blank, self._undecodable = name, True, 0
             try:
                 with open_bytes(name, progress=self._progress) as file:
-                    self._log = Log(self._checked(file), json_search(_read), MAX_MESSAGE_LINES)
+                    self._log = Log(self._checked(file), json_search(self._read), MAX_MESSAGE_LINES)
                     yield from self._in_log(self._log)
                     without_any += [] if self._log.unread.lines else [(name, self._why_none())]
             except BrokenPipeError:
@@ -108,7 +111,7 @@ class Failures:
         for self._line, found in log:
             self._count += 1
             if isinstance(found, Printed) and found.document is not None:
-                if isinstance(whole := _read(found.document), BaseException):
+                if isinstance(whole := self._read(found.document), BaseException):
                     yield whole
                     continue
                 self.complain(f"its line of data is damaged: {whole.reason}")
@@ -117,13 +120,15 @@ class Failures:
                 self.complain(found.reason, f"line {self._line}{column}: ")
                 continue
             if isinstance(found, Printed):
-                doubts = found.is_in_doubt, CUT_SHORT in found.gaps, MIXED in found.gaps
+                gaps = {gap for each in found.chain() for gap in each.gaps}
+                doubts = found.is_in_doubt, CUT_SHORT in gaps, MIXED in gaps
                 for places in itertools.compress((in_doubt, cut_short, mixed), doubts):
                     places.add(self._line)
             yield found
         if cut_short.count:
             self._say(
-                f"{_named(cut_short)}: this traceback has no end, so its class may be unknown"
+                f"{_named(cut_short)}: a traceback here has no end: it was cut short, or its lines "
+                "are mixed with another's"
             )
         if mixed.count:
             self.complain(
@@ -173,11 +178,20 @@ class Failures:
             )
         return f"no failure was found from line 1 to line {self._log.length:,}"
 
+    def _read(self, document: Any) -> BaseException | Damaged:
+        attempt(_keep_names_on_one_line, document)  # The reader reports a wrong shape.
+        try:
+            return read_document(document, Trust(None, self._classes).choose)[0]
+        except InvalidError as invalid:
+            return Damaged(str(invalid.public()))
+        except DecodeError as error:
+            return Damaged(str(error))
+
     def exception_in(self, found: Failure) -> BaseException | None:
         """Return None for a count, or for printed text that makes no exception."""
         try:
             if isinstance(found, Printed):
-                return rebuild(found, Trust(None))
+                return rebuild(found, Trust(None, self._classes))
         except DecodeError as error:
             self.complain(str(error))
             return None
@@ -187,14 +201,6 @@ class Failures:
 def _named(places: Places) -> str:
     more = places.count - len(places.named)
     return ", ".join(f"line {n}" for n in places.named) + (f" and {more:,} more" if more else "")
-
-
-def _read(document: Any) -> BaseException | Damaged:
-    attempt(_keep_names_on_one_line, document)  # ``from_dict`` reports a wrong shape.
-    try:
-        return from_dict(document)
-    except DecodeError as error:
-        return Damaged(str(error))
 
 
 def _keep_names_on_one_line(document: Any) -> None:

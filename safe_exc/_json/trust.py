@@ -23,10 +23,14 @@ _EXITS = (SystemExit, KeyboardInterrupt, GeneratorExit)
 
 
 class Trust:
-    def __init__(self, allow: Iterable[type[BaseException]] | None) -> None:
+    """`loaded` lets a reader of many documents list this process's classes only once."""
+
+    def __init__(
+        self, allow: Iterable[type[BaseException]] | None, loaded: LoadedClasses | None = None
+    ) -> None:
         self._allowed: dict[tuple[str, str], type[BaseException]] | None = None
         self._chosen: dict[tuple[ClassName, bool], type[BaseException]] = {}
-        self._loaded = LoadedClasses()
+        self._loaded = loaded or LoadedClasses()
         # Bases that do not combine are tried one by one, and a document gets only so many tries.
         self._tries = iter(range(MAX_TRIES_AT_BASES))
         if allow is None:

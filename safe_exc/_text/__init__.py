@@ -5,7 +5,7 @@ unwrap      undoes what a container or syslog did to each line
 in_json     finds what is inside each JSON object (`json_lines`) or Python literal, strings too
 suffixes    undoes what a log put after each line
 translator  has `printers` rewrite other tools' tracebacks as Python would print them
-scanner     finds where a traceback starts, under any prefix (`prefixes`), and follows it
+scanner     finds where a traceback starts, under any prefix (`prefixes`), and `block` follows it
 grammar     parses one into a `printed.Printed`, with the text that `engines` quote
 mixed       counts those whose lines are mixed, with no prefix to tell them apart
 ending      decides where its message ends

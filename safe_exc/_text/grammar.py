@@ -38,6 +38,8 @@ class _Chain:
             self._end_message()
             before = current.before if current.is_empty() else current
             self.current = Printed(before=before, before_is_cause=line == CAUSE)
+            if current.is_empty() and current.has_header:
+                self.current.gaps.append(CUT_SHORT)
         elif current.name is not None:
             if engines.starts_quote(current.own_line(), line, len(current.text), current.text[-1]):
                 self._begin_quote()
@@ -86,10 +88,9 @@ class _Chain:
         elif frames and (repeated := _REPEATED.fullmatch(line)):
             frames[-1].times += int(repeated[1])
         elif frames and line.startswith("    "):
-            self._in_values |= bool(
-                frames[-1].shown and ("└" in line or "->" in line) and _VALUE.match(line)
-            )
-            frames[-1].shown += [] if self._in_values else [line[4:]]
+            self._in_values |= bool(frames[-1].shown and _VALUE.match(line))
+            if not self._in_values:
+                frames[-1].shown.append(line[4:])
 
     def _join_callers(self, raised: Printed | None) -> None:
         if raised is not None:
@@ -114,11 +115,8 @@ class _Chain:
         worker = current.before
         # Where the top of a pool's text is missing, its closing quotes still show what it is.
         is_closed = worker is not None and current.before_is_cause and _ends_with_quotes(worker)
-        if (
-            worker
-            and (self._in_pool_text or is_closed)
-            and _starts_alike(worker, current, is_closed)
-        ):
+        is_pools = self._in_pool_text or is_closed
+        if worker and is_pools and _starts_alike(worker, current, is_closed):
             # A pool prints one exception twice: with the worker's frames, and with the caller's.
             del worker.text[len(worker.text) - is_closed :]
             current.workers_lines, self._in_pool_text = len(worker.text), False

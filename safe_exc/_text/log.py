@@ -9,6 +9,7 @@ from typing import Any
 
 from .._json.line import MARK
 from . import engines, patterns
+from .block import Block
 from .copies import once_each
 from .ending import settle
 from .grammar import parse
@@ -20,7 +21,7 @@ from .packed import PackedLines
 from .prefixes import MAX_GAP, Pace
 from .printed import Printed
 from .printers.faulthandler import is_only_a_stack
-from .scanner import LOOK_BACK, Block, Scanner
+from .scanner import LOOK_BACK, Scanner
 from .skim import Skimmer
 from .suffixes import Suffixes
 from .translator import Translator, Whole
@@ -160,7 +161,8 @@ class Log:
             if self._search is None or not may_hold_a_failure(text):
                 continue
             # A traceback that is quoted in a line of another is a part of that one.
-            index, counted, is_quote = 0, 0, lines[0][0].is_used
+            is_quote = lines[0][0].is_used or lines[0][0] is self._translator.last_start
+            index = counted = 0
             for offset, found in self._search.failures_in(text):
                 if is_quote and isinstance(found, Printed):
                     continue

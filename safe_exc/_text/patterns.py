@@ -31,7 +31,7 @@ _LINK = lazy_pattern(
 )
 _IN_A_LITERAL = lazy_pattern(
     r"\\n(?:[ |]{0,40}File |E   |[│╰])"
-    r"|(?:recent call \w+\)|, line \d+,? in )[^\\]{0,300}\\{1,8}[nrx]"
+    r"|(?:recent call \w+\)[:─╮+ -]{0,400}|, line \d+,? in [\w.<>]{1,200})\\{1,8}[nrx]"
 )
 # Words that come before a traceback, when that is only a part of some exception's message.
 IN_A_MESSAGE = lazy_pattern(r"(?:Error|Exception|^[\w.]*[a-z.][A-Z]\w{0,99}): ")

@@ -5,6 +5,7 @@ import builtins
 import dataclasses
 import enum
 import re
+from collections.abc import Iterator
 
 from .._util.attempt import or_else
 from .._util.lazy import lazy_pattern
@@ -65,6 +66,13 @@ class Printed:
 
     def is_empty(self) -> bool:
         return self.name is None and not self.frames and self.place is None
+
+    def chain(self) -> "Iterator[Printed]":
+        """This exception, its cause or context, that one's, and so on."""
+        link: Printed | None = self
+        while link is not None:
+            yield link
+            link = link.before
 
     def lines(self) -> list[str]:
         """`text`, for those to whom a missing colon is an empty message."""

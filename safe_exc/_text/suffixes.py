@@ -106,7 +106,8 @@ class Suffixes:
                 each.is_certain |= is_frame
                 each.last, line.text = line.number, undone
                 return True
-            if line.number - each.last > MAX_GAP or (is_frame and not each.is_certain):
+            is_plain = text.endswith(HEADER) or (is_frame and not each.is_certain)
+            if is_plain or line.number - each.last > MAX_GAP:
                 self._known.remove(each)
         return False
 

@@ -72,6 +72,8 @@ class Translator:
         self._pace = pace
         self._recent: deque[str] = deque(maxlen=LOOK_BACK)
         self._open: Writers[_Gathering] = Writers(pace)
+        # The last line at which another tool's traceback started.
+        self.last_start: Line | None = None
 
     def first_open_line(self) -> int | None:
         return self._open.first_line()
@@ -84,6 +86,7 @@ class Translator:
         done = _finished(ended) if ended else []
         if not is_taken and (begun := self._begin(line, text)):
             done += _finished(self._open.add(begun))
+            self.last_start = line
             self._pace.expect(self._open.count - 1)
         elif not is_taken:
             done.append(line)

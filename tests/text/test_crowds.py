@@ -93,6 +93,11 @@ def test_other_mixtures_are_right_or_get_a_warning(summary, seed):
     assert sorted(rows) == [(1, "KeyError"), (1, "ValueError")]
 
 
+def test_header_that_comes_in_the_middle_of_a_chain_gets_a_warning(summary):
+    text = TEXT.replace("\nThe above", f"\n{HEADER}\nThe above") + "KeyError: 1\n"
+    assert "mixed with another's" in summary(text)[2]
+
+
 def test_mixed_failures_get_no_frames_that_may_be_wrong(summary):
     text = mixed([traceback_in("f", "KeyError: 1"), traceback_in("load", "ValueError: no")])
     assert read(text) == [("KeyError", "1", None), ("ValueError", "no", None)]
@@ -103,7 +108,7 @@ def test_mixed_failures_get_no_frames_that_may_be_wrong(summary):
 def test_traceback_that_was_cut_short_is_not_mixed_with_the_next(summary):
     status, rows, said = summary(traceback_in("f", "") + TEXT + TEXT)
     assert (status, rows) == (0, [(2, "LookupError"), (1, "safe_exc.RemoteError")])
-    assert "line 1: this traceback has no end" in said
+    assert "line 1: a traceback here has no end" in said
 
 
 def test_real_processes_that_fail_together(summary):

@@ -104,6 +104,18 @@ def test_words_after_a_squashed_message_are_kept_apart(own, words):
     assert (f"{type(got).__name__}: {got}", got.__notes__[-1]) == (own, words)
 
 
+def test_squashed_line_is_not_taken_for_a_literal():
+    windows = rf"""{HEADER} File "C:\numpy\run.py", line 1, in f "\n".join(x) KeyError: 1"""
+    quoted = f"""error='{HEADER} File "a.py", line 1, in f go() KeyError: 1'"""
+    assert read(windows) == read(quoted) == [("KeyError", "1", "1 in f")]
+
+
+def test_wrapping_is_forgotten_at_a_plain_traceback():
+    quoted = each_line(lambda line, n: repr(line))
+    plain = f"{HEADER}\n{FRAMES}OSError: no\n'disk'\n"
+    assert read(quoted, plain) == [*read(TEXT), ("OSError", "no\n'disk'", "4 in go")]
+
+
 @pytest.mark.parametrize("name", ["RuntimeError", "shop.Failed"])
 @pytest.mark.parametrize("shape", ["squashed", "bytes", "a dict", "squashed in JSON"])
 def test_traceback_in_an_exceptions_own_line_stays_there(name, shape):

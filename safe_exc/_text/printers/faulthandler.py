@@ -71,7 +71,11 @@ def _start_of_title(_above: object, line: str) -> int:
 
 
 TITLED = Printer(
-    ("Fatal Python error: ", "Timeout ("), _start_of_title, _holds, _translate, is_whole=True
+    ("Fatal Python error: ", "fatal exception: ", "Timeout ("),
+    _start_of_title,
+    _holds,
+    _translate,
+    is_whole=True,
 )
 DUMP = Printer(
     (_ORDER,), starting_with(_THREAD + re.escape(_ORDER)), _holds, _translate, is_whole=True
