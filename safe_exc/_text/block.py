@@ -1,6 +1,7 @@
 """Follow one traceback from its first line to its last, with its whole chain."""
 
 import itertools
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -14,6 +15,10 @@ from .prefixes import MAX_PREFIX, Prefix
 LOOK_AHEAD = 30
 # How many tracebacks with one prefix, or none, may be waiting for their ends.
 MAX_MIXED = 10_000
+# How many whole tracebacks may pass, for each that is open, before those count as cut short.
+_WAIT_FOR_EACH = 4
+# What ``multiprocessing`` and ``threading`` print above a header.
+_WHO_FAILED = re.compile(r"Process [\w:-]+:|Exception in thread .*:")
 ANCHORS = *SEPARATORS, f"  {FIRST_MEMBER}"
 
 
@@ -45,6 +50,10 @@ def _is_only_a_header(text: str) -> bool:
     return text in (HEADER, GROUP_START) or not text.endswith(HEADER)  # Or else it is a worker's.
 
 
+def _is_a_frame_or_an_end(text: str) -> bool:
+    return bool(patterns.frame_in(text)) or patterns.looks_like_a_class(text)
+
+
 class OpenBlock:
     """A traceback that may have more lines to come."""
 
@@ -68,7 +77,8 @@ class OpenBlock:
         # Each header that came before an exception's line had, with its index in `lines`. Either
         # the traceback above it was cut short, or the two are mixed: what comes later shows which.
         self._early: list[tuple[int, Line]] = []
-        self._is_mixed, self._ends = False, 0
+        # How many exceptions' lines there have been, and how many whole tracebacks in a row.
+        self._is_mixed, self._ends, self._whole_ones = False, 0, 0
 
     def feed(self, line: Line, text: str) -> bool:
         """False if the traceback ended before this line."""
@@ -85,9 +95,10 @@ class OpenBlock:
             self._start_again(line, text)
             self._in_group, self._ends = text.endswith(GROUP_HEADER), max(self._ends - 1, 0)
             return True
-        if self._tail is not None and self._end is None and self._is_anothers(text):
-            self._start_again(line)
-            self._is_mixed = True
+        if self._tail is not None and self._java is None and len(self._early) >= self._ends > 0:
+            if _WHO_FAILED.fullmatch(text):
+                return True
+            self._go_on_with_the_others(line, text, self._tail)
         if self._java is not None and self._java.holds(text):
             line.is_used = True
             return True
@@ -105,11 +116,16 @@ class OpenBlock:
         previous = self._tail[-1][1] if self._tail else None
         return not has_ended and engines.starts_quote(self._own_line, text, distance, previous)
 
-    def _is_anothers(self, text: str) -> bool:
-        """Whether this line, beneath an exception's own, goes on with a traceback that is open."""
-        if len(self._early) < self._ends or len(self._tail or ()) > LOOK_AHEAD:
-            return False
-        return bool(patterns.frame_in(text)) or patterns.looks_like_a_class(text)
+    def _go_on_with_the_others(self, line: Line, text: str, tail: list[tuple[Line, str]]) -> None:
+        """End the message, if this line is that of another traceback which may still be open."""
+        if text == HEADER:
+            self._whole_ones += 1
+            if self._whole_ones <= _WAIT_FOR_EACH * (len(self._early) + 1 - self._ends):
+                self._tail = self._message()
+                self._start_again(line)
+        elif self._end is None and len(tail) <= LOOK_AHEAD and _is_a_frame_or_an_end(text):
+            self._start_again(line)
+            self._is_mixed, self._whole_ones = True, 0
 
     def _start_again(self, line: Line, *texts: str) -> None:
         """Another exception of the same failure follows, so all that came was a message."""
@@ -179,11 +195,14 @@ class OpenBlock:
         tail.append((line, text))
         return self._end is None or len(tail) - self._end < LOOK_AHEAD
 
-    def finish(self) -> list[Block]:
+    def _message(self) -> list[tuple[Line, str]]:
         tail = (self._tail or [])[: self._end]
         while tail and not tail[-1][1].strip(" \t"):  # ``print(format_exc())`` adds one.
             tail.pop()
-        self._keep(tail)
+        return tail
+
+    def finish(self) -> list[Block]:
+        self._keep(self._message())
         starts = [(0, self.first), *([] if self._is_mixed else self._early), (None, self.first)]
         return [
             Block(first, self.lines[start:stop], self._above, self._around.setting, self._is_mixed)

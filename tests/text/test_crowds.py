@@ -82,6 +82,19 @@ def test_copies_of_one_traceback_come_apart_without_a_prefix(count):
     assert frame_names(from_text(mixed(texts))) == ["main", "f"]
 
 
+def test_copies_come_apart_though_one_starts_after_another_has_ended():
+    whole = traceback_in("f", "KeyError: 1")
+    rest = whole.removeprefix(f"{HEADER}\n")
+    text = f"{HEADER}\n{whole}Process Process-3:\n{whole}{rest}"
+    assert read(text) == read(whole) * 3
+
+
+def test_traceback_that_was_cut_short_long_ago_is_not_waited_for():
+    quoting = traceback_in("f", "OSError: it said\nKeyError: 1")
+    *_, last = read(traceback_in("f", ""), TEXT * 5, quoting)
+    assert last == ("OSError", "it said\nKeyError: 1", "1 in f")
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_other_mixtures_are_right_or_get_a_warning(summary, seed):
     texts = traceback_in("f", "KeyError: 1"), traceback_in("load", "ValueError: no")
