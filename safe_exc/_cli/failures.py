@@ -14,8 +14,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from .._json.checks import InvalidError
-from .._json.read import read_document
+from .._json.read import exception_from
 from .._json.trust import Trust
 from .._log.logged import Logged
 from .._model.classes import LoadedClasses
@@ -181,9 +180,7 @@ class Failures:
     def _read(self, document: Any) -> BaseException | Damaged:
         attempt(_keep_names_on_one_line, document)  # The reader reports a wrong shape.
         try:
-            return read_document(document, Trust(None, self._classes).choose)[0]
-        except InvalidError as invalid:
-            return Damaged(str(invalid.public()))
+            return exception_from(document, Trust(None, self._classes))
         except DecodeError as error:
             return Damaged(str(error))
 

@@ -42,7 +42,11 @@ def from_dict(data: object, *, allow: Iterable[type[BaseException]] | None = Non
     It uses the ``Exception`` subclasses that are already imported, or only the classes in `allow`,
     and makes stand-ins for the rest.
     """
-    trust = Trust(allow)
+    return exception_from(data, Trust(allow))
+
+
+def exception_from(data: object, trust: Trust) -> BaseException:
+    """Return the exception in a document, or raise `DecodeError`."""
     try:
         return read_document(data, trust.choose)[0]
     except InvalidError as invalid:

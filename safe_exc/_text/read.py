@@ -11,7 +11,7 @@ from typing import Any
 
 from .._json.checks import FORMAT, MAX_EXCEPTIONS, MAX_FRAMES, VERSION, InvalidError
 from .._json.frames import MAX_COMPARED_BYTES
-from .._json.read import read_document
+from .._json.read import exception_from, read_document
 from .._json.trust import Trust, already_imported
 from .._model.fingerprint import UNKNOWN
 from .._model.layout import GROUP_NAMES, ClassName, layout_of
@@ -56,10 +56,7 @@ def rebuild(printed: Printed, trust: Trust) -> BaseException:
     if printed.document is not None:
         with contextlib.suppress(InvalidError):  # The text still says most of it.
             return read_document(printed.document, trust.choose)[0]
-    try:
-        return read_document(_Document(printed, trust).data, trust.choose)[0]
-    except InvalidError as invalid:
-        raise invalid.public() from None
+    return exception_from(_Document(printed, trust).data, trust)
 
 
 def split_name(name: str) -> tuple[str, str]:

@@ -70,9 +70,8 @@ class Scanner:
 
     def _put_headers_aside(self, number: int) -> None:
         """Keep by its prefix each header that is about to leave `_recent`."""
-        while self._near and (self._near[0].is_used or self._near[0] is self._recent[0]):
-            if not self._near[0].is_used and len(self._recent) < LOOK_BACK:
-                break
+        leaving = self._recent[0] if len(self._recent) == LOOK_BACK else None
+        while self._near and (self._near[0].is_used or self._near[0] is leaving):
             header = self._near.popleft()
             model = header.text.removesuffix(GROUP_START).removesuffix(HEADER)
             if not header.is_used and len(model) < MAX_PREFIX:

@@ -18,24 +18,18 @@ _FIRST = 500
 # plain text that is rare. To find its first character is quicker still, and often settles it.
 # A group's name says how far above its clue a failure may start, where that is not near.
 _CLUES = [
-    (
-        "(",
-        re.compile(r"\(most recent call (?:first(?P<far>))?"),
-    ),  # Many ranks' titles precede their dumps.
-    (",", re.compile(r", line ")),
-    ("\xa0", re.compile("\xa0line")),
-    ("E", re.compile(r"E   (?<![A-Z]E   )(?P<far>)")),  # pytest's message follows all its frames.
-    ("M", re.compile(r"Message(?<=errorMessage)")),  # AWS Lambda's reply.
-    (
-        "x",
-        re.compile(
-            # Whatever is left of a document of ours.
-            r'xc(?:(?<=safe_exc)(?P<here>)(?:\\*"|\.log\\*"|: the same)|eptions\\*"'
-            r"|eption(?<=builtins:Exception)"
-            # What may have no printed frame: structlog's, Dask's, a group, a chain, and Django's.
-            r"""|_value\\*['"]|eption: ['"]?\w+\("""
-            r"|eption(?P<far>)(?:s?\)|(?<=following exception)| occurred:| Type:))"
-        ),
+    re.compile(r"\(most recent call (?:first(?P<far>))?"),  # Many ranks' titles precede the dumps.
+    re.compile(r", line "),
+    re.compile("\xa0line"),
+    re.compile(r"E   (?<![A-Z]E   )(?P<far>)"),  # pytest's message follows all its frames.
+    re.compile(r"Message(?<=errorMessage)"),  # AWS Lambda's reply.
+    re.compile(
+        # Whatever is left of a document of ours.
+        r'xc(?:(?<=safe_exc)(?P<here>)(?:\\*"|\.log\\*"|: the same)|eptions\\*"'
+        r"|eption(?<=builtins:Exception)"
+        # What may have no printed frame: structlog's, Dask's, a group, a chain, and Django's.
+        r"""|_value\\*['"]|eption: ['"]?\w+\("""
+        r"|eption(?P<far>)(?:s?\)|(?<=following exception)| occurred:| Type:))"
     ),
 ]
 _INSIDE_JSON = re.compile(r'[ \t]*["\]}]|[ \t]+[{\[]')
@@ -63,8 +57,8 @@ class _Clues:
         """The position of the next clue, and how many lines above it a failure may start."""
         while self._next and self._next[0][0] < position:
             index = heapq.heappop(self._next)[1]
-            first, pattern = _CLUES[index]
-            start = self._chunk.find(first, position)
+            pattern = _CLUES[index]
+            start = self._chunk.find(pattern.pattern.lstrip("\\")[0], position)
             if start >= 0 and (match := pattern.search(self._chunk, start)):
                 heapq.heappush(self._next, (match.start(), index, _REACH[match.lastgroup]))
         return self._next[0][::2] if self._next else None

@@ -55,9 +55,14 @@ def _link(_above: list[str], lines: list[str]) -> Iterator[str]:
 # THE CLASS AND THE MESSAGE
 
 
-def _start_of_end(above: Sequence[str], line: str) -> int:
+def _start_of_type(_above: Sequence[str], line: str) -> int:
     name = _NAME.search(line)
-    return name.start() if name and _has_frames(under(line[: name.start()], above)) else -1
+    return name.start() if name else -1
+
+
+def _start_of_end(above: Sequence[str], line: str) -> int:
+    start = _start_of_type(above, line)
+    return start if start >= 0 and _has_frames(under(line[:start], above)) else -1
 
 
 def _holds_end(lines: list[str], line: str) -> bool:
@@ -71,11 +76,6 @@ def _end(_above: list[str], lines: list[str]) -> list[str]:
 
 
 # THE TABLE AT THE TOP OF THE PAGE
-
-
-def _start_of_table(_above: Sequence[str], line: str) -> int:
-    name = _NAME.search(line)
-    return name.start() if name else -1
 
 
 def _holds_table(lines: list[str], line: str) -> bool:
@@ -125,5 +125,5 @@ def _old(above: list[str], lines: list[str]) -> Iterator[str]:
 
 LINK = Printer(("above exception (",), _start_of_link, _holds_link, _link)
 END = Printer((_TYPE,), _start_of_end, _holds_end, _end)
-TABLE = Printer((_TYPE,), _start_of_table, _holds_table, _table)
+TABLE = Printer((_TYPE,), _start_of_type, _holds_table, _table)
 OLD_FRAMES = Printer(('" in',), _start_of_old, _holds_old, _old)

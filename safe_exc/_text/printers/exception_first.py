@@ -25,8 +25,9 @@ from .printer import LOOK_BACK, Printer, frame, under
 # Airflow has no comma before "in", and its saved logs have no quotes.
 _AIRFLOWS_FRAME = lazy_pattern(r'File (?:"(.*)"|([^"]+)), line (\d{1,9}) in(?: (\S+))?')
 _AIRFLOWS_RECORD = lazy_pattern(r"Task failed with exception(?:.{0,300}? )??(?=[A-Z]\w*(?:: |:$))")
-_HIDDEN = lazy_pattern(r"\((\d+) additional frame\(s\) were not displayed\)")
-_TITLE = lazy_pattern(rf"Stack Trace:|Stack:|\.\.\.|{_HIDDEN.pattern}")
+_NOTICE = r"\((\d+) additional frame\(s\) were not displayed\)"
+_HIDDEN = lazy_pattern(_NOTICE)
+_TITLE = lazy_pattern(rf"Stack Trace:|Stack:|\.\.\.|{_NOTICE}")
 _AZURES_LABEL = lazy_pattern(r"(?:^|Failure ?|Type: ?)Exception: (?=[\w.]+(?::|$))", re.MULTILINE)
 # Dagster's words before the next exception, and whether that is a cause.
 _LINKS = {

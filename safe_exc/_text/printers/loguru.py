@@ -8,7 +8,7 @@
 from collections.abc import Sequence
 
 from ..patterns import HEADER, frame_in
-from .printer import Printer, under
+from .printer import Printer, no_more_lines, under
 
 _MARKED = '> File "'
 
@@ -24,6 +24,4 @@ def _start(above: Sequence[str], line: str) -> int:
     return -1 if next(earlier, line[:start].strip() or ">").lstrip(" ").startswith(">") else start
 
 
-CAUGHT = Printer(
-    (_MARKED,), _start, lambda _lines, _line: False, lambda _above, lines: [f" {lines[0][1:]}"]
-)
+CAUGHT = Printer((_MARKED,), _start, no_more_lines, lambda _above, lines: [f" {lines[0][1:]}"])

@@ -52,6 +52,11 @@ def starting_with(pattern: str) -> Callable[[Sequence[str], str], int]:
     return start
 
 
+def no_more_lines(_lines: list[str], _line: str) -> bool:
+    """The `holds` of a printer that takes one line."""
+    return False
+
+
 def frame(file: str, line: str | None, function: str | None, source: str = "") -> list[str]:
     """With no function, it is the place of a ``SyntaxError``."""
     place = f'  File "{file}", line {line or "?"}' + (f", in {function}" if function else "")

@@ -22,7 +22,7 @@ from ..patterns import (
 )
 from ..prefixes import MAX_PREFIX
 from ..printed import Printed
-from .printer import Printer, frame, under
+from .printer import Printer, frame, no_more_lines, under
 
 _PLACE = r'File "(?P<file>[^"]{0,1000})", line (?P<line>\d{1,9})'
 _MARK = lazy_pattern(
@@ -174,9 +174,5 @@ def _part(_above: list[str], lines: list[str]) -> Iterator[str]:
     return apart(_with_spaces(lines[0]), ends=True)
 
 
-def _holds(_lines: list[str], _line: str) -> bool:
-    return False
-
-
-WHOLE = Printer((HEADER,), _start_of_whole, _holds, _whole)
-PART = Printer(('File "',), _start_of_part, _holds, _part)
+WHOLE = Printer((HEADER,), _start_of_whole, no_more_lines, _whole)
+PART = Printer(('File "',), _start_of_part, no_more_lines, _part)

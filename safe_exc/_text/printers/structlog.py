@@ -28,10 +28,8 @@ def chain(entries: list[dict[str, Any]]) -> Printed:
 
 
 def _exception(entry: dict[str, Any]) -> Printed:
-    printed, message = (
-        Printed(name=entry["exc_type"].strip(), has_header=True),
-        entry.get("exc_value"),
-    )
+    printed = Printed(name=entry["exc_type"].strip(), has_header=True)
+    message = entry.get("exc_value")
     for each in _listed(entry, "frames"):
         if type(each) is dict and each.get("filename"):
             printed.frames.append(_frame(each, str(each.get("name") or UNNAMED)))
@@ -52,11 +50,7 @@ def _listed(entry: dict[str, Any], key: str) -> list[Any]:
 
 def _frame(entry: dict[str, Any], function: str | None) -> Frame:
     # Some stores keep every number as a double, or as text.
-    number, source = (
-        str(entry.get("lineno")).removesuffix(".0"),
-        str(entry.get("line") or "").strip(),
-    )
+    number = str(entry.get("lineno")).removesuffix(".0")
     line = int(number) if number.isdecimal() and len(number) < 10 else None
-    return Frame(
-        str(entry.get("filename")), line, function, source.split("\n")[:1] if source else []
-    )
+    source = str(entry.get("line") or "").strip().partition("\n")[0]
+    return Frame(str(entry.get("filename")), line, function, [source] if source else [])
