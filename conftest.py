@@ -28,6 +28,15 @@ def pytest_collection_modifyitems(items):
         # All that may start an engine share one process, so that only one works at a time.
         if item.get_closest_marker("full") and item.path.stem not in LIGHT:
             item.add_marker(pytest.mark.xdist_group("engines"))
+        if sys.platform == "win32" and (lacking := _lacking_on_windows(item)):
+            item.add_marker(pytest.mark.skip(reason=f"Windows has no {lacking}"))
+
+
+def _lacking_on_windows(item):
+    if mark := item.get_closest_marker("posix"):
+        return mark.args[0]
+    method = getattr(getattr(item, "callspec", None), "params", {}).get("method")
+    return method if method in ("fork", "forkserver") else None
 
 
 @pytest.fixture(autouse=True)

@@ -8,14 +8,14 @@ import json
 import os
 import pickle
 import re
-import shutil
-import signal
 import subprocess
 import sys
 import tempfile
 import traceback
 from pathlib import Path
 from unittest import mock
+
+from systems import WINDOWS, contained
 
 import safe_exc
 
@@ -29,7 +29,6 @@ __all__ = ["BaseExceptionGroup", "ExceptionGroup"]
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 TEST_FOLDERS = sorted({path.parent for path in TESTS.glob("*/test_*.py")})
-MEMORY_CAP = 4 << 30
 
 
 def throw(exc):
@@ -114,8 +113,9 @@ def logged(folder):
 def environment(*paths):
     search = [*paths, TESTS, *TEST_FOLDERS, Path(safe_exc.__file__).parent.parent]
     # Without bytecode files, each of a thousand processes would compile the package again.
-    caching = {"PYTHONDONTWRITEBYTECODE": ""}
-    return {**os.environ, **caching, "PYTHONPATH": os.pathsep.join(map(str, search))}
+    # Windows would write to a pipe in its own code page.
+    settings = {"PYTHONDONTWRITEBYTECODE": "", **({"PYTHONIOENCODING": "utf-8"} if WINDOWS else {})}
+    return {**os.environ, **settings, "PYTHONPATH": os.pathsep.join(map(str, search))}
 
 
 @functools.cache
@@ -126,13 +126,6 @@ def private_network():
         if subprocess.run(probe, capture_output=True).returncode == 0:
             return ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     return []
-
-
-def _cap_memory():
-    import resource
-
-    with contextlib.suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
 
 
 def keep_on_loopback(env, home):
@@ -159,24 +152,17 @@ def shared_ray():
     Each test is a job of its own there, and so has workers of its own. Returns the prefix that
     joins the cluster's network, and the variables that lead to it.
     """
-    home = tempfile.mkdtemp()
-    cluster = subprocess.Popen(
-        [*private_network(), sys.executable, "-c", _RAY_CLUSTER],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=keep_on_loopback(environment(), home),
-        cwd=home,
-        preexec_fn=_cap_memory,
-        start_new_session=True,
-    )
+    stack = contextlib.ExitStack()
+    home = stack.enter_context(tempfile.TemporaryDirectory())
+    command = [*private_network(), sys.executable, "-c", _RAY_CLUSTER]
+    options = {"env": keep_on_loopback(environment(), home), "cwd": home}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    cluster = stack.enter_context(contained(command, **options, **pipes))
 
     @atexit.register
     def stop():
-        with contextlib.suppress(subprocess.TimeoutExpired):
+        with stack, contextlib.suppress(subprocess.TimeoutExpired):
             cluster.communicate(timeout=30)
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(cluster.pid, signal.SIGKILL)
-        shutil.rmtree(home)
 
     address = next(line for line in cluster.stdout if line.startswith(b"address ")).split()[1]
     prefix = private_network() and ["nsenter", f"--net=/proc/{cluster.pid}/ns/net"]
@@ -191,7 +177,9 @@ def python(
     With ``engine="ray"``, it can reach the shared cluster.
     """
     env, prefix = environment(*paths) | dict(variables), []
-    with tempfile.TemporaryDirectory() as home, contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack:
+        # Windows removes no folder that a process is in, even one that is being killed.
+        home = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=WINDOWS))
         if engine:
             env = keep_on_loopback(env, home)
             prefix = [] if "SAFE_EXC_TEST_REDIS" in env else private_network()
@@ -201,22 +189,13 @@ def python(
         # Files, because an engine's helper processes can hold a pipe open.
         out, err = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))
         command = [*prefix, executable or sys.executable, *map(str, args)]
-        options = {"env": env, "cwd": cwd or home, "preexec_fn": _cap_memory}
-        with subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=out,
-            stderr=err,
-            start_new_session=True,
-            **options,
-        ) as process:
-            try:
-                process.communicate(stdin, timeout)
-            finally:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
+        options = {"env": env, "cwd": cwd or home, "stdout": out, "stderr": err}
+        with contained(command, stdin=subprocess.PIPE, **options) as process:
+            process.communicate(stdin, timeout)
         out.seek(0), err.seek(0)
-        texts = (file.read().decode(errors="replace") for file in (out, err))
+        texts = (
+            file.read().decode(errors="replace").replace(os.linesep, "\n") for file in (out, err)
+        )
         return subprocess.CompletedProcess(command, process.returncode, *texts)
 
 

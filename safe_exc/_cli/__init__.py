@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from .. import __version__
+from .output import is_closed_pipe
 
 
 def _positive(text: str) -> int:
@@ -45,7 +46,7 @@ def _parser(prog: str) -> argparse.ArgumentParser:
         "files",
         nargs="+",
         metavar="FILE",
-        help="text, JSON, gzip or a folder; - for standard input",
+        help="text, JSON, gzip, a folder or a pattern; - for standard input",
     )
     show.add_argument("--summary", action="store_true", help="one row for each bug")
     show.add_argument("--json", action="store_true", help="print the summary as JSON")
@@ -92,7 +93,9 @@ def main(
     try:
         status: int = _run(options, importable)
         sys.stdout.flush()
-    except BrokenPipeError:  # As with ``| head``.
+    except OSError as error:
+        if not is_closed_pipe(error):
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 1
     except KeyboardInterrupt:

@@ -27,7 +27,8 @@ def debug(name: str, number: int | None, bug: str | None, *, trusted: bool) -> i
     if name == "-":
         return _refuse(name, "pdb reads its commands from standard input, so give a file")
     try:
-        exc = _load_trusted(name) if trusted and not os.path.isdir(name) else None
+        is_one_file = os.path.exists(name) and not os.path.isdir(name)
+        exc = _load_trusted(name) if trusted and is_one_file else None
     except (OSError, EOFError, DecodeError) as error:
         return _refuse(name, getattr(error, "strerror", None) or str(error))
     if exc is None:

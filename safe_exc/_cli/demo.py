@@ -62,9 +62,10 @@ def result_that_will_not_pickle() -> Report:
 
 
 def segmentation_fault() -> None:
-    resource = importlib.import_module("resource")
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # So that the demo leaves no core file.
-    ctypes.string_at(8)
+    if os.name == "posix":  # So that the demo leaves no core file.
+        resource = importlib.import_module("resource")
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    print(ctypes.c_int.from_address(8).value)
 
 
 FAILURES = (awkward_constructor, lock_in_an_attribute, cycle_of_causes, result_that_will_not_pickle)
@@ -153,7 +154,7 @@ def _headline(error: BaseException) -> str:
 def demo(*, on_ray: bool) -> int:
     with contextlib.ExitStack() as stack:
         os.environ["SAFE_EXC"] = "0"  # Or the bare workers might not be bare.
-        failures = [*FAILURES, *([] if on_ray or os.name != "posix" else [segmentation_fault])]
+        failures = [*FAILURES, *([] if on_ray else [segmentation_fault])]
         run: Callable[[Task], BaseException | None] = _in_a_pool
         if on_ray:
             _keep_ray_on_loopback(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import glob
 import gzip
 import io
 import itertools
@@ -29,6 +30,7 @@ from .._text.read import rebuild
 from .._text.unread import Places
 from .._util.attempt import attempt, or_else
 from .._util.errors import DecodeError
+from .output import is_closed_pipe
 
 MAX_MESSAGE_LINES = 10_000
 _ONE_LINE_FIELDS = ("class", "name", "module", "file", "function")
@@ -78,9 +80,9 @@ class Failures:
                     self._log = Log(self._checked(file), json_search(self._read), MAX_MESSAGE_LINES)
                     yield from self._in_log(self._log)
                     without_any += [] if self._log.unread.lines else [(name, self._why_none())]
-            except BrokenPipeError:
-                raise
             except (OSError, EOFError, zlib.error, DecodeError) as error:
+                if is_closed_pipe(error):
+                    raise
                 self.complain(getattr(error, "strerror", None) or str(error), "")
         without_any += ((name, "this folder has no files") for name in self._empty_folders)
         # Among many logs, most have no failure.
@@ -95,7 +97,7 @@ class Failures:
             self._name = error.filename
             self.complain(str(error.strerror), "")
 
-        for name in self._names:
+        for name in itertools.chain.from_iterable(map(self._matching, self._names)):
             if name == "-" or not os.path.isdir(name):
                 yield name
                 continue
@@ -104,6 +106,15 @@ class Failures:
             if not (paths := [*filter(os.path.isfile, paths)]) and not self.status:
                 self._empty_folders.append(name)
             yield from sorted(paths, key=lambda path: (or_else(0, os.path.getmtime, path), path))
+
+    def _matching(self, name: str) -> list[str]:
+        """Expand ``*`` and ``?``, since Windows' shells leave that to each program."""
+        if not {"*", "?"} & set(name) or os.path.lexists(name):
+            return [name]
+        if not (found := sorted(glob.glob(name.replace("[", "[[]")))):
+            self._name = name
+            self.complain("no file matches this pattern", "")
+        return found
 
     def _in_log(self, log: Log) -> Iterator[Failure]:
         in_doubt, cut_short, mixed = Places(), Places(), Places()

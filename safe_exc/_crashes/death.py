@@ -13,7 +13,7 @@ from .._model.metadata import attach_metadata
 from .._model.origin import this_process
 from .._pickle.message import dumps, loads
 from .._traceback.display import locate
-from .._traceback.dump import FATAL_SIGNALS, Frame
+from .._traceback.dump import FATAL_SIGNALS, WINDOWS_CODES, Frame
 from .._traceback.sites import CallSite
 from .._traceback.source import SourceFile, excerpt, read_file
 from .._traceback.stack import Stack
@@ -133,8 +133,11 @@ def _what_happened(story: Story, ended_for: str) -> str:
         how = f"was ended for {ended_for}"
     elif story.status is None:
         how = "ended abruptly"
+    elif story.status in WINDOWS_CODES:
+        how = f"died of 0x{story.status:X} ({WINDOWS_CODES[story.status]})"
     elif number is None:
         how = f"exited with code {story.status}"
+        how += f" (0x{story.status:X})" if story.status >> 31 else ""  # As Windows lists them.
     else:
         how = f"died of {name}" + (f" ({FATAL_SIGNALS[name]})" if name in FATAL_SIGNALS else "")
     if tasks := _likely_tasks(story):

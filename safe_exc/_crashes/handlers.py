@@ -3,6 +3,9 @@
 It has one file for the whole process. So we give it ours, note where the user wanted the text,
 and the parent passes it on there. If the parent could not, the user's file stays, and we get no
 frames.
+
+On Windows it sees each fault first and passes it on untouched, so no handler needs our care there.
+Nor can a signal ask for a stack.
 """
 
 import contextlib
@@ -16,6 +19,8 @@ import sys
 import threading
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
+
+from .._util.cpython import IS_WINDOWS
 
 # A subinterpreter lacks it, but is never a worker's process.
 with contextlib.suppress(ImportError):
@@ -31,7 +36,7 @@ STDERR = 2
 NOWHERE = 2**31 - 1
 # A runtime such as WebAssembly's or Java's mends these and goes on, if its handler comes first.
 # ``faulthandler`` would pass the signal on without the address of the fault.
-FAULTS = "SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL"
+FAULTS = () if IS_WINDOWS else ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL")
 # It asks a worker for its stack. One that has called ``exec`` or reset its signals ignores it.
 STACK_SIGNAL = "SIGURG"
 
@@ -89,7 +94,7 @@ class Shared:
         `stderr_is_likely` is for when it is already enabled, and we did not see by whom.
         """
         make_room_for_overflow()
-        self.answers = self.answers or not _action_for(STACK_SIGNAL).is_handled
+        self.answers = self.answers or not (IS_WINDOWS or _action_for(STACK_SIGNAL).is_handled)
         self._answer_in(journal)
         if not self.is_enabled():
             self.wish = None
@@ -121,7 +126,7 @@ class Shared:
     @contextlib.contextmanager
     def on_top(self) -> Iterator[None]:
         """Let this block set handlers that only report and exit. Ours then run before those."""
-        names = (*FAULTS, "SIGABRT") if self.is_in_use else ()
+        names = (*FAULTS, "SIGABRT") if self.is_in_use and not IS_WINDOWS else ()
         before = {name: _action_for(name) for name in names}
         yield
         after = {name: _action_for(name) for name in names}
@@ -163,7 +168,8 @@ class Shared:
         with contextlib.suppress(OSError, ValueError):
             descriptor = file if isinstance(file, int) else file.fileno()
             status = os.fstat(descriptor)
-            if self._stderr is not None and os.path.samestat(status, self._stderr):
+            is_known = status.st_ino or descriptor == STDERR  # Windows gives all pipes a 0.
+            if is_known and self._stderr is not None and os.path.samestat(status, self._stderr):
                 return STDERR
             for name in f"/proc/self/fd/{descriptor}", getattr(file, "name", None):
                 path = os.path.realpath(name) if isinstance(name, str) else ""
@@ -225,9 +231,9 @@ def _signal_stack() -> Any:
 @contextlib.contextmanager
 def _same_signal_stack() -> Iterator[None]:
     """Keep the stack that handlers run on. That of ``faulthandler`` is too small for some."""
-    stack = _signal_stack()
+    stack = None if IS_WINDOWS else _signal_stack()
     yield
-    if stack[0]:
+    if stack is not None and stack[0]:
         libc().sigaltstack(stack, None)
 
 
@@ -240,9 +246,9 @@ def make_room_for_overflow() -> None:
 
     ``faulthandler`` does that only for the first thread that enables it.
     """
-    import ctypes  # See `libc`.
-
     if sys.platform == "linux" and not (stack := _signal_stack())[0]:
+        import ctypes  # See `libc`.
+
         spare = (ctypes.c_char * SIGNAL_STACK_SIZE)()
         spare = _signal_stacks.setdefault(threading.get_ident(), spare)
         stack[:] = [ctypes.addressof(spare), 0, SIGNAL_STACK_SIZE]

@@ -2,16 +2,21 @@
 
 It has no name, so no other user can open it, and it is gone once both have closed it, however they
 end. The worker maps its head into memory, which makes a note as cheap as an assignment. After the
-head comes whatever ``faulthandler`` has written, up to the file's position.
+head comes whatever ``faulthandler`` has written, and then zeros.
+
+On Windows every file has a name. This one is in the user's temporary folder, where the worker opens
+it for itself. There too it is gone once both have closed it.
 """
 
 import binascii
 import contextlib
 import os
 import struct
+import sys
 from typing import Any
 
 from .._util.attempt import log_ignored, or_else
+from .._util.cpython import IS_WINDOWS
 from .._util.lock import LOCK
 
 # Single bytes. The first stays 0 in a worker that lacks safe_exc.
@@ -43,7 +48,7 @@ RESERVED = HEAD + (32 << 10)
 # ``faulthandler`` stops at 100 frames of 100 threads, and we read no more of that than this.
 MAX_DUMP = 4 << 20
 # Memory first: ``multiprocessing`` needs that folder anyway. None is the usual temporary one.
-FOLDERS = ("/dev/shm", None)
+FOLDERS = (None,) if IS_WINDOWS else ("/dev/shm", None)
 
 # A crash can write over the head as over any other memory, and we must never show what it wrote.
 # So a part starts with whether it is in use, its length and its checksum.
@@ -72,8 +77,10 @@ def get(head: bytes, part: slice) -> bytes | None:
 class Journal:
     """An open journal. Its descriptor may be closed by the program, and the number used again."""
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, path: str | None = None) -> None:
         self.descriptor, self._status = descriptor, os.fstat(descriptor)
+        # Only on Windows.
+        self.path = path
 
     def is_open(self) -> bool:
         with contextlib.suppress(OSError):
@@ -86,9 +93,11 @@ class Journal:
         if was_open:
             os.close(descriptor)
 
-    def reserve(self) -> None:
+    def reserve(self, *, is_passed_on: bool = False) -> None:
         """Write real bytes, since touching a mapped hole on a full disk would kill the worker."""
-        if os.write(self.descriptor, bytes(RESERVED)) != RESERVED:
+        empty = bytearray(RESERVED)
+        empty[IS_PASSED_ON] = is_passed_on
+        if os.write(self.descriptor, empty) != RESERVED:
             raise OSError("there is no room for a journal")
         os.lseek(self.descriptor, HEAD, os.SEEK_SET)
 
@@ -96,15 +105,30 @@ class Journal:
         return os.lseek(self.descriptor, 0, os.SEEK_CUR)
 
     def read(self, start: int, stop: int) -> bytes:
-        """Read a part of the file, without moving the position that the worker shares."""
+        """Read a part of the file, without moving the position at which the worker writes."""
+        if sys.platform == "win32":  # It has no ``pread``, but the worker has its own position.
+            with LOCK:
+                os.lseek(self.descriptor, start, os.SEEK_SET)
+                return os.read(self.descriptor, max(stop - start, 0))
         return os.pread(self.descriptor, max(stop - start, 0), start)
 
     def read_dump(self, start: int) -> bytes:
-        start = start if HEAD <= start <= self.position() else HEAD  # It may have been overwritten.
-        return self.read(start, min(self.position(), start + MAX_DUMP))
+        """Read what has been written since `start`, or the last `MAX_DUMP` bytes of that."""
+        size = os.fstat(self.descriptor).st_size
+        start = start if HEAD <= start <= size else HEAD  # It may have been overwritten.
+        return self.read(max(start, size - MAX_DUMP), size).rstrip(b"\0")
+
+    def clear_dumps(self) -> None:
+        size = self.position() - HEAD
+        os.lseek(self.descriptor, HEAD, os.SEEK_SET)
+        for done in range(0, size, RESERVED):
+            os.write(self.descriptor, bytes(min(size - done, RESERVED)))
+        os.lseek(self.descriptor, HEAD, os.SEEK_SET)
 
     def move_aside(self, *, at_least_to_the_top: bool = False) -> None:
         """Take a number that the program's own files will not get, or will get last."""
+        if IS_WINDOWS:
+            return
         moved = or_else(None, _copy_past_the_limit, self.descriptor)
         if moved is None and at_least_to_the_top:
             moved = or_else(None, _copy, self.descriptor, min(descriptor_limit(), _HIGHEST) - 1)
@@ -113,15 +137,15 @@ class Journal:
             self.descriptor = moved
 
 
-def create() -> Journal | None:
+def create(*, is_passed_on: bool) -> Journal | None:
     """Return an empty journal, or None if there is no room for one."""
     import tempfile  # Slow to import, and only a parent needs it.
 
-    for folder in FOLDERS if os.name == "posix" else ():
+    for folder in FOLDERS:
         try:
             with tempfile.TemporaryFile(buffering=0, dir=folder) as file:
-                Journal(file.fileno()).reserve()
-                journal = Journal(os.dup(file.fileno()))
+                Journal(file.fileno()).reserve(is_passed_on=is_passed_on)
+                journal = Journal(os.dup(file.fileno()), file.name if IS_WINDOWS else None)
         except OSError as error:
             log_ignored(error)
         else:
@@ -130,16 +154,28 @@ def create() -> Journal | None:
     return None
 
 
+def received(sent: Any) -> Journal:
+    """Open the journal that a parent has sent, as a ``DupFd`` or on Windows as a path."""
+    if sys.platform == "win32":
+        descriptor = os.open(sent, os.O_RDWR | os.O_BINARY | os.O_TEMPORARY)
+    else:
+        descriptor = sent.detach()
+    os.set_inheritable(descriptor, False)
+    return Journal(descriptor)
+
+
 # DESCRIPTORS
 #
 # A new file gets the lowest free number, and none at or past the process's soft limit.
 
 # The kernel's table has an entry for each number up to the highest in use, and a fork copies it.
 _HIGHEST = 16384
+# That of Microsoft's C library.
+_LIMIT_ON_WINDOWS = 8192
 
 
 def descriptor_limit() -> int:
-    return os.sysconf("SC_OPEN_MAX")
+    return _LIMIT_ON_WINDOWS if IS_WINDOWS else os.sysconf("SC_OPEN_MAX")
 
 
 def descriptors_are_scarce() -> bool:

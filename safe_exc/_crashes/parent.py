@@ -5,12 +5,14 @@ import copy
 import importlib
 import os
 import signal
+import sys
 import threading
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
 from .._traceback import dump
+from .._util import cpython
 from .._util.attempt import or_else, tries_for
 from . import journal
 from .handlers import STACK_SIGNAL
@@ -112,10 +114,9 @@ def _read_the_end(file: Journal, story: Story, status: int | None) -> None:
 
 def _pass_on_the_dump(file: Journal, copy_to: int | str) -> None:
     """Write what the user's ``faulthandler`` would have written."""
-    _, start, rest = file.read_dump(journal.HEAD).partition(dump.FATAL)
-    if start:
+    if crashes := dump.crashes_in(file.read_dump(journal.HEAD)):
         with open(copy_to, "ab", closefd=isinstance(copy_to, str)) as users:
-            users.write(start + rest)
+            users.write(b"".join(crashes))
 
 
 # Those that have a journal.
@@ -145,15 +146,13 @@ def starting_worker(*, is_passed_on: bool) -> Iterator[Watch]:
     """
     for name in NEEDED_LATER:
         or_else(None, importlib.import_module, name)
-    watch = Watch(journal.create(), is_passed_on)
+    watch = Watch(journal.create(is_passed_on=is_passed_on), is_passed_on)
     if watch.file is not None:
         _open.add(watch)
     if _open:
         _make_room(watch)
     _thread.watch = watch
     try:
-        if watch.file is not None:
-            os.pwrite(watch.file.descriptor, bytes([is_passed_on]), journal.IS_PASSED_ON)
         yield watch
     finally:
         _thread.watch = None
@@ -247,9 +246,14 @@ def wait_for_end(popen: Any) -> bool:
 
 
 def is_ending(popen: Any) -> bool:
-    """Whether the process has ended, or the kernel is ending it. On Linux this does not wait."""
+    """Whether the process has ended, or the kernel is ending it.
+
+    On Linux and Windows this does not wait.
+    """
     if _has_ended(popen):
         return True
+    if sys.platform == "win32":
+        return cpython.is_exiting(popen.sentinel)
     try:
         with open(f"/proc/{popen.pid}/stat", "rb") as file:
             return bool(int(file.read().rpartition(b")")[2].split()[6]) & _PF_EXITING)

@@ -4,9 +4,13 @@ import signal
 from typing import Any
 
 from .._traceback import dump
+from .._util.cpython import IS_WINDOWS
 from . import journal
 from .facts import STRICTEST, UNKNOWN_KILLS, oom_kills
 from .journal import NUMBER, Journal
+
+# The exit code that Microsoft's C library gives for every signal.
+_ENDED_BY_A_SIGNAL = 3
 
 
 class Story:
@@ -44,14 +48,16 @@ class Story:
 
     def add_the_end(self, status: int | None, text: bytes) -> None:
         """Add how it ended. `text` is what ``faulthandler`` has written since the task began."""
-        noted, crash = self.status, dump.fatal_signal_in(text)
+        noted, crash = self.status, dump.status_in(text)
+        if IS_WINDOWS and status == _ENDED_BY_A_SIGNAL and crash < 0:
+            status = crash
         # A handler may have turned the signal into an exit.
         was_handled = noted is not None and noted < 0 and (status is None or status >= 0)
         if not was_handled:
-            self.status = status if status is not None else -crash if crash else noted
-        if was_handled or (crash and self.status in dump.fatal_statuses()):
+            self.status = status if status is not None else crash or noted
+        if was_handled or (crash and self.status in (crash, *dump.fatal_statuses())):
             self.thread = dump.running_thread(text)
-        if self.status in (None, -signal.SIGKILL):
+        if not IS_WINDOWS and self.status in (None, -signal.SIGKILL):
             self.memory_ran_out = UNKNOWN_KILLS != self.kills < oom_kills()
 
 

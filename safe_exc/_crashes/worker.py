@@ -11,7 +11,7 @@ from typing import Any
 from .._installed import INSTALLED
 from .._policy.policy import Policy
 from .._util.attempt import log_ignored, or_else
-from .._util.cpython import started_with_faulthandler
+from .._util.cpython import IS_WINDOWS, started_with_faulthandler
 from .facts import STRICTEST, limit_of, limits_in_force, oom_kills
 from .handlers import SHARED, libc, make_room_for_overflow
 from .journal import (
@@ -24,6 +24,7 @@ from .journal import (
     PHASE,
     POSITION,
     RAISED,
+    RESERVED,
     SERVING,
     SLOTS,
     STARTING,
@@ -35,7 +36,7 @@ from .journal import (
 # Reading the count of kills takes longer than a small task, so it may be this many seconds old.
 MAX_AGE_OF_COUNT = 1.0
 # Too slow to load with the package. A parent imports them, since a forked child may be unable to.
-NEEDED_LATER = ("ctypes", "fcntl", "json", "mmap", "resource")
+NEEDED_LATER = () if IS_WINDOWS else ("ctypes", "fcntl", "json", "mmap", "resource")
 
 _LOOP_SLOT, _THREAD_SLOTS = SLOTS[0], SLOTS[1:]
 
@@ -150,12 +151,20 @@ class Recorder:
             self._counted_at = now
             NUMBER.pack_into(self.head, KILLS, oom_kills())
             self._check_the_descriptor()
+            if IS_WINDOWS:
+                or_else(None, self._drop_old_dumps)
         try:
             path = self._dumps_in
             position = self._journal.position() if path is None else os.stat(path).st_size
             NUMBER.pack_into(self.head, POSITION, position)
         except OSError:
             self._check_the_descriptor()
+
+    def _drop_old_dumps(self) -> None:
+        """Windows has a dump written even for a fault that is then handled, as Java's all are."""
+        is_needed = SHARED.copy_to is not None or self.head[RAISED.start]
+        if not is_needed and self._journal.position() > RESERVED:
+            self._journal.clear_dumps()
 
     def _check_the_descriptor(self) -> None:
         """Write no more dumps if the program has closed it. The head is still mapped."""
@@ -175,10 +184,16 @@ class Recorder:
 def _map(descriptor: int) -> tuple[Any, Any]:
     """Map a journal's head, and return its address and its bytes.
 
-    Python's ``mmap`` keeps a copy of the descriptor, and closes that number whoever has it by then.
+    Except on Windows, Python's ``mmap`` will not do. It keeps a copy of the descriptor, and closes
+    that number whoever has it by then. On macOS it also flushes the whole disk.
     """
-    import ctypes  # See NEEDED_LATER.
-    import mmap
+    import mmap  # See NEEDED_LATER.
+
+    if IS_WINDOWS:  # It cannot fork, and so needs no address.
+        head = mmap.mmap(descriptor, HEAD)
+        os.lseek(descriptor, HEAD, os.SEEK_SET)
+        return None, memoryview(head)
+    import ctypes
 
     access, offset = mmap.PROT_READ | mmap.PROT_WRITE, ctypes.c_long(0)
     address = libc().mmap(None, ctypes.c_size_t(HEAD), access, mmap.MAP_SHARED, descriptor, offset)

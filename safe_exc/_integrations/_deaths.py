@@ -23,6 +23,7 @@ from .._crashes.worker import Recorder, facts_changed, start_recording
 from .._hooks.registry import HookFunction, hook_on, is_excluded
 from .._installed import INSTALLED, complete_policy
 from .._switch.children import with_journal
+from .._util.cpython import IS_WINDOWS
 from .._util.errors import WorkerDied
 from .._util.text import package_of
 from ..integrations import Patch, ignore_errors
@@ -76,7 +77,7 @@ def _give_cause(error: BaseException, cause: BaseException) -> None:
 
 
 def waiter_for(connection: Any) -> Callable[[float | None], object]:
-    """Return a faster ``connection.poll``, unless eventlet has taken ``select.poll`` away."""
+    """Return a faster ``connection.poll``, if there is ``select.poll``. eventlet removes it."""
     if not hasattr(select, "poll"):
         return connection.poll  # type: ignore[no-any-return]
     waiting = select.poll()
@@ -128,7 +129,7 @@ def give_each_process_a_journal(module: Any, patch: Patch) -> None:
                 complete_policy()
         code = original(self, *args, **kwargs)
         if INSTALLED.recorder is not None:
-            INSTALLED.recorder.is_ending(code % 256)
+            INSTALLED.recorder.is_ending(code % (1 << (32 if IS_WINDOWS else 8)))
         return code
 
     def close(original: Any, self: Any) -> None:
@@ -158,7 +159,9 @@ def send_the_journal(module: Any, patch: Patch) -> None:
     def dump(original: Any, obj: Any, *args: Any, **kwargs: Any) -> Any:
         file = journal_to_send()
         if file is not None and type(obj) is dict and "sys_path" in obj:
-            obj = with_journal(obj, obj["sys_path"], descriptors.DupFd(file.descriptor))
+            obj = with_journal(
+                obj, obj["sys_path"], file.path or descriptors.DupFd(file.descriptor)
+            )
         return original(obj, *args, **kwargs)
 
     patch.around(module, "dump", dump)

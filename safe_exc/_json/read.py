@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .._model.layout import ClassName, layout_of
+from .._model.placeholder import FOREIGN_PATH, holds_foreign_path
 from .._model.record import Record, Sender
 from .._model.restore import restore, restore_graph
 from .._model.synthetic import shows
@@ -12,6 +13,7 @@ from .._traceback.sites import CallSite
 from .._traceback.stack import Stack
 from .._util.attempt import or_else
 from .._util.containers import post_order
+from .._util.cpython import IS_WINDOWS
 from .checks import (
     FORMAT,
     MAX_BASES,
@@ -239,9 +241,16 @@ def _decode(
 
 
 def _changes_message(record: Record) -> bool:
-    """A class's own ``__str__`` is code, so for those we take the writer's word."""
-    if record.message is None or not layout_of(record.cls).builtin_str:
+    """Whether it would print otherwise here.
+
+    A class's own ``__str__`` is code. So for those we take the writer's word, unless the message
+    shows what only the writer's system has.
+    """
+    if record.message is None:
         return False
+    if not layout_of(record.cls).builtin_str:
+        shows_a_path = f"{FOREIGN_PATH}(" in record.message and holds_foreign_path(record.values())
+        return shows_a_path or ("winerror" in (record.fields or ()) and not IS_WINDOWS)
     sample = record.copy()
     sample.frames = None
     return not shows(restore(sample, [Exception()] * len(record.members)), record.message)

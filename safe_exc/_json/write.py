@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from .._model.layout import layout_of
+from .._model.metadata import metadata_of
 from .._model.placeholder import for_subject
 from .._model.record import Labels, Record
 from .._model.synthetic import is_stand_in, must_pin, prints_by_own_code, real_class
@@ -253,5 +254,6 @@ def _mark_frozen(graph: Outgoing, entries: list[dict[str, Any]], *, refers: bool
     rebuilt = read_document(document, trust.choose)
     for record, entry, exc in zip(graph.records, entries, rebuilt, strict=False):
         message = None if entry["message"] is None else read_text(entry["message"])
-        if must_pin(record, exc, message):
+        # This system's reader has frozen it by itself, but another's may not.
+        if "json" in metadata_of(exc).lost or must_pin(record, exc, message):
             entry["pin_message"] = True

@@ -176,6 +176,9 @@ def read_state(exc: BaseException) -> Record:
     layout = layout_of(native[0])
     if layout.fields:
         record.fields = _read_fields(exc, layout) or None
+        if "winerror" in record.lost and "winerror" in (attributes := record.attributes or {}):
+            # It came from Windows as a field, and may be going back there.
+            record.fields = {**(record.fields or {}), "winerror": attributes.pop("winerror")}
     if layout.group is not None:
         _read_group(exc, record, layout)
     return record

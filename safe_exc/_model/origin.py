@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, TypeGuard
@@ -22,6 +23,9 @@ from .engines import wrapped_cause
 from .metadata import NO_METADATA, metadata_of
 from .native import set_traceback, traceback_of
 from .record import Labels, Record, Sender, add_note
+
+if sys.platform == "win32":  # Elsewhere the host's name is to be had without this slow import.
+    import socket
 
 _NOTE = "Raised on "
 _PROCESS = lazy_pattern(r"Ra(?:ised|n) on (\S*), pid (\d{1,9})(?: \((.*)\))?")
@@ -125,8 +129,9 @@ def note_origin(record: Record, redact: Callable[[str], str]) -> None:
 
 @functools.cache
 def this_process() -> Sender:
-    host = os.uname().nodename if hasattr(os, "uname") else os.environ.get("COMPUTERNAME", "")
-    return host, os.getpid()
+    if sys.platform == "win32":
+        return socket.gethostname(), os.getpid()
+    return os.uname().nodename, os.getpid()
 
 
 if hasattr(os, "register_at_fork"):

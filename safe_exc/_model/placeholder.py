@@ -1,10 +1,12 @@
 """What arrives in place of a value that stayed behind."""
 
 import gc
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn
 
 from .._util import upcalls
+from .._util.cpython import IS_WINDOWS
 from .._util.text import BOUNDARIES
 
 
@@ -103,17 +105,37 @@ def missing_global(module: str, qualname: str, reason: str) -> Placeholder:
 
 
 def placeholders_in(value: object) -> Iterator[Placeholder]:
+    return (part for part in _parts_of(value) if type(part) is Placeholder)
+
+
+def _parts_of(value: object) -> Iterator[Any]:
     seen, pending = set(), [value]
     while pending:
         part = pending.pop()
         if id(part) in seen:
             continue
         seen.add(id(part))
-        if type(part) is Placeholder:
-            yield part
-        elif not issubclass(type(part), (*BOUNDARIES, BaseException)):
+        yield part
+        if not issubclass(type(part), (*BOUNDARIES, BaseException, Placeholder)):
             pending += gc.get_referents(part)
 
 
 def holds_placeholder(value: object) -> bool:
     return any(placeholders_in(value))
+
+
+# PATHS FROM ANOTHER SYSTEM
+#
+# Python refuses to make one, so it arrives as the pure path, which has all but the file's methods.
+
+FOREIGN_PATH = "PosixPath" if IS_WINDOWS else "WindowsPath"
+PURE_PATH = f"Pure{FOREIGN_PATH}"
+
+
+def holds_foreign_path(value: object) -> bool:
+    pure = getattr(sys.modules.get("pathlib"), PURE_PATH, None)
+    return pure is not None and pure in map(type, _parts_of(value))
+
+
+def as_with_real_paths(message: str | None) -> str | None:
+    return message and message.replace(f"{PURE_PATH}(", f"{FOREIGN_PATH}(")

@@ -13,6 +13,7 @@ from typing import Any
 from .._traceback.stack import Stack
 from .._util import upcalls
 from .._util.attempt import log_ignored, or_else
+from .._util.text import message_of
 from .classes import is_importable
 from .layout import (
     Layout,
@@ -25,7 +26,7 @@ from .layout import (
 )
 from .metadata import NO_METADATA, Metadata, attach_metadata, metadata_of
 from .native import link, set_args, set_traceback
-from .placeholder import Placeholder, for_subject
+from .placeholder import Placeholder, as_with_real_paths, for_subject
 from .record import Group, Record, State
 from .synthetic import (
     Synthetic,
@@ -37,7 +38,7 @@ from .synthetic import (
 )
 
 # Builtin fields that only some versions and platforms have.
-_NOT_EVERYWHERE = ("name_from", "_metadata", "winerror")
+_NOT_EVERYWHERE = ("name_from", "_metadata")
 
 
 def restore_graph(
@@ -192,6 +193,8 @@ def _populate(exc: BaseException, record: Record, load: object, unread: Containe
                 _set_field(exc, layout, name, value, record)
             elif name not in _NOT_EVERYWHERE:
                 metadata[name] = value
+        if "winerror" in metadata and issubclass(type(exc), OSError):
+            _keep_windows_message(exc, record)
     if record.subject is not None and "obj" in layout.fields:
         _set_field(exc, layout, "obj", for_subject(*record.subject), record)
     if record.attributes:
@@ -201,6 +204,8 @@ def _populate(exc: BaseException, record: Record, load: object, unread: Containe
             _merge_attributes(exc, layout, metadata, record)
     if record.lost:
         metadata.lost = record.lost
+        if "path" in record.lost and record.message is None:
+            record.message = as_with_real_paths(message_of(exc))
     if layout.synthetic:
         _keep_for_synthetic(metadata, record)
     elif layout.extension:  # Our ``__dict__`` can upset its reducer, so pickle must ask us first.
@@ -209,6 +214,14 @@ def _populate(exc: BaseException, record: Record, load: object, unread: Containe
     if isinstance(frames, Stack):
         metadata.frames = frames = frames.to_traceback(load, unread)
     set_traceback(exc, frames)
+
+
+def _keep_windows_message(exc: Any, record: Record) -> None:
+    """Have `restore` freeze the message, since only on Windows does ``winerror`` print."""
+    record.lost = tuple(dict.fromkeys((*record.lost, "winerror")))
+    if record.message is None and type(exc).__str__ is vars(OSError)["__str__"]:
+        here, there = f"[Errno {exc.errno}]", f"[WinError {exc.winerror}]"
+        record.message = (message := message_of(exc)) and message.replace(here, there, 1)
 
 
 def _keep_for_synthetic(metadata: Metadata, record: Record) -> None:

@@ -11,7 +11,12 @@ from .._model.layout import members_of, unpack_name
 from .._model.metadata import NO_METADATA, attach_metadata, metadata_of
 from .._model.native import native_reduce, set_args
 from .._model.origin import add_worker_frame, after_worker_frame
-from .._model.placeholder import Placeholder, holds_placeholder, placeholder_with_names
+from .._model.placeholder import (
+    Placeholder,
+    holds_foreign_path,
+    holds_placeholder,
+    placeholder_with_names,
+)
 from .._model.record import Recipe, Record
 from .._model.restore import add_what_the_constructor_sets, allocate, link_restored, restore
 from .._traceback.packing import Packed, unpack_stack
@@ -222,12 +227,13 @@ _LOSS_POSITIONS = {
 def _load_after_losses(version: int, kind: int, *row: Any) -> Any:
     """Do what `load` does, once some value has failed to load.
 
-    An exception that holds the placeholder has lost a part, which its sender could not know. We
-    mark it so, and `restore` then checks that it still prints.
+    An exception that holds a placeholder, or another system's path, has lost a part, which its
+    sender could not know. We mark it so, and `restore` then checks that it still prints.
     """
     values, lost = _LOSS_POSITIONS.get(version, {}).get(kind, (slice(0), 0))
-    if holds_placeholder(row[values]):
-        row = (*row[:lost], (*row[lost], "loading"), *row[lost + 1 :])
+    for name, holds in ("loading", holds_placeholder), ("path", holds_foreign_path):
+        if holds(row[values]):
+            row = (*row[:lost], (*row[lost], name), *row[lost + 1 :])
     return load(version, kind, *row)
 
 

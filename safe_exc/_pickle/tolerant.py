@@ -11,7 +11,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._model.classes import find_global
-from .._model.placeholder import Placeholder, holds_placeholder, missing_global
+from .._model.placeholder import (
+    FOREIGN_PATH,
+    PURE_PATH,
+    Placeholder,
+    holds_placeholder,
+    missing_global,
+)
 from .._model.record import State
 from .._model.restore import apply_state
 from .._model.synthetic import suppress_finalizer
@@ -147,6 +153,11 @@ class TolerantUnpickler(PythonUnpickler):  # type: ignore[misc]
             placeholder.type_name, placeholder.value_repr = self.labels[index]
 
     def find_class(self, module: str, name: str) -> object:
+        if module == "pathlib._local":  # Its name in Python 3.13 alone.
+            module = "pathlib"
+        if (module, name) == ("pathlib", FOREIGN_PATH):
+            name = PURE_PATH
+            self.losses += 1
         found = find_global(module, name)
         if not isinstance(found, Caught):
             return found

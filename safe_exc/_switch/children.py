@@ -9,14 +9,13 @@ import dataclasses
 import importlib
 import io
 import operator
-import os
 import pickle
 import pkgutil
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from .._crashes.journal import Journal
+from .._crashes.journal import received
 from .._crashes.worker import start_recording
 from .._installed import INSTALLED, Options, all_of, complete_policy
 from .._pickle.steps import Call, CallableCall, first_loadable
@@ -178,20 +177,18 @@ def task_loaded() -> None:
             deactivate(FROM_PARENT)
 
 
-def with_journal(work: object, path: list[str], descriptor: object) -> object:
+def with_journal(work: object, path: list[str], journal: object) -> object:
     """Pickles as `work`, and first has a new worker start recording, if we are on its `path`."""
     set_path = Call((setattr, (Call((importlib.import_module, ("sys",))), "path", path)))
-    record = Call((first_loadable(keep_journal, id), (descriptor,)))
+    record = Call((first_loadable(keep_journal, id), (journal,)))
     return Call((operator.getitem, ((set_path, record, work), 2)))
 
 
-def keep_journal(descriptor: Any) -> None:
+def keep_journal(journal: object) -> None:
     """Run by the pickle that `with_journal` made. The policy comes later, with the work."""
 
     def start() -> None:
-        journal = Journal(descriptor.detach())
-        os.set_inheritable(journal.descriptor, False)
-        start_recording(journal)
+        start_recording(received(journal))
         if not INSTALLED.options.crashes:
             activate(FROM_PARENT, Options(crashes=True))
 

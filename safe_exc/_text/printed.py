@@ -97,15 +97,18 @@ class Printed:
 # Read back the ``repr()`` of a value or an exception, without running anything.
 
 _ESCAPE = r"\\[\\'nrtxuU]"  # Any other would make Python warn.
-_LITERAL = rf"""(?:[bu]?'(?:[^'\\]|{_ESCAPE}){{0,999}}'|[bu]?"[^"\\]{{0,999}}"|-?\d{{1,15}})"""
+_QUOTED = "|".join(rf"[bu]?{mark}(?:[^{mark}\\]|{_ESCAPE}){{0,999}}{mark}" for mark in "'\"")
+_LITERAL = rf"(?:{_QUOTED}|-?\d{{1,15}})"
 KEY = re.compile(_LITERAL)
-OS_ERROR = re.compile(rf"\[Errno (\d{{1,9}})\] ([^:]*)(?:: ({_LITERAL})(?: -> ({_LITERAL}))?)?")
+OS_ERROR = re.compile(
+    rf"\[(Errno|WinError) (-?\d{{1,10}})\] ([^:]*)(?:: ({_LITERAL})(?: -> ({_LITERAL}))?)?"
+)
 
 _STRING = lazy_pattern(rf"""'[^'\\]*(?:{_ESCAPE}[^'\\]*)*'|"[^"\\]*(?:{_ESCAPE}[^"\\]*)*\"""")
 _ANY_ESCAPE = lazy_pattern(r"""\\(?:[\\'"/nrt]|(?:x|u[\da-fA-F]{2}|U000[\da-f]{3})[\da-fA-F]{2})""")
 _BY_LETTER = {"n": "\n", "r": "\r", "t": "\t"}
 _CALL = lazy_pattern(r"([^\W\d][\w.]*)\((.*)\)")
-_ERRNO = lazy_pattern(r"(\d{1,9}), (.*)")
+_ERRNO = lazy_pattern(r"(\d{1,9}), (.*?)(?:, None, (-?\d{1,10}), None)?")
 _OS_ERRORS = {
     name for name, cls in vars(builtins).items() if type(cls) is type and issubclass(cls, OSError)
 }
@@ -142,5 +145,6 @@ def exception_in(text: str) -> tuple[str, str] | None:
         return name, message
     errno = _ERRNO.fullmatch(arguments) if name in _OS_ERRORS else None
     if errno and (reason := string_in(errno[2])) is not None:
-        return name, f"[Errno {errno[1]}] {reason}"
+        number = f"WinError {errno[3]}" if errno[3] else f"Errno {errno[1]}"
+        return name, f"[{number}] {reason}"
     return name, f"({arguments})" if ", " in arguments else arguments

@@ -27,7 +27,8 @@ from .grammar import CUT_SHORT
 from .lines import width_of
 from .log import last_printed
 from .printed import KEY, OS_ERROR, Frame, Printed, value_of
-from .printers.faulthandler import signal_in
+from .printers.faulthandler import ending_in
+from .winerror import errno_for
 
 # Python says how many members it left out. We add that many, so that the group prints as it did.
 MAX_UNPRINTED = 5000
@@ -165,11 +166,15 @@ def _values(cls: type[BaseException], message: str, place: Frame | None) -> dict
     if issubclass(cls, KeyError) and KEY.fullmatch(message):
         return {"args": [value_of(message)]}
     if issubclass(cls, OSError) and (match := OS_ERROR.fullmatch(message)):
-        fields = {"errno": int(match[1]), "strerror": match[2]}
-        files = zip(("filename", "filename2"), filter(None, match.groups()[2:]), strict=False)
-        return {"args": [*fields.values()], "fields": fields | {k: value_of(v) for k, v in files}}
-    if cls is WorkerDied and (number := signal_in(message)):
-        return {"attributes": {"signal": number}}
+        number, is_windows = int(match[2]), match[1] == "WinError"
+        args = [errno_for(number) if is_windows else number, match[3]]
+        fields = {"errno": args[0], "strerror": args[1]} | (
+            {"winerror": number} if is_windows else {}
+        )
+        files = zip(("filename", "filename2"), filter(None, match.groups()[3:]), strict=False)
+        return {"args": args, "fields": fields | {k: value_of(v) for k, v in files}}
+    if cls is WorkerDied and (ending := ending_in(message)):
+        return {"attributes": ending}
     return {}
 
 

@@ -9,12 +9,15 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from .._util.attempt import or_else, raise_if_from_a_signal
+from .._util.cpython import IS_WINDOWS
 from .._util.lock import LOCK
 from .source import Lines, digest, excerpt, known_files, read_file
 
 MAX_FILE_BYTES = 8 << 20
 # Tools that want a whole file get no more lines than this, whatever line a frame claims.
 MAX_LISTED_LINES = 200_000
+# The search for an archive goes no deeper into a path than this many characters.
+_LONGEST_PATH = 260
 
 _cache: dict[str, Any] = linecache.cache
 
@@ -22,10 +25,8 @@ _cache: dict[str, Any] = linecache.cache
 class SparseLines:
     """The few lines that we have of a remote file. The rest read as blank."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.known: dict[int, str] = {}
-        self.length = 0
+    def __init__(self, name: str, known: dict[int, str]) -> None:
+        self.name, self.known, self.length = name, known, 0
 
     def _local(self) -> list[str] | None:
         """Give way to a local file that has since appeared under this name."""
@@ -93,35 +94,46 @@ class LocalFile:
 class RemoteFile:
     """Keeps carried lines in ``linecache`` for as long as a frame refers to it."""
 
-    __slots__ = ("__weakref__", "entry", "lines", "name")
+    __slots__ = ("__weakref__", "entries", "known", "name")
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.lines = SparseLines(name)
-        self.entry = (0, None, self.lines, name)  # No mtime, so ``checkcache`` leaves it alone.
+        # By position, from 0.
+        self.known: dict[int, str] = {}
+        # They have no mtime, so ``checkcache`` leaves them alone.
+        names = name, or_else(name, _name_in_a_debugger, name)
+        self.entries = {each: (0, None, SparseLines(each, self.known), each) for each in names}
 
     def accept(self, first: int, text: str, around: Lines) -> bool:
         """Add the lines, unless another version already has different ones there."""
-        known = self.lines.known
         lines = [line + "\n" for line in text.removesuffix("\n").split("\n")]
         new = {number - 1: line for number, line in (*around, *enumerate(lines, first))}
-        if any(known.get(position, line) != line for position, line in new.items()):
+        if any(self.known.get(position, line) != line for position, line in new.items()):
             return False
-        known.update(new)
-        self.lines.length = max(self.lines.length, max(new) + 1)
+        self.known.update(new)
+        for _, _, shown, _ in self.entries.values():
+            shown.length = max(shown.length, max(new) + 1)
         return self.refresh()
 
     def refresh(self, _load: object = None) -> bool:
-        """Register again, since anyone may clear ``linecache``. False if the name is now taken."""
-        if _cache.get(self.name) is self.entry:
-            return True
-        return (
-            not os.path.exists(self.name) and _cache.setdefault(self.name, self.entry) is self.entry
-        )
+        """Register again, since anyone may clear ``linecache``. False if a name is now taken."""
+        for name, entry in self.entries.items():
+            is_ours = _cache.get(name) is entry
+            if not is_ours and (
+                os.path.exists(name) or _cache.setdefault(name, entry) is not entry
+            ):
+                return False
+        return True
 
     def __del__(self, cache: dict[str, Any] = _cache) -> None:
-        if cache.get(self.name) is self.entry:
-            cache.pop(self.name, None)
+        for name, entry in self.entries.items():
+            if cache.get(name) is entry:
+                cache.pop(name, None)
+
+
+def _name_in_a_debugger(name: str) -> str:
+    """Return the name under which pdb looks for a file's lines. On Windows it is in lower case."""
+    return os.path.normcase(os.path.abspath(name))
 
 
 ShownFile = LocalFile | RemoteFile
@@ -131,21 +143,45 @@ _remote_files: WeakValueDictionary[str, RemoteFile] = WeakValueDictionary()
 
 def locate(filename: str) -> tuple[str | None, int | None]:
     """Return the path that ``linecache`` would open, and its size if it is safe to read."""
+    if is_on_another_host(filename):
+        return None, None
     folders = [""] if os.path.isabs(filename) else ["", *sys.path]
     for folder in folders:
         try:
             path = os.path.join(folder, filename)
             status = os.stat(path)
-        except NotADirectoryError:
-            if not folder:
-                return filename, None  # Inside a zip archive.
         except (OSError, TypeError, ValueError) as error:
             raise_if_from_a_signal(error)
+            if not folder and _is_in_an_archive(filename, error):
+                return filename, None
         else:
             # Devices, pipes and the empty-looking files in /proc can block for ever.
             readable = stat.S_ISREG(status.st_mode) and 0 < status.st_size <= MAX_FILE_BYTES
             return path, status.st_size if readable else None
     return None, None
+
+
+def _is_in_an_archive(filename: str, error: Exception) -> bool:
+    """Whether its path leads through a file. Windows then says only that it is not found."""
+    if not IS_WINDOWS:
+        return isinstance(error, NotADirectoryError)
+    folder = os.path.dirname(filename[:_LONGEST_PATH])
+    while not os.path.exists(folder) and folder != os.path.dirname(folder):
+        folder = os.path.dirname(folder)
+    return os.path.isfile(folder)
+
+
+def is_on_another_host(filename: str) -> bool:
+    """Whether it is on a share that this program imports nothing from, or is a device.
+
+    To look for such a file, Windows would wait for that host, and sign in there as the user.
+    """
+    path = os.path.normcase(filename)
+    if not IS_WINDOWS or not path.startswith(("\\\\", "\\??\\")):
+        return False
+    drive = os.path.splitdrive(path)[0]
+    ours = (os.path.splitdrive(os.path.normcase(str(each)))[0] for each in sys.path)
+    return not drive or drive not in ours
 
 
 def file_that_shows(
@@ -189,5 +225,5 @@ def file_that_shows(
 def received_text(name: str, first: int, last: int) -> str:
     """Return the lines that other failures have brought of a file which this process lacks."""
     file = _remote_files.get(name)
-    known = {} if file is None else file.lines.known
+    known = {} if file is None else file.known
     return "".join(known.get(position, "") for position in range(first - 1, last))

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from .._util.lazy import lazy_pattern
 
-FATAL = b"Fatal Python error: "
-# The signals for which it writes that, and what each means.
+# Before the line with which a crash's dump starts. Windows has its own words for a fault.
+_CRASH = lazy_pattern(r"(?=Fatal Python error: |Windows fatal exception: )")
+# The signals for which it writes a dump, and what each means.
 FATAL_SIGNALS = {
     "SIGSEGV": "a segmentation fault",
     "SIGABRT": "an abort",
@@ -21,8 +22,8 @@ FATAL_SIGNALS = {
     "SIGFPE": "an arithmetic fault",
     "SIGILL": "an illegal instruction",
 }
-# By the words that come next.
-SIGNAL_NAMES = {
+# By the words that it has for them.
+_SIGNALS_BY_WORDS = {
     "Segmentation fault": "SIGSEGV",
     "Aborted": "SIGABRT",
     "Bus error": "SIGBUS",
@@ -30,6 +31,42 @@ SIGNAL_NAMES = {
     "Floating-point exception": "SIGFPE",
     "Illegal instruction": "SIGILL",
 }
+# The exit codes with which Windows most often ends a process, and what each means.
+CONTROL_C = 0xC000013A
+WINDOWS_CODES = {
+    0x80000003: "a breakpoint",
+    0xC0000005: "an access violation",
+    0xC0000006: "a page that could not be read",
+    0xC0000017: "a lack of memory",
+    0xC000001D: "an illegal instruction",
+    0xC000008E: "a floating-point division by zero",
+    0xC0000091: "a floating-point overflow",
+    0xC0000094: "an integer division by zero",
+    0xC0000095: "an integer overflow",
+    0xC00000FD: "a stack overflow",
+    0xC000012D: "a lack of virtual memory",
+    0xC0000135: "a missing DLL",
+    0xC0000139: "a function missing from a DLL",
+    CONTROL_C: "Ctrl-C",
+    0xC0000142: "a DLL that failed to start",
+    0xC0000374: "heap corruption",
+    0xC0000409: "an abort, or a stack buffer overrun",
+    0xC0000602: "a fail-fast exception",
+    0xC06D007E: "a missing DLL",
+    0xC06D007F: "a function missing from a DLL",
+    0xE06D7363: "an uncaught C++ exception",
+}
+# By the words that ``faulthandler`` has for them. It gives any other in hexadecimal.
+_CODES_BY_WORDS = {
+    "access violation": 0xC0000005,
+    "page error": 0xC0000006,
+    "float divide by zero": 0xC000008E,
+    "float overflow": 0xC0000091,
+    "int divide by zero": 0xC0000094,
+    "integer overflow": 0xC0000095,
+    "stack overflow": 0xC00000FD,
+}
+_CODE = lazy_pattern(r"code (0x[\da-f]{8})")
 # ``faulthandler`` prints at most this many frames, the innermost.
 MAX_FRAMES = 100
 
@@ -59,16 +96,27 @@ class Thread(NamedTuple):
 
 
 def fatal_statuses() -> list[int]:
-    return [-getattr(signal, name) for name in FATAL_SIGNALS]
+    return [-number for number in signal.Signals if number.name in FATAL_SIGNALS]
 
 
-def fatal_signal_in(dump: bytes) -> int:
-    """Return the last fatal signal that `dump` tells of, or 0."""
-    _, is_there, rest = dump.rpartition(FATAL)
-    if not is_there:
+def crashes_in(dump: bytes) -> list[bytes]:
+    """Return the dump of each crash. There are several if a handler let the process go on."""
+    return [each.encode("latin-1") for each in _CRASH.split(dump.decode("latin-1"))[1:]]
+
+
+def status_for(words: str) -> int:
+    """Return the negated signal or Windows' exit code for the title of a dump, or else 0."""
+    if match := _CODE.fullmatch(words):
+        return int(match[1], 16)
+    return _CODES_BY_WORDS.get(words) or -getattr(signal, _SIGNALS_BY_WORDS.get(words, ""), 0)
+
+
+def status_in(dump: bytes) -> int:
+    """Return the status for the last crash that `dump` tells of, or 0."""
+    if not (crashes := crashes_in(dump)):
         return 0
-    names = (name for words, name in SIGNAL_NAMES.items() if rest.startswith(words.encode()))
-    return int(getattr(signal, next(names, "SIGABRT")))  # Python's own fatal errors abort.
+    words = crashes[-1].partition(b"\n")[0].partition(b": ")[2].decode("ascii", "replace")
+    return status_for(words) or -signal.SIGABRT  # Python's own fatal errors abort.
 
 
 def running_thread(dump: bytes) -> Thread:
@@ -78,7 +126,7 @@ def running_thread(dump: bytes) -> Thread:
     """
     lines: list[str] = []
     is_inside = False
-    for line in dump.rpartition(FATAL)[2].decode("ascii", "replace").split("\n")[:-1]:
+    for line in _CRASH.split(dump.decode("ascii", "replace"))[-1].split("\n")[:-1]:
         if not line.startswith(" "):
             header = _THREAD.fullmatch(line)
             is_inside = header is not None and header[1] != "Thread"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .._util.containers import Cache
 from .._util.cpython import make_code
-from .display import ShownFile, file_that_shows
+from .display import ShownFile, file_that_shows, is_on_another_host
 from .sites import MAX_SITES, REBUILT, CallSite, with_own_source
 from .variables import Shown
 from .worker_frame import WORKER_FILE, WorkerFile
@@ -40,6 +40,8 @@ def _file_of(site: CallSite, *, may_read: bool) -> tuple[str, ShownFile | Worker
         return WORKER_FILE.name_for(site.text), WORKER_FILE
     # A tracer, such as a coverage tool's, looks for the file, and no path may hold a NUL.
     filename = site.filename.replace("\0", "\\x00")
+    if is_on_another_host(filename):  # So that no tool takes it for a path to look at.
+        filename = f"[remote] {filename}"
     line = site.line or 0
     file = file_that_shows(filename, site.version, line, site.text, site.around, may_read=may_read)
     return filename if file is None else file.name, file

@@ -13,6 +13,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType, FrameType, TracebackType
 from typing import Any
 
+IS_WINDOWS = sys.platform == "win32"
+if sys.platform == "win32":
+    import _winapi
+
+    def is_exiting(handle: int) -> bool:
+        """Whether Windows is ending this process. It has a code before its pipes are closed."""
+        return _winapi.GetExitCodeProcess(handle) != _winapi.STILL_ACTIVE
+
+
 # The pure-Python pair. Unlike the C pair, they let a subclass handle single opcodes.
 PythonPickler: Any = pickle._Pickler
 PythonUnpickler: Any = pickle._Unpickler

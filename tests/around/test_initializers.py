@@ -13,7 +13,7 @@ from unittest import mock
 import pytest
 from helpers import caught, isolated, python, succeeds, text_of, without_safe_exc
 from troubles import (
-    FORK,
+    QUICK,
     SECRET,
     SPAWN,
     Loads,
@@ -66,7 +66,7 @@ def test_cause_obeys_the_policy():
 def test_pool_gives_up_in_the_end(crashes):
     safe_exc.install(crashes=crashes)
     starts.SECONDS_FOR_AN_ERROR = 600
-    with FORK.Pool(2, check_licence) as pool:
+    with QUICK.Pool(2, check_licence) as pool:
         results = [pool.apply_async(int), pool.map_async(len, [bytes(9000)] * 50, 1)]
         while (error := caught(results[0].get, 0.2)).__cause__ is None:
             pass
@@ -84,7 +84,7 @@ def test_pool_gives_up_in_the_end(crashes):
 @isolated(must_be_quiet=True)
 def test_pool_whose_initializer_works_later_gives_its_result(tmp_path):
     safe_exc.install(crashes=True)
-    with FORK.Pool(2, fail_at_first, (tmp_path / "starts", 20)) as pool:
+    with QUICK.Pool(2, fail_at_first, (tmp_path / "starts", 20)) as pool:
         assert pool.map_async(abs, [-1, -2], 1).get(60) == [1, 2]
         assert caught(pool.apply_async(time.sleep, [5]).get, 0.1).__cause__ is None
 
@@ -98,7 +98,7 @@ def only_the_first_starts(folder):
 def test_pool_waits_for_a_worker_that_is_slow_or_busy(tmp_path):
     safe_exc.install()
     starts.SECONDS_FOR_AN_ERROR = 0
-    with FORK.Pool(2, only_the_first_starts, [tmp_path / "taken"]) as pool:
+    with QUICK.Pool(2, only_the_first_starts, [tmp_path / "taken"]) as pool:
         assert pool.map_async(time.sleep, [0.1] * 3, 1).get(60) == [None] * 3
 
 
@@ -116,7 +116,7 @@ def fail_slowly_beside_one_that_recovers(path):
 def test_slow_failure_fails_no_task_once_a_newer_worker_serves(tmp_path):
     safe_exc.install()
     starts.SECONDS_FOR_AN_ERROR, starts.MIN_ROUNDS = 0, 1
-    with FORK.Pool(2, fail_slowly_beside_one_that_recovers, [tmp_path / "starts"]) as pool:
+    with QUICK.Pool(2, fail_slowly_beside_one_that_recovers, [tmp_path / "starts"]) as pool:
         assert pool.map_async(time.sleep, [0.2] * 5, 1).get(60) == [None] * 5
 
 
@@ -125,7 +125,7 @@ def test_no_file_is_left():
 import os, safe_exc, time, troubles
 from safe_exc._integrations import _initializers
 safe_exc.install()
-pool = troubles.FORK.Pool(2, lambda: (time.sleep(0.3), troubles.check_licence()))
+pool = troubles.QUICK.Pool(2, lambda: (time.sleep(0.3), troubles.check_licence()))
 paths = list(_initializers._paths.values())
 pool.close()  # So it never looks at its workers again.
 pool.join()
@@ -140,7 +140,7 @@ print(*paths)
 def test_file_of_another_user_is_not_loaded():
     safe_exc.install()
     with mock.patch("os.geteuid", return_value=os.geteuid() + 1):
-        assert cause_from_an_executor(FORK, check_licence) is None
+        assert cause_from_an_executor(QUICK, check_licence) is None
 
 
 def sees_pythons_own_hook():

@@ -12,7 +12,7 @@ from test_dask import local_client
 from test_pools_and_values import assert_fails_alone
 from test_spark import local_spark
 from troubles import (
-    FORK,
+    QUICK,
     SECRET,
     SPAWN,
     Client,
@@ -133,7 +133,7 @@ def test_pebble():
         assert culprits(caught(run, charge, SPAWN.Lock())) == [f"argument 'row' {lock}"]
         assert culprits(caught(run, multiprocessing.Lock)) == [f"result {lock}"]
         assert run(charge) == "charged"
-    decorated = pebble.concurrent.process(context=FORK)(lambda: FORK.Lock())
+    decorated = pebble.concurrent.process(context=QUICK)(lambda: QUICK.Lock())
     assert culprits(caught(decorated().result, 60)) == [f"result {lock}"]
     pool = pebble.ProcessPool(1, initializer=check_licence, context=SPAWN)
     error = caught(pool.schedule(int).result, 60)

@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 from helpers import caught, isolated, python, succeeds, text_of
 from troubles import (
-    FORK,
+    QUICK,
     SECRET,
     SPAWN,
     Client,
@@ -96,7 +96,7 @@ def test_worker_retires_after_a_message_that_did_not_load():
 @isolated(must_be_quiet=True)
 def test_large_task_numbers_find_their_task():
     safe_exc.install()
-    with ProcessPoolExecutor(1, FORK) as pool:
+    with ProcessPoolExecutor(1, QUICK) as pool:
         for pool._queue_count in 300, 70_000, 2**40:
             assert_no_licence(pool.submit(charge, 7, Loads()).exception(60))
             assert_no_licence(pool.submit(unloadable).exception(60))
@@ -105,10 +105,10 @@ def test_large_task_numbers_find_their_task():
 @isolated(must_be_quiet=True)
 def test_any_other_pipe_raises_as_before():
     safe_exc.install()
-    ours, theirs = FORK.Pipe()
+    ours, theirs = QUICK.Pipe()
     for _ in range(3):
         ours.send((0, 0, Loads()))
-    with FORK.Pool(1) as pool, ProcessPoolExecutor(1, FORK) as executor:
+    with QUICK.Pool(1) as pool, ProcessPoolExecutor(1, QUICK) as executor:
         in_tasks = caught(pool.apply, theirs.recv), executor.submit(theirs.recv).exception(60)
         for error in caught(theirs.recv), *in_tasks:
             assert_no_licence(error)

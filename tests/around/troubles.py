@@ -7,8 +7,9 @@ import sys
 import threading
 
 from helpers import frame_names, text_of
+from systems import FASTEST
 
-FORK, SPAWN = map(multiprocessing.get_context, ("fork", "spawn"))
+QUICK, SPAWN = map(multiprocessing.get_context, (FASTEST, "spawn"))
 SECRET = "hunter" + "2"
 HEADING = "safe_exc: these parts will not pickle:"
 

@@ -30,7 +30,7 @@ def test_demo_shows_both_results(flags, bare):
     assert re.search(r"frames: cycle_of_causes\(\), line \d+, as text only", out)
     assert out.count(".writers['csv'] (_thread.lock)") == 1
     if not flags:
-        assert re.search(r"frames: segmentation_fault\(\), line \d+: ctypes.string_at", out)
+        assert re.search(r"frames: segmentation_fault\(\), line \d+: print\(ctypes", out)
         assert "cause:  WorkerDied: The worker died of SIGSEGV" in out
 
 

@@ -2,9 +2,9 @@
 
 import ctypes
 import faulthandler
+import functools
 import multiprocessing
 import os
-import resource
 import signal
 import sys
 import threading
@@ -12,16 +12,30 @@ import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 
+from systems import FASTEST, WINDOWS
+
 from safe_exc._installed import INSTALLED
 
-resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+if WINDOWS:
+    import multiprocessing.popen_spawn_win32
+
+    ctypes.windll.kernel32.SetErrorMode(2)  # No dialog after a crash.
+    # The signal and the exit code of a death, and the words for it.
+    SEGFAULT, SEGFAULT_IS = (None, 0xC0000005), "0xC0000005 (an access violation)"
+    KILL = signal.SIGTERM  # So ``multiprocessing`` reports its own way to kill.
+else:
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+    SEGFAULT, SEGFAULT_IS = (signal.SIGSEGV, None), "SIGSEGV (a segmentation fault)"
+    KILL = signal.SIGKILL
 
 METHODS = ["fork", "forkserver", "spawn"]
-FORK, SPAWN = map(multiprocessing.get_context, ("fork", "spawn"))
+QUICK, SPAWN = map(multiprocessing.get_context, (FASTEST, "spawn"))
 
 
 def segfault(*_):
-    ctypes.string_at(8)  # The line of the segfault.
+    ctypes.c_int.from_address(8).value  # The line of the segfault.
 
 
 def abort(*_):
@@ -29,7 +43,11 @@ def abort(*_):
 
 
 def killed(*_):
-    os.kill(os.getpid(), signal.SIGKILL)
+    kill(os.getpid())
+
+
+def kill(pid):
+    os.kill(pid, multiprocessing.popen_spawn_win32.TERMINATE if WINDOWS else signal.SIGKILL)
 
 
 def exits(code=3):
@@ -37,7 +55,9 @@ def exits(code=3):
 
 
 def overflow(*_):
-    """CPython's own test of this: a C function that calls itself for ever."""
+    """Run a C function that calls itself too often. Windows lacks CPython's own test of this."""
+    if WINDOWS:
+        hash(functools.reduce(lambda inner, _: (inner,), range(10**6), ()))
     resource.setrlimit(resource.RLIMIT_STACK, (8 << 20, 8 << 20))
     faulthandler._stack_overflow()
 
@@ -82,7 +102,7 @@ class KillsAsItIsSent:
         segfault()
 
 
-def by_executor(task, *args, context=FORK, **options):
+def by_executor(task, *args, context=QUICK, **options):
     with ProcessPoolExecutor(1, context, **options) as pool:
         return pool.submit(task, *args).exception(60)
 
@@ -91,7 +111,7 @@ def death(task, *args, **options):
     return by_executor(task, *args, **options).__cause__
 
 
-def finished(target, *args, context=FORK):
+def finished(target, *args, context=QUICK):
     process = context.Process(target=target, args=args)
     process.start()
     process.join(60)
@@ -115,7 +135,7 @@ def lines_of(died):
 
 
 def assert_segfault(died, task="segfault"):
-    assert (type(died).__name__, died.signal, died.exit_code) == ("WorkerDied", 11, None)
+    assert (type(died).__name__, died.signal, died.exit_code) == ("WorkerDied", *SEGFAULT)
     assert died.task == task
     assert lines_of(died)["segfault"].endswith("# The line of the segfault.")
 

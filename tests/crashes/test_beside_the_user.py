@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import dying
 import pytest
-from dying import FORK, SPAWN, assert_segfault, death, lines_of
+from dying import QUICK, SPAWN, assert_segfault, death, lines_of
 from helpers import isolated, python, succeeds
 
 import safe_exc
@@ -26,10 +26,10 @@ dying.assert_segfault(dying.death(dying.segfault, context=dying.{}))
 @pytest.mark.parametrize(
     ("flags", "line", "context", "dumps"),
     [
-        ([], "", "FORK", 0),
-        ([], "faulthandler.enable()", "FORK", 1),
-        ([], "faulthandler.enable(); faulthandler.disable()", "FORK", 0),
-        (["-X", "faulthandler"], "", "FORK", 1),
+        ([], "", "QUICK", 0),
+        ([], "faulthandler.enable()", "QUICK", 1),
+        ([], "faulthandler.enable(); faulthandler.disable()", "QUICK", 0),
+        (["-X", "faulthandler"], "", "QUICK", 1),
         (["-X", "faulthandler"], "", "SPAWN", 1),
     ],
 )
@@ -48,7 +48,7 @@ def log_to(path):
 def test_users_file_gets_the_dump(tmp_path):
     safe_exc.install(crashes=True)
     log = tmp_path / "crash.log"
-    for context in FORK, SPAWN:
+    for context in QUICK, SPAWN:
         assert_segfault(death(dying.segfault, context=context, initializer=log_to, initargs=[log]))
     log_to(log)
     assert_segfault(death(dying.segfault))
@@ -74,7 +74,7 @@ def test_pipe_that_the_parent_cannot_find_stays_the_users():
 
 
 def test_death_under_pytest_has_frames(tmp_path):
-    body = SCRIPT.format("", "FORK").replace("\n", "\n    ")
+    body = SCRIPT.format("", "QUICK").replace("\n", "\n    ")
     (tmp_path / "test_it.py").write_text(f"def test_it():{body}")
     succeeds(python("-m", "pytest", "-p", "no:cacheprovider", tmp_path))
 
@@ -83,7 +83,7 @@ def test_death_under_pytest_has_frames(tmp_path):
 def test_handler_runs_and_the_signal_is_not_taken_for_a_later_death(tmp_path):
     signal.signal(signal.SIGABRT, lambda *_: (tmp_path / "handled").touch())
     safe_exc.install(crashes=True)
-    with ProcessPoolExecutor(1, FORK) as pool:
+    with ProcessPoolExecutor(1, QUICK) as pool:
         pool.submit(signal.raise_signal, signal.SIGABRT).result()
         assert (tmp_path / "handled").exists()
         died = pool.submit(dying.abort).exception(60).__cause__
@@ -100,7 +100,7 @@ def status_of_a_forked_crash():
 def test_crash_of_a_workers_own_child_is_not_the_workers():
     safe_exc.install(crashes=True)
     assert_segfault(death(dying.in_turn, status_of_a_forked_crash, dying.segfault), "in_turn")
-    with ProcessPoolExecutor(1, FORK) as pool:
+    with ProcessPoolExecutor(1, QUICK) as pool:
         assert pool.submit(status_of_a_forked_crash).result() == (-signal.SIGABRT, False)
         assert pool.submit(int).result() == 0
 
@@ -127,7 +127,7 @@ def test_plain_process_writes_the_users_dump_itself(tmp_path):
     """Its parent may never ask what became of it."""
     safe_exc.install(crashes=True)
     log_to(log := tmp_path / "crash.log")
-    (process := FORK.Process(target=dying.segfault)).start()
+    (process := QUICK.Process(target=dying.segfault)).start()
     multiprocessing.connection.wait([process.sentinel])
     assert log.read_text().count(DUMP) == 1
     died = safe_exc.failure_of(process)

@@ -6,7 +6,6 @@ import json
 import multiprocessing
 import os
 import pickle
-import resource
 import signal
 import tempfile
 import threading
@@ -16,7 +15,7 @@ from concurrent.futures.process import BrokenProcessPool
 
 import dying
 import pytest
-from dying import FORK, METHODS, SPAWN, assert_segfault, by_executor, death, lines_of, wait_until
+from dying import METHODS, QUICK, SPAWN, assert_segfault, by_executor, death, lines_of, wait_until
 from helpers import caught, frame_names, import_source, isolated, python, succeeds, through_json
 
 import safe_exc
@@ -36,7 +35,7 @@ def test_error_is_as_bare_and_its_cause_tells_the_story(method):
     assert (type(error), error.args) == (type(bare), bare.args)
     assert_segfault(died := error.__cause__)
     assert str(died) == "The worker died of SIGSEGV (a segmentation fault) while running segfault"
-    assert frame_names(died) == ["_process_worker", "segfault", "string_at"]
+    assert frame_names(died) == ["_process_worker", "segfault"]
     assert safe_exc.origin(died).pid == pid
     assert (type(refused), refused.__cause__) == (BrokenProcessPool, died)
     assert not isinstance(death(dying.segfault, context=context), WorkerDied)
@@ -79,7 +78,7 @@ def test_task_is_the_functions_name_however_it_is_wrapped():
     assert_segfault(death(functools.partial(dying.segfault, "hunter2")))
     assert_segfault(death(Model()), "Model")
     assert_segfault(death(Model().fit), "Model.fit")
-    with ProcessPoolExecutor(1, FORK) as pool:
+    with ProcessPoolExecutor(1, QUICK) as pool:
         error = caught(list, pool.map(dying.segfault_on_two, range(9), chunksize=4))
     assert_segfault(error.__cause__, "segfault_on_two")
 
@@ -112,7 +111,7 @@ def die_after(seconds, task):
 @isolated
 def test_of_two_deaths_the_first_is_blamed_and_the_second_noted():
     safe_exc.install(crashes=True)
-    with ProcessPoolExecutor(3, FORK) as pool:
+    with ProcessPoolExecutor(3, QUICK) as pool:
         # A callback runs on the executor's thread, and keeps it from looking until both are dead.
         first = pool.submit(time.sleep, 0.5)
         first.add_done_callback(
@@ -151,7 +150,7 @@ def test_death_as_the_worker_imports_the_script(tmp_path):
 @isolated
 def test_result_that_does_not_load_is_no_death():
     safe_exc.install(crashes=True)
-    with ProcessPoolExecutor(1, FORK) as pool:
+    with ProcessPoolExecutor(1, QUICK) as pool:
         assert type(pool.submit(Unloadable).exception(60)) is ValueError
 
 
@@ -163,7 +162,7 @@ class Unloadable:
 @isolated
 def test_worker_from_before_the_installation_gives_its_signal():
     for _ in range(20):  # Its exit status may not be there yet when the executor wakes.
-        with ProcessPoolExecutor(1, FORK) as pool:
+        with ProcessPoolExecutor(1, QUICK) as pool:
             pool.submit(int).result()
             with safe_exc.install(crashes=True):
                 died = pool.submit(dying.killed).exception(60).__cause__
@@ -184,7 +183,7 @@ def test_out_of_memory_needs_a_kill_by_the_kernel_during_the_task(tmp_path):
 
     assert with_count(5, dying.killed).endswith("running in_turn, probably out of memory")
     assert "memory" not in with_count(5, dying.killed) + with_count(6, dying.segfault)
-    with ProcessPoolExecutor(1, FORK) as pool:
+    with ProcessPoolExecutor(1, QUICK) as pool:
         pool.submit(count.write_text, "oom_kill 7\n").result()
         time.sleep(1.1)
         assert "memory" not in str(pool.submit(dying.killed).exception(60).__cause__)
@@ -231,7 +230,7 @@ def test_200_deaths_leave_nothing_behind(engine, tmp_path):
     if engine == "executor":
         die_200_times(lambda: death(dying.segfault))
     else:
-        with FORK.Pool(2) as pool:
+        with QUICK.Pool(2) as pool:
             die_200_times(lambda: caught(pool.apply, dying.segfault))
 
 
@@ -253,14 +252,18 @@ def test_each_worker_has_one_private_file_with_no_name(method):
     assert journals_here() == []
 
 
-@pytest.mark.parametrize("fault", ["missing", "full"])
+@pytest.mark.parametrize(
+    "fault", ["missing", pytest.param("full", marks=pytest.mark.posix("limit on files"))]
+)
 @isolated(must_be_quiet=True)
 def test_no_room_for_a_journal_costs_only_the_details(fault, tmp_path):
     safe_exc.install(crashes=True)
-    with ProcessPoolExecutor(1, FORK) as pool:
+    with ProcessPoolExecutor(1, QUICK) as pool:
         if fault == "missing":
             journal.FOLDERS = (str(tmp_path / "absent"),)
         else:
+            import resource
+
             resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
         assert pool.submit(abs, -1).result() == 1
         died = pool.submit(dying.segfault).exception(60).__cause__

@@ -5,7 +5,6 @@ import faulthandler
 import mmap
 import multiprocessing
 import os
-import resource
 import signal
 import sys
 import time
@@ -13,12 +12,13 @@ from concurrent.futures import ProcessPoolExecutor
 
 import dying
 import pytest
-from dying import FORK, METHODS, SPAWN, assert_segfault, death, finished, wait_until
+from dying import METHODS, QUICK, SPAWN, assert_segfault, death, finished, wait_until
 from helpers import isolated, python, succeeds
 
 import safe_exc
 from safe_exc._crashes.parent import story_so_far
 
+resource = pytest.importorskip("resource", reason="Windows has no limits, forks or signal handlers")
 LIBC = ctypes.CDLL(None)
 SA_SIGINFO = 4
 
@@ -63,7 +63,7 @@ def spring_in_a_fork():
 def test_inherited_native_handler_stays_first():
     safe_exc.install(crashes=True)
     Trap()
-    with ProcessPoolExecutor(1, FORK) as pool:
+    with ProcessPoolExecutor(1, QUICK) as pool:
         assert [pool.submit(task).result(60) for task in (spring, spring_in_a_fork)] == [7, 7]
     assert finished(spring).exitcode == 0
     assert "abort" in dying.lines_of(death(dying.abort))  # The other signals are still ours.
@@ -72,7 +72,7 @@ def test_inherited_native_handler_stays_first():
 @isolated
 def test_native_handler_that_a_worker_sets_stays_in_its_forks():
     safe_exc.install(crashes=True)
-    with ProcessPoolExecutor(1, FORK, Trap) as pool:
+    with ProcessPoolExecutor(1, QUICK, Trap) as pool:
         assert [pool.submit(task).result(60) for task in (spring, spring_in_a_fork)] == [7, 7]
 
 
@@ -218,7 +218,7 @@ def become_a_command(ready):
 @isolated
 def test_asking_for_a_stack_kills_no_worker(task, tmp_path):
     safe_exc.install(crashes=True)
-    (process := FORK.Process(target=globals()[task], args=[tmp_path / "ready"])).start()
+    (process := QUICK.Process(target=globals()[task], args=[tmp_path / "ready"])).start()
     wait_until((tmp_path / "ready").exists)
     assert story_so_far(process.pid, with_stack=True).tasks == (task,)
     process.terminate()
@@ -230,7 +230,7 @@ def test_asking_for_a_stack_kills_no_worker(task, tmp_path):
 @isolated(must_be_quiet=True)
 def test_nothing_that_a_crash_writes_over_the_journal_is_shown(size):
     safe_exc.install(crashes=True)
-    with FORK.Pool(2) as pool:
+    with QUICK.Pool(2) as pool:
         in_a_pool = pool.apply_async(dying.spill_memory, [size])
         in_a_pool.wait(60)
         assert pool.apply_async(abs, [-1]).get(60) == 1

@@ -9,7 +9,7 @@ import time
 
 import dying
 import pytest
-from dying import FORK, METHODS, assert_segfault, lines_of, wait_until
+from dying import METHODS, QUICK, assert_segfault, lines_of, wait_until
 from helpers import caught, isolated
 
 import safe_exc
@@ -48,7 +48,7 @@ def test_each_kind_of_call(library, method):
 @isolated(must_be_quiet=True)
 def test_other_deaths_and_a_close_that_waits_for_them():
     safe_exc.install(crashes=True)
-    pool = FORK.Pool(2)
+    pool = QUICK.Pool(2)
     tasks = dying.abort, dying.overflow, dying.says_goodbye, dying.KillsAsItIsSent
     results = [pool.apply_async(task) for task in tasks * 2]
     unloadable = pool.apply_async(id, [dying.KillsAsItLoads(), bytes(300_000)])
@@ -67,7 +67,7 @@ def test_other_deaths_and_a_close_that_waits_for_them():
 @isolated(must_be_quiet=True)
 def test_worker_that_retires_is_no_death():
     safe_exc.install(crashes=True)
-    with FORK.Pool(2, maxtasksperchild=1) as pool:
+    with QUICK.Pool(2, maxtasksperchild=1) as pool:
         assert pool.map(abs, range(60), 1) == list(range(60))
     with multiprocessing.pool.ThreadPool(2) as pool:
         assert pool.map(abs, range(60), 1) == list(range(60))
@@ -76,7 +76,7 @@ def test_worker_that_retires_is_no_death():
 @isolated(must_be_quiet=True)
 def test_worker_killed_between_tasks_leaves_no_lock_held_and_loses_no_answer():
     safe_exc.install(crashes=True)
-    with FORK.Pool(1) as pool:
+    with QUICK.Pool(1) as pool:
         for _ in range(30):
             pid = pool.apply_async(os.getpid).get(30)
             time.sleep(0.02)
@@ -94,7 +94,7 @@ def die_once_the_answer_is_written():
 def test_task_that_was_answered_just_before_the_death_is_answered_once():
     safe_exc.install(crashes=True)
     tasks = [(die_once_the_answer_is_written,), (int,), (str,)]
-    with FORK.Pool(1) as pool:
+    with QUICK.Pool(1) as pool:
         assert pool.starmap_async(dying.in_turn, tasks, 1).get(30) == ["answer", 0, ""]
 
 
@@ -108,10 +108,10 @@ def fail_to_start(path, times):
 @isolated
 def test_tasks_fail_only_if_no_worker_can_start(tmp_path):
     safe_exc.install(crashes=True)
-    with FORK.Pool(2, fail_to_start, (tmp_path / "flaky", 10)) as pool:
+    with QUICK.Pool(2, fail_to_start, (tmp_path / "flaky", 10)) as pool:
         # Without a chunk size, Python divides by the number of workers, which can be 0 here.
         assert pool.map_async(abs, [-1, -2], 1).get(60) == [1, 2]
-    with FORK.Pool(2, dying.segfault) as pool:
+    with QUICK.Pool(2, dying.segfault) as pool:
         for result in pool.apply_async(int), pool.map_async(len, [bytes(9000)] * 50, 1):
             assert_segfault(died := lost(result), None)
             assert str(died).endswith("while starting")
@@ -121,7 +121,7 @@ def test_tasks_fail_only_if_no_worker_can_start(tmp_path):
 def test_idle_worker_that_is_interrupted_has_released_its_own_lock():
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     safe_exc.install(crashes=True)
-    with FORK.Pool(1) as pool:
+    with QUICK.Pool(1) as pool:
         pid = pool.apply(os.getpid)
         time.sleep(0.2)
         os.kill(pid, signal.SIGINT)

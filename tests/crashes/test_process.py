@@ -10,7 +10,7 @@ import time
 
 import dying
 import pytest
-from dying import FORK, METHODS, SPAWN, assert_segfault, finished
+from dying import METHODS, QUICK, SPAWN, assert_segfault, finished
 from helpers import caught, frame_names, isolated
 
 import safe_exc
@@ -55,7 +55,7 @@ def assert_raised(error):
     assert safe_exc.origin(error).pid != os.getpid()
 
 
-def piped(target, context=FORK, *, duplex=True):
+def piped(target, context=QUICK, *, duplex=True):
     """Start a process, and return only our end of its pipe."""
     ours, theirs = context.Pipe(duplex)
     context.Process(target=target, args=[theirs]).start()
@@ -141,9 +141,9 @@ def closes_and_goes_on(pipe):
 @isolated(must_be_quiet=True)
 def test_only_the_process_that_was_given_the_pipe_is_blamed():
     safe_exc.install(crashes=True)
-    ours, theirs = FORK.Pipe()
+    ours, theirs = QUICK.Pipe()
     finished(dying.segfault)  # It inherits the pipe too.
-    (healthy := FORK.Process(target=closes_and_goes_on, kwargs={"pipe": theirs})).start()
+    (healthy := QUICK.Process(target=closes_and_goes_on, kwargs={"pipe": theirs})).start()
     theirs.close()
     assert caught(ours.recv).__cause__ is None
     healthy.kill()
@@ -161,8 +161,8 @@ class Simulator(SPAWN.Process):
 @isolated(must_be_quiet=True)
 def test_pipe_in_a_closure_or_deep_in_a_subclass():
     safe_exc.install(crashes=True)
-    ours, theirs = FORK.Pipe()
-    FORK.Process(target=lambda: raises(theirs)).start()
+    ours, theirs = QUICK.Pipe()
+    QUICK.Process(target=lambda: raises(theirs)).start()
     theirs.close()
     assert_raised(caught(ours.recv).__cause__)
     ours, theirs = SPAWN.Pipe()
@@ -190,7 +190,7 @@ def test_failure_of_a_process_that_is_unwatched_or_has_not_ended():
     died = failure_of(finished(dying.killed))
     assert (type(died), str(died)) == (WorkerDied, "The worker died of SIGKILL")
     assert failure_of(finished(returns)) is None
-    process = FORK.Process(target=dying.stuck, daemon=True)
+    process = QUICK.Process(target=dying.stuck, daemon=True)
     assert str(caught(failure_of, process)).endswith("this one has not been started")
     process.start()
     assert str(caught(failure_of, process)).endswith("this one is running")

@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import dying
 import pytest
-from dying import FORK, assert_segfault, death, wait_until
+from dying import QUICK, assert_segfault, death, wait_until
 from helpers import ROOT, caught, isolated, python, succeeds
 
 import safe_exc
@@ -45,7 +45,7 @@ def outcome(result):
 @isolated(must_be_quiet=True)
 def test_pool_frees_a_lock_that_nobody_has_noted(moment, expected):
     safe_exc.install(crashes=True)
-    with FORK.Pool(1) as pool:
+    with QUICK.Pool(1) as pool:
         assert outcome(pool.apply_async(die_at, moment)) == expected
         assert pool.map_async(abs, [-1, -2], 1).get(60) == [1, 2]
 
@@ -62,7 +62,7 @@ def die_in_the_answer(written):
 @isolated(must_be_quiet=True)
 def test_half_an_answer_loses_only_that_task():
     safe_exc.install(crashes=True)
-    with FORK.Pool(2) as pool:
+    with QUICK.Pool(2) as pool:
         beside = pool.apply_async(time.sleep, [1])
         for written in 0, 2, 4, 20_000:
             died = caught(pool.apply_async(die_in_the_answer, [written]).get, 60)
@@ -75,7 +75,7 @@ def test_half_an_answer_loses_only_that_task():
 @isolated(must_be_quiet=True)
 def test_half_a_task_loses_those_in_the_pipe_and_none_that_runs(size):
     safe_exc.install(crashes=True)
-    with FORK.Pool(2) as pool:
+    with QUICK.Pool(2) as pool:
         beside = pool.apply_async(time.sleep, [1])
         pool.apply(die_at, ("return", "_recv"))  # Just after it has read a task's length.
         died = caught(pool.apply_async(len, [bytes(size)]).get, 60)
@@ -88,7 +88,7 @@ def test_half_a_task_loses_those_in_the_pipe_and_none_that_runs(size):
 @isolated(must_be_quiet=True)
 def test_pool_ends_though_a_worker_dies_after_its_watcher_has_stopped(ending):
     safe_exc.install(crashes=True)
-    pool = FORK.Pool(2)
+    pool = QUICK.Pool(2)
     pool.map(time.sleep, [0.1] * 2, 1)
     time.sleep(0.1)
     for process in pool._pool:  # One of them holds the lock of the tasks.
@@ -105,7 +105,7 @@ def test_pool_ends_though_a_worker_dies_after_its_watcher_has_stopped(ending):
 def test_terminate_does_not_wait_for_a_worker_whose_answer_nobody_reads():
     """The pool's thread stops reading at the first answer after ``terminate``."""
     safe_exc.install(crashes=True)
-    pool = FORK.Pool(1)
+    pool = QUICK.Pool(1)
     pool._result_handler._state = multiprocessing.pool.TERMINATE
     pool.apply_async(int)
     pool._result_handler.join()
@@ -127,7 +127,7 @@ def test_executor_breaks_on_half_a_result():
 @isolated(must_be_quiet=True)
 def test_executor_shuts_down_though_a_worker_dies_with_a_lock():
     safe_exc.install(crashes=True)
-    with ProcessPoolExecutor(2, FORK) as pool:
+    with ProcessPoolExecutor(2, QUICK) as pool:
         pool.submit(time.sleep, 0.3)
         pool.submit(die_at, "return", "_recv_bytes")  # As it reads that it is to end.
     assert multiprocessing.active_children() == []
@@ -157,7 +157,7 @@ def test_death_is_told_without_its_exit_status(how):
     safe_exc.install(crashes=True)
     assert_segfault(death(dying.segfault))
     assert death(dying.killed).task == "killed"
-    with FORK.Pool(1, maxtasksperchild=1) as pool:
+    with QUICK.Pool(1, maxtasksperchild=1) as pool:
         assert_segfault(caught(pool.apply_async(dying.segfault).get, 60))
         assert pool.map_async(abs, [-1, -2], 1).get(60) == [1, 2]
 
@@ -166,7 +166,7 @@ def test_death_is_told_without_its_exit_status(how):
 def test_select_needs_no_poll():
     del select.poll
     safe_exc.install(crashes=True)
-    with FORK.Pool(1) as pool:
+    with QUICK.Pool(1) as pool:
         assert_segfault(caught(pool.apply_async(dying.segfault).get, 60))
-    with ProcessPoolExecutor(1, FORK) as pool:
+    with ProcessPoolExecutor(1, QUICK) as pool:
         assert pool.submit(bytes, 10**6).result(60) == bytes(10**6)

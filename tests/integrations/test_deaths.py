@@ -10,7 +10,7 @@ import time
 import dying
 import pytest
 from celery_worker import running_worker
-from dying import FORK, SPAWN, assert_segfault, assert_stuck, lines_of
+from dying import QUICK, SPAWN, assert_segfault, assert_stuck, lines_of
 from helpers import caught, isolated, logged, without_safe_exc
 
 import safe_exc
@@ -53,7 +53,7 @@ def test_pebbles_pool(method):
     import pebble
 
     def errors():
-        with pebble.ProcessPool(1, context=FORK if method == "fork" else SPAWN) as pool:
+        with pebble.ProcessPool(1, context=QUICK if method == "fork" else SPAWN) as pool:
             return [
                 pool.schedule(dying.segfault).exception(60),
                 pool.schedule(dying.stuck, timeout=1).exception(60),
@@ -90,13 +90,13 @@ def test_pebbles_decorators_and_a_pool_that_cannot_start():
     import pebble
 
     async def call(task):
-        return await pebble.asynchronous.process(task, timeout=1, context=FORK)()
+        return await pebble.asynchronous.process(task, timeout=1, context=QUICK)()
 
     safe_exc.install(crashes=True)
     for task, check in (dying.segfault, assert_segfault), (dying.stuck, assert_stuck):
-        check(pebble.concurrent.process(task, timeout=1, context=FORK)().exception(60).__cause__)
+        check(pebble.concurrent.process(task, timeout=1, context=QUICK)().exception(60).__cause__)
         check(caught(asyncio.run, call(task)).__cause__)
-    with pebble.ProcessPool(1, initializer=slow_segfault, context=FORK) as pool:
+    with pebble.ProcessPool(1, initializer=slow_segfault, context=QUICK) as pool:
         assert_segfault(pool.schedule(int).exception(60).__cause__, None)
 
 
@@ -271,7 +271,7 @@ def test_pebbles_pool_where_sigchld_is_ignored():
 
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     safe_exc.install(crashes=True)
-    with pebble.ProcessPool(1, context=FORK) as pool:
+    with pebble.ProcessPool(1, context=QUICK) as pool:
         assert_segfault(pool.schedule(dying.segfault).exception(60).__cause__)
 
 

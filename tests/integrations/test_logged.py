@@ -62,7 +62,7 @@ def test_pebble_and_torch():
     import torch.multiprocessing
 
     safe_exc.install(log="log")
-    with pebble.ProcessPool(2, context=dying.FORK) as pool:
+    with pebble.ProcessPool(2, context=dying.QUICK) as pool:
         errors = [pool.schedule(resize).exception(60)]
     loader = torch.utils.data.DataLoader([1], num_workers=1, collate_fn=resize)
     spawned = caught(torch.multiprocessing.start_processes, resize, start_method="fork")

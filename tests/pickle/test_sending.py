@@ -3,7 +3,6 @@
 import dataclasses
 import multiprocessing
 import pickle
-import resource
 import threading
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
@@ -108,6 +107,8 @@ def test_dumps_holds_one_copy_of_a_large_value():
 
 def fail_with_no_memory_to_spare(make_other):
     chunk = bytes(50 << 20)
+    import resource
+
     with open("/proc/self/status") as status:
         used = next(int(line.split()[1]) << 10 for line in status if "VmData" in line)
     ceiling = resource.getrlimit(resource.RLIMIT_DATA)[1]

@@ -18,8 +18,9 @@ from pathlib import Path
 
 import dying
 import pytest
-from dying import FORK, SPAWN
+from dying import QUICK, SPAWN
 from helpers import caught, frame_names, isolated, logged, python, raised, records_in, succeeds
+from systems import WINDOWS
 
 import safe_exc
 from safe_exc import Policy
@@ -51,7 +52,7 @@ def panics():
 
 
 def asks_another_pool():
-    with ProcessPoolExecutor(1, FORK) as pool:
+    with ProcessPoolExecutor(1, QUICK) as pool:
         pool.submit(resize).result()
 
 
@@ -78,7 +79,7 @@ def test_a_record(tmp_path):
 @isolated(must_be_quiet=True)
 def test_each_way_to_fail_on_an_executor_counts_once(tmp_path):
     safe_exc.install(log=tmp_path)
-    with ProcessPoolExecutor(2, FORK) as pool:
+    with ProcessPoolExecutor(2, QUICK) as pool:
         for task in resize, guarded, asks_another_pool, panics:
             pool.submit(task)
         pool.submit(threading.Lock)
@@ -101,7 +102,7 @@ class WillNotLoad:
 @isolated(must_be_quiet=True)
 def test_each_way_to_fail_on_a_pool_counts_once(tmp_path, crashes):
     safe_exc.install(log=tmp_path, crashes=crashes)
-    with FORK.Pool(2, maxtasksperchild=1) as pool:
+    with QUICK.Pool(2, maxtasksperchild=1) as pool:
         calls = [pool.apply_async(task) for task in (resize, panics, threading.Lock, int)]
         for call in *calls, pool.apply_async(id, [threading.Lock()]):
             call.wait(60)
@@ -122,7 +123,7 @@ def test_each_way_to_fail_on_a_pool_counts_once(tmp_path, crashes):
 @isolated(must_be_quiet=True)
 def test_a_death_counts_once_however_many_tasks_it_fails(tmp_path, task, crashes):
     safe_exc.install(log=tmp_path, crashes=crashes)
-    with ProcessPoolExecutor(2, FORK) as pool, contextlib.suppress(BrokenProcessPool):
+    with ProcessPoolExecutor(2, QUICK) as pool, contextlib.suppress(BrokenProcessPool):
         for each in dying.stuck, task, int, int:
             pool.submit(each)
     assert logged(tmp_path) == {("WorkerDied", task.__name__ if crashes else None): 1}
@@ -133,13 +134,13 @@ def test_a_death_counts_once_however_many_tasks_it_fails(tmp_path, task, crashes
 def test_plain_processes(tmp_path, crashes):
     safe_exc.install(log=tmp_path, crashes=crashes)
     for end in "terminate", "kill":
-        (process := FORK.Process(target=dying.stuck)).start()
+        (process := QUICK.Process(target=dying.stuck)).start()
         getattr(process, end)()
         process.join()
         assert safe_exc.failure_of(process).signal
     for target in int, resize, dying.abort:
         safe_exc.failure_of(dying.finished(target))
-    FORK.Process(target=dying.segfault).start()
+    QUICK.Process(target=dying.segfault).start()
     dying.wait_until(lambda: not multiprocessing.active_children())
     deaths = [("WorkerDied", name if crashes else None) for name in ("abort", "segfault")]
     assert sorted(logged(tmp_path).elements()) == [("KeyError", "resize"), *deaths]
@@ -148,7 +149,7 @@ def test_plain_processes(tmp_path, crashes):
 @isolated(must_be_quiet=True)
 def test_an_initializer(tmp_path):
     safe_exc.install(log=tmp_path, crashes=True)
-    with ProcessPoolExecutor(1, FORK, initializer=resize) as pool:
+    with ProcessPoolExecutor(1, QUICK, initializer=resize) as pool:
         pool.submit(int).exception(60)
     assert logged(tmp_path) == {("KeyError", "resize"): 1}
 
@@ -170,7 +171,7 @@ def log_often(times):
 @isolated(must_be_quiet=True)
 def test_a_storm_in_many_processes_and_threads(tmp_path):
     safe_exc.install(log=tmp_path)
-    processes = [FORK.Process(target=fail_often, args=[200]) for _ in range(5)]
+    processes = [QUICK.Process(target=fail_often, args=[200]) for _ in range(5)]
     for step in "start", "join":
         for process in processes:
             getattr(process, step)()
@@ -304,7 +305,7 @@ def raised_by(error):
 @isolated(must_be_quiet=True)
 def test_a_failure_that_is_passed_on_counts_where_it_began(tmp_path, policy):
     safe_exc.install(log=tmp_path, policy=policy)
-    with ProcessPoolExecutor(1, FORK) as pool:
+    with ProcessPoolExecutor(1, QUICK) as pool:
         pool.submit(asks_another_pool)
     assert logged(tmp_path).total() == 1
 
@@ -332,12 +333,12 @@ def test_bad_argument(log, error):
 @isolated
 def test_nothing_more_loads_while_nothing_fails():
     safe_exc.install(log="failures")
-    with ProcessPoolExecutor(1, FORK) as pool:
+    with ProcessPoolExecutor(1, QUICK) as pool:
         pool.submit(int).result()
     assert (Path("failures").exists(), "safe_exc._log.entry" in sys.modules) == (False, False)
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+@pytest.mark.skipif(WINDOWS or os.geteuid() != 0, reason="only root can give a file away")
 def test_another_users_file_is_not_written_to(tmp_path):
     with safe_exc.install(log=tmp_path):
         log_failure(error := raised(KeyError()))

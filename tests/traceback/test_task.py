@@ -7,7 +7,7 @@ import threading
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
-from dying import FORK
+from dying import QUICK
 from helpers import caught, isolated, raised, text_of, through_dumps, through_json, through_pickle
 
 import safe_exc
@@ -28,12 +28,12 @@ class Model:
 
 
 def by_executor(task):
-    with ProcessPoolExecutor(1, FORK) as pool:
+    with ProcessPoolExecutor(1, QUICK) as pool:
         return pool.submit(task).result(60)
 
 
 def by_pool(task):
-    with FORK.Pool(1) as pool:
+    with QUICK.Pool(1) as pool:
         return pool.starmap(task, [()])
 
 

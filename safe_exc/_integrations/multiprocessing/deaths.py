@@ -2,6 +2,7 @@
 
 We answer that task with a ``WorkerDied``. The workers share one pipe for tasks and one for answers,
 each behind a lock, so a worker also notes what it is doing with those. `repair` mends what it left.
+On Windows a pipe keeps messages apart, and that of the answers has no lock.
 """
 
 import select
@@ -60,9 +61,10 @@ def note_progress(recorder: Recorder, tasks: Any, answers: Any, *_: Any) -> None
         return message
 
     def send_and_note(message: Any) -> None:
-        is_one_step = len(message) + 4 <= select.PIPE_BUF  # Its length goes first.
         try:
-            recorder.head[STATE] = ANSWERING if is_one_step else WRITING
+            if answers._wlock is not None:
+                is_one_step = len(message) + 4 <= select.PIPE_BUF  # Its length goes first.
+                recorder.head[STATE] = ANSWERING if is_one_step else WRITING
             send(message)
         except BaseException:
             recorder.head[STATE] = RUNNING
@@ -81,7 +83,7 @@ def answer_lost_tasks(module: Any, patch: Patch) -> None:
 
     def repopulate_pool(original: Any, self: Any) -> Any:
         """A pool calls this once, before its threads start."""
-        if hasattr(self._outqueue, "_writer") and hasattr(select, "PIPE_BUF"):  # Not for threads.
+        if hasattr(self._outqueue, "_writer"):  # Not for threads.
             _repairs.setdefault(self._outqueue, Repair(self._pool, self._inqueue, self._outqueue))
         return original(self)
 

@@ -8,6 +8,7 @@ from typing import Any
 from ..._crashes.death import death_of
 from ..._crashes.parent import is_ending, story_of
 from ..._crashes.story import Story
+from ..._traceback.dump import CONTROL_C, WINDOWS_CODES
 from ...integrations import Patch, ignore_errors, log_failure
 from .._deaths import is_plain, kind_of
 from .._shared import error_that_ends_the_process, loaded, log_hook, traceback_of
@@ -74,6 +75,8 @@ def log_each_end(module: Any, patch: Patch) -> None:
 def _is_a_death(story: Story, engine: str) -> bool:
     """Whether nobody meant it to end so. Code 1 may follow an exception, which it has logged."""
     status = story.status or 0
+    if status in WINDOWS_CODES:
+        return status != CONTROL_C
     if status < 0:
         may_be_the_engines = engine in _KILLERS and -status == getattr(signal, "SIGKILL", None)
         return -status not in (signal.SIGTERM, signal.SIGINT) and not may_be_the_engines

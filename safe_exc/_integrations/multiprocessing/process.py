@@ -21,6 +21,7 @@ from ..._crashes.story import Story
 from ..._hooks.on_error import FailedCall, on_error
 from ..._installed import INSTALLED
 from ..._util.attempt import or_else, tries_for
+from ..._util.cpython import IS_WINDOWS
 from ...integrations import Patch, ignore_errors, wrap
 from .._deaths import crash_hook, is_plain
 from .._shared import error_that_ends_the_process, loaded
@@ -37,22 +38,22 @@ class _End:
     """One end of a pipe, and the processes that have got it."""
 
     def __init__(self, other: Any) -> None:
-        self._other = weakref.ref(other)
+        self.other = weakref.ref(other)
         self._given_to: collections.deque[Watch] = collections.deque(maxlen=MAX_HOLDERS)
         # A fork inherits every pipe, so these count only if no process was given this end.
         self._inherited_by: collections.deque[Watch] = collections.deque(maxlen=MAX_HOLDERS)
         self._pid = os.getpid()
 
     def add(self, watch: Watch, *, was_given: bool) -> None:
-        if (other := self._other()) is not None and "_recv_bytes" not in vars(other):
+        if (other := self.other()) is not None and "_recv_bytes" not in vars(other):
             # Only this connection pays for the hook. It must still close once it is dropped.
             for name in "_recv_bytes", "_send_bytes":
                 bare = functools.partial(getattr(type(other), name), weakref.proxy(other))
                 setattr(other, name, bare)
-                on_error(Patch(), other, name, self._explain)
+                on_error(Patch(), other, name, self.explain)
         (self._given_to if was_given else self._inherited_by).append(watch)
 
-    def _explain(self, call: FailedCall) -> None:
+    def explain(self, call: FailedCall) -> None:
         error = call.error
         is_cut_short = error.args == ("got end of file during message",)
         is_ended = is_cut_short or isinstance(error, (EOFError, ConnectionError))
@@ -66,6 +67,8 @@ class _End:
 
 # By connection.
 _ends: weakref.WeakKeyDictionary[Any, _End] = weakref.WeakKeyDictionary()
+# On Windows, by the ``Popen`` of a process: the handles that were in its pickle.
+_handles: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_ends.clear)
@@ -92,7 +95,8 @@ def note_who_gets_each_pipe(module: Any, patch: Patch) -> None:
         original(self)
         if (watch := watch_of(self)) is None:
             return None
-        sent = getattr(self._popen, "_fds", None)  # A fork has no such list.
+        # The descriptors or the handles that it was sent. A fork has no such list.
+        sent = getattr(self._popen, "_fds", _handles.get(self._popen, ()) if IS_WINDOWS else None)
         for pipe in (reference() for reference in _ends.keyrefs()):
             if pipe is not None and not pipe.closed:
                 was_given = id(pipe) in arguments or pipe.fileno() in (sent or ())
@@ -137,8 +141,21 @@ def note_each_pipe(module: Any, patch: Patch) -> None:
             recorder.head[STATE] = 0 if sys.exc_info()[1] is None else UNWINDING
         original(self)
 
+    def duplicate(original: Any, self: Any, handle: int, *args: Any, **kwargs: Any) -> None:
+        original(self, handle, *args, **kwargs)
+        if (popen := loaded(f"{module.__package__}.context").get_spawning_popen()) is not None:
+            _handles.setdefault(popen, []).append(handle)
+
+    def explain_poll(call: FailedCall) -> None:
+        """On Windows this raises at the end of a pipe. Elsewhere it leaves that to ``recv``."""
+        if (end := _ends.get(call.args[0])) is not None and (other := end.other()) in _ends:
+            _ends[other].explain(call)
+
     patch.around(module, "Pipe", pipe)
-    patch.around(module.Connection, "close", close, "self")
+    patch.around(module.PipeConnection if IS_WINDOWS else module.Connection, "close", close, "self")
+    if IS_WINDOWS:
+        patch.around(module.reduction.DupHandle, "__init__", duplicate, "self", "handle")
+        on_error(patch, module.PipeConnection, "_poll", explain_poll)
 
 
 def _story_if_failed(watch: Watch) -> Story | None:

@@ -18,6 +18,7 @@ from ..._crashes.journal import LOADING
 from ..._crashes.parent import notice_reaped, story_of, story_so_far
 from ..._crashes.story import Story
 from ..._util.attempt import or_else, tries_for
+from ..._util.cpython import IS_WINDOWS
 from ..._util.errors import WorkerDied
 from ...integrations import Patch
 from .._unloaded import numbers_in
@@ -56,6 +57,9 @@ class Repair:
         # Whether the pipe of answers ends in half a message, and the pool's thread still reads it.
         self._is_torn, self._is_collecting = False, True
         self._tearing = threading.Lock()
+        # On Windows the workers need no lock to answer, but the threads of this process do.
+        self._answer_lock = answers._wlock or threading.Lock()
+        self._is_answering = False
         self._is_terminating = self._pool_holds_tasks = False
 
     # THE POOL'S OWN THREADS
@@ -94,7 +98,8 @@ class Repair:
 
     def stop_collecting(self) -> None:
         self._is_collecting = False
-        _drop_some(self.answers._reader, 0)  # Make room for an `_answer` that is under way.
+        while self._is_answering:  # Make room for an `_answer` that is under way.
+            _drop_some(self.answers._reader, 0.01)
 
     # LOCKS
 
@@ -114,7 +119,7 @@ class Repair:
             self._tear_off_the_answer()
         elif ANSWERING in states:
             self.answers._wlock.release()
-        elif not self._is_torn:
+        elif not self._is_torn and self.answers._wlock is not None:
             self._free_if_unclaimed(self.answers._wlock, HOLDS_ANSWERS)
         if READING in states:
             self._empty_the_tasks(states[READING], has_lock=True)
@@ -192,16 +197,16 @@ class Repair:
                     self._answer((*key, None))
 
     def _answer(self, message: Any) -> None:
-        lock = self.answers._wlock
-
         def send_within(seconds: float) -> bool:
-            if lock.acquire(True, seconds):
+            if self._answer_lock.acquire(True, seconds):
                 try:
+                    self._is_answering = True
                     if self._is_collecting:
                         self.answers._writer.send(message)
                     return True
                 finally:
-                    lock.release()
+                    self._is_answering = False
+                    self._answer_lock.release()
             return not self._is_collecting  # Then a worker can wait for ever to write its own.
 
         self._wait_for(send_within)
@@ -257,7 +262,9 @@ def _has_lost_track(story: Story) -> bool:
 
 
 def _drop_some(pipe: Any, seconds: float) -> bool:
-    return bool(pipe.poll(seconds) and os.read(pipe.fileno(), 1 << 16))
+    if not pipe.poll(seconds):
+        return False
+    return bool(pipe.recv_bytes() if IS_WINDOWS else os.read(pipe.fileno(), 1 << 16))
 
 
 def _death(story: Story) -> BaseException:

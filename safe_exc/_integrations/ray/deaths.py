@@ -21,6 +21,7 @@ from ..._crashes.death import death_of
 from ..._crashes.story import Story
 from ..._util.attempt import or_else
 from ..._util.containers import Cache
+from ..._util.cpython import IS_WINDOWS
 from ...integrations import Patch, ignore_errors, unhooked
 from .._deaths import crash_hook
 from .._shared import loaded
@@ -165,6 +166,8 @@ def _explain_soon(error: Any) -> _Search | None:
     own = error.cause if isinstance(error, errors.RayTaskError) else error  # From an argument.
     if isinstance(own, errors.OutOfMemoryError):  # That node has no room for a reader.
         error.__cause__ = _ended_for_memory(str(own))
+        return None
+    if IS_WINDOWS:  # See `note_tasks`.
         return None
     if isinstance(own, errors.ActorDiedError) and (match := re.search(_ACTOR, str(own))):
         clue = Clue(actor=own.actor_id, pid=int(match[1]), ip=match[2])

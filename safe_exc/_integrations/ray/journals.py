@@ -21,6 +21,7 @@ from ..._crashes.worker import Recorder
 from ..._installed import INSTALLED, complete_policy
 from ..._traceback.dump import running_thread
 from ..._util.attempt import or_else
+from ..._util.cpython import IS_WINDOWS
 from ...integrations import Patch, ignore_errors
 from .._deaths import crash_hook
 
@@ -35,6 +36,8 @@ def folder_of(node: Any) -> str:
 @crash_hook("ray", "ray._private.worker")
 def note_tasks(module: Any, patch: Patch) -> None:
     """Ray puts a task's name in the process's title from before it loads its arguments."""
+    if IS_WINDOWS:  # These journals need ``flock``.
+        return patch.needless()
     bare, worker = module._changeproctitle, module.global_worker
 
     @functools.cache  # One try is enough.
@@ -65,7 +68,7 @@ def note_tasks(module: Any, patch: Patch) -> None:
                 INSTALLED.recorder.end(self.slot)
             return self.theirs.__exit__(kind, *rest)
 
-    patch.attribute(module, "_changeproctitle", Running)
+    return patch.attribute(module, "_changeproctitle", Running)
 
 
 def _note_exits(patch: Patch) -> None:

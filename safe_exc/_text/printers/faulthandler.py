@@ -7,11 +7,10 @@ Current thread 0x00007f3a (most recent call first):
 """
 
 import re
-import signal
 from collections.abc import Iterator
 
 from ..._model.fingerprint import UNKNOWN
-from ..._traceback.dump import SIGNAL_NAMES, running_thread
+from ..._traceback.dump import running_thread, status_for
 from ..._util.errors import WorkerDied
 from ..._util.lazy import lazy_pattern
 from ..patterns import HEADER, UNNAMED
@@ -59,9 +58,10 @@ def is_only_a_stack(printed: Printed) -> bool:
     return printed.name == UNKNOWN and printed.lines()[0].startswith(_DUMPED)
 
 
-def signal_in(message: str) -> int | None:
-    number = getattr(signal, SIGNAL_NAMES.get(message.removeprefix(_DIED), ""), None)
-    return number and int(number)
+def ending_in(message: str) -> dict[str, int]:
+    """Return the attribute of a ``WorkerDied`` that its message gives away, if any."""
+    status = status_for(message.removeprefix(_DIED))
+    return {"signal": -status} if status < 0 else {"exit_code": status} if status else {}
 
 
 def _start_of_title(_above: object, line: str) -> int:
