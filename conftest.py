@@ -35,8 +35,8 @@ def pytest_collection_modifyitems(items):
 def _lacking_on_windows(item):
     if mark := item.get_closest_marker("posix"):
         return mark.args[0]
-    method = getattr(getattr(item, "callspec", None), "params", {}).get("method")
-    return method if method in ("fork", "forkserver") else None
+    values = getattr(getattr(item, "callspec", None), "params", {}).values()
+    return next((v for v in values if type(v) is str and v in ("fork", "forkserver")), None)
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,7 @@ import json
 import linecache
 import os
 import pickle
+import socket
 import sys
 import threading
 import traceback
@@ -17,6 +18,7 @@ from pathlib import Path
 
 from failures import LoadsBadly, QuotaError, Reducing
 from helpers import ExceptionGroup, caught
+from systems import WINDOWS
 
 import safe_exc
 
@@ -38,7 +40,11 @@ def catch(name, arg, functions):
 
 def become_worker_1():
     """Give this process a made-up host name, and return the functions of a made-up file."""
-    os.uname = lambda real=os.uname(): os.uname_result((real[0], "worker-1", *real[2:]))  # noqa: B008
+    if WINDOWS:
+        socket.gethostname = lambda: "worker-1"
+    else:
+        real = os.uname()
+        os.uname = lambda: os.uname_result((real[0], "worker-1", *real[2:]))
     linecache.cache[NAME] = 0, None, SOURCE.splitlines(keepends=True), NAME
     functions = {"__name__": "batch"}
     exec(compile(SOURCE, NAME, "exec"), functions)

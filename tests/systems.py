@@ -50,12 +50,12 @@ def _in_a_job(process):
     job = handle(kernel.CreateJobObjectW(None, None))
     # A JOBOBJECT_EXTENDED_LIMIT_INFORMATION, with its flags and the memory of each process.
     limits, its_number = (ctypes.c_uint64 * 18)(), 9
-    limits[2], limits[14] = 0x100, MEMORY_CAP
+    caps_memory, kills_on_close = 0x100, 0x2000
+    limits[2], limits[14] = caps_memory | kills_on_close, MEMORY_CAP
     try:
         assert kernel.SetInformationJobObject(job, its_number, limits, ctypes.sizeof(limits))
         assert kernel.AssignProcessToJobObject(job, handle(process._handle))
         yield
     finally:
         process.kill()
-        kernel.TerminateJobObject(job, 1)
         kernel.CloseHandle(job)

@@ -7,6 +7,7 @@ import re
 import shlex
 import socket
 
+import dying
 import pytest
 from celery_worker import running_worker
 from docutils import nodes
@@ -40,6 +41,7 @@ def script_cases():
 def test_script_prints_what_follows_it(page, source, output, tmp_path):
     write_files(page, tmp_path)
     (tmp_path / "example.py").write_text(source)
+    output = output.replace("died of SIGSEGV (a segmentation fault)", dying.BY_SEGFAULT)
     assert_prints(python("example.py", cwd=tmp_path, engine=True), output)
 
 
@@ -80,7 +82,8 @@ def test_commands_print_what_follows_them(page, tmp_path):
 
 def test_from_the_variables_to_the_summary_and_a_prompt(tmp_path):
     def alike_anywhere(text):
-        text = text.replace(str(tmp_path), "/srv/app").replace("(Pdb) p image\n", "(Pdb) ")
+        text = re.sub(f"(?i){re.escape(f'{tmp_path}{os.sep}')}", "/srv/app/", text)
+        text = text.replace("(Pdb) p image\n", "(Pdb) ")
         text = re.sub(rf"(?<= )(?:node-7|{re.escape(socket.gethostname())})(?=[ ,])", "host", text)
         return " ".join(re.sub(r"pid \d+|\S+T[\d:]+Z|'id': \d+", "_", text).split())
 

@@ -128,6 +128,7 @@ def test_caches_are_bounded():
     assert sum(reference() is not None for reference in classes) <= 150
 
 
+@pytest.mark.posix("fork")
 @isolated
 def test_child_of_a_fork_is_not_stuck_behind_another_threads_lock():
     through_dumps(raised(KeyError()))

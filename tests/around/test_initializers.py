@@ -12,6 +12,7 @@ from unittest import mock
 
 import pytest
 from helpers import caught, isolated, python, succeeds, text_of, without_safe_exc
+from systems import WINDOWS
 from troubles import (
     QUICK,
     SECRET,
@@ -84,7 +85,7 @@ def test_pool_gives_up_in_the_end(crashes):
 @isolated(must_be_quiet=True)
 def test_pool_whose_initializer_works_later_gives_its_result(tmp_path):
     safe_exc.install(crashes=True)
-    with QUICK.Pool(2, fail_at_first, (tmp_path / "starts", 20)) as pool:
+    with QUICK.Pool(2, fail_at_first, (tmp_path / "starts", 4 if WINDOWS else 20)) as pool:
         assert pool.map_async(abs, [-1, -2], 1).get(60) == [1, 2]
         assert caught(pool.apply_async(time.sleep, [5]).get, 0.1).__cause__ is None
 
@@ -112,6 +113,7 @@ def fail_slowly_beside_one_that_recovers(path):
         check_licence()
 
 
+@pytest.mark.posix("fork")
 @isolated(must_be_quiet=True)
 def test_slow_failure_fails_no_task_once_a_newer_worker_serves(tmp_path):
     safe_exc.install()
@@ -120,6 +122,7 @@ def test_slow_failure_fails_no_task_once_a_newer_worker_serves(tmp_path):
         assert pool.map_async(time.sleep, [0.2] * 5, 1).get(60) == [None] * 5
 
 
+@pytest.mark.posix("fork")
 def test_no_file_is_left():
     source = """
 import os, safe_exc, time, troubles
@@ -136,6 +139,7 @@ print(*paths)
     assert [glob.glob(path) for path in paths] == [[], []]
 
 
+@pytest.mark.posix("user ids")
 @isolated(must_be_quiet=True)
 def test_file_of_another_user_is_not_loaded():
     safe_exc.install()

@@ -153,7 +153,8 @@ def test_by_the_variable_alone():
     source = """
 import multiprocessing, troubles as t
 from helpers import caught
-with multiprocessing.get_context("forkserver").Pool(1) as pool:
+from systems import WINDOWS
+with multiprocessing.get_context("spawn" if WINDOWS else "forkserver").Pool(1) as pool:
     t.assert_blames_the_client(caught(pool.apply, t.connect), "result['client']", Exception)
     t.assert_no_licence(caught(pool.apply_async(t.charge, [t.Loads()]).get, 60))
 """

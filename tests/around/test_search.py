@@ -14,6 +14,7 @@ from unittest import mock
 import cloudpickle
 import pytest
 from helpers import caught, frame_names, isolated, text_of
+from systems import WINDOWS
 from troubles import HEADING, SECRET, Client, Loads, assert_blames_the_client, culprits
 
 import safe_exc
@@ -209,7 +210,8 @@ def test_programs_own_pickles_get_no_note():
 
 def test_search_duplicates_no_descriptor():
     ours, theirs = multiprocessing.Pipe()
-    with ours, theirs, mock.patch("multiprocessing.reduction.DupFd") as duplicate:
+    duplicator = f"multiprocessing.reduction.{'DupHandle' if WINDOWS else 'DupFd'}"
+    with ours, theirs, mock.patch(duplicator) as duplicate:
         assert culprits(refusal([Lock(), theirs, [theirs] * 100])) == [f"list[0] {LOCK}"]
     assert not duplicate.called
 

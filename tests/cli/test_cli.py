@@ -1,6 +1,7 @@
 import json
 import re
 
+import dying
 import pytest
 from helpers import python, succeeds
 
@@ -31,7 +32,7 @@ def test_demo_shows_both_results(flags, bare):
     assert out.count(".writers['csv'] (_thread.lock)") == 1
     if not flags:
         assert re.search(r"frames: segmentation_fault\(\), line \d+: print\(ctypes", out)
-        assert "cause:  WorkerDied: The worker died of SIGSEGV" in out
+        assert f"cause:  WorkerDied: The worker {dying.BY_SEGFAULT}" in out
 
 
 TASKS = """

@@ -44,6 +44,28 @@ def test_standard_input():
     assert succeeds(result) == SHOWN
 
 
+def test_wildcards_are_expanded_where_no_shell_has(tmp_path, capsys):
+    (folder := tmp_path / "run[1]").mkdir()
+    for name in "a.log", "b.log", "c.txt":
+        (folder / name).write_text(TEXT)
+    for pattern, count in ("*.log", 2), ("?.txt", 1), (os.path.join("..", "run*"), 3):
+        assert main(["show", str(folder / pattern)]) == 0
+        assert capsys.readouterr().out.count(TEXT) == count
+    assert main(["show", str(folder / "*.json"), str(folder / "a.log")]) == 1
+    out, err = capsys.readouterr()
+    assert (out, err.rpartition(os.sep)[2]) == (TEXT, "*.json: no file matches this pattern\n")
+
+
+@pytest.mark.parametrize("text", [TEXT, TEXT * 200, f"{TEXT}{LINE[:-9]}\n"], ids=range(3))
+def test_closed_pipe_ends_it_quietly(text):
+    command = [sys.executable, "-m", "safe_exc", "show", "-"]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(command, **pipes) as process:
+        process.stdout.close()
+        process.stdout = None
+        assert (process.communicate(text.encode(), 60)[1], process.returncode) == (b"", 1)
+
+
 CELERY = {"status": "FAILURE", "result": {"exc_type": "X", "safe_exc": DOCUMENT}, "traceback": TEXT}
 
 
@@ -219,7 +241,8 @@ def test_failure_is_shown_while_the_pipe_is_still_open():
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdin.write((TEXT + "INFO fine\n" * 40).encode())
         process.stdin.flush()
-        assert process.stdout.read(len(TEXT)).decode() == TEXT
+        expected = TEXT.replace("\n", os.linesep)
+        assert process.stdout.read(len(expected)).decode() == expected
 
 
 def test_command_imports_nothing_from_the_folder_that_it_reads(tmp_path):

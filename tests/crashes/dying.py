@@ -2,7 +2,6 @@
 
 import ctypes
 import faulthandler
-import functools
 import multiprocessing
 import os
 import signal
@@ -16,19 +15,21 @@ from systems import FASTEST, WINDOWS
 
 from safe_exc._installed import INSTALLED
 
+# For a crash and for a kill: the signal and the exit code, and the words for them.
 if WINDOWS:
-    import multiprocessing.popen_spawn_win32
-
+    SEGFAULT, BY_SEGFAULT = (None, 0xC0000005), "died of 0xC0000005 (an access violation)"
+    OVERFLOW, BY_OVERFLOW = (None, 0xC00000FD), "died of 0xC00000FD (a stack overflow)"
+    KILL, BY_KILL = (None, 9), "exited with code 9"
+    DUMP = "Windows fatal exception: access violation"
     ctypes.windll.kernel32.SetErrorMode(2)  # No dialog after a crash.
-    # The signal and the exit code of a death, and the words for it.
-    SEGFAULT, SEGFAULT_IS = (None, 0xC0000005), "0xC0000005 (an access violation)"
-    KILL = signal.SIGTERM  # So ``multiprocessing`` reports its own way to kill.
 else:
     import resource
 
+    SEGFAULT, BY_SEGFAULT = (signal.SIGSEGV, None), "died of SIGSEGV (a segmentation fault)"
+    OVERFLOW, BY_OVERFLOW = SEGFAULT, BY_SEGFAULT
+    KILL, BY_KILL = (signal.SIGKILL, None), "died of SIGKILL"
+    DUMP = "Fatal Python error: Segmentation fault"
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
-    SEGFAULT, SEGFAULT_IS = (signal.SIGSEGV, None), "SIGSEGV (a segmentation fault)"
-    KILL = signal.SIGKILL
 
 METHODS = ["fork", "forkserver", "spawn"]
 QUICK, SPAWN = map(multiprocessing.get_context, (FASTEST, "spawn"))
@@ -43,11 +44,7 @@ def abort(*_):
 
 
 def killed(*_):
-    kill(os.getpid())
-
-
-def kill(pid):
-    os.kill(pid, multiprocessing.popen_spawn_win32.TERMINATE if WINDOWS else signal.SIGKILL)
+    os.kill(os.getpid(), 9)
 
 
 def exits(code=3):
@@ -55,9 +52,9 @@ def exits(code=3):
 
 
 def overflow(*_):
-    """Run a C function that calls itself too often. Windows lacks CPython's own test of this."""
-    if WINDOWS:
-        hash(functools.reduce(lambda inner, _: (inner,), range(10**6), ()))
+    """CPython's own test of this: a C function that calls itself for ever."""
+    if WINDOWS:  # It lacks that, and Wine ends a thread that really overflows without a word.
+        faulthandler._raise_exception(0xC00000FD)
     resource.setrlimit(resource.RLIMIT_STACK, (8 << 20, 8 << 20))
     faulthandler._stack_overflow()
 
@@ -130,12 +127,21 @@ def task_of_a_nested_death():
     return death(segfault, context=SPAWN).task
 
 
+def ending(died):
+    return died.signal, died.exit_code
+
+
+def has_ended(pid):
+    """Whether this child of ours has."""
+    return pid not in [child.pid for child in multiprocessing.active_children()]
+
+
 def lines_of(died):
     return {frame.name: frame.line for frame in traceback.extract_tb(died.__traceback__)}
 
 
 def assert_segfault(died, task="segfault"):
-    assert (type(died).__name__, died.signal, died.exit_code) == ("WorkerDied", *SEGFAULT)
+    assert (type(died).__name__, ending(died)) == ("WorkerDied", SEGFAULT)
     assert died.task == task
     assert lines_of(died)["segfault"].endswith("# The line of the segfault.")
 

@@ -9,12 +9,12 @@ from concurrent.futures import ProcessPoolExecutor
 
 import dying
 import pytest
-from dying import QUICK, SPAWN, assert_segfault, death, lines_of
+from dying import DUMP, QUICK, SPAWN, assert_segfault, death, lines_of
 from helpers import isolated, python, succeeds
+from systems import WINDOWS
 
 import safe_exc
 
-DUMP = "Fatal Python error: Segmentation fault"
 SCRIPT = """
 import dying, faulthandler, safe_exc
 safe_exc.install(crashes=True)
@@ -27,7 +27,7 @@ dying.assert_segfault(dying.death(dying.segfault, context=dying.{}))
     ("flags", "line", "context", "dumps"),
     [
         ([], "", "QUICK", 0),
-        ([], "faulthandler.enable()", "QUICK", 1),
+        pytest.param([], "faulthandler.enable()", "QUICK", 1, marks=pytest.mark.posix("fork")),
         ([], "faulthandler.enable(); faulthandler.disable()", "QUICK", 0),
         (["-X", "faulthandler"], "", "QUICK", 1),
         (["-X", "faulthandler"], "", "SPAWN", 1),
@@ -52,9 +52,11 @@ def test_users_file_gets_the_dump(tmp_path):
         assert_segfault(death(dying.segfault, context=context, initializer=log_to, initargs=[log]))
     log_to(log)
     assert_segfault(death(dying.segfault))
-    assert log.read_text().count(DUMP) == log.read_text().count("in segfault") == 3
+    text = log.read_text()  # Only a fork inherits the last.
+    assert text.count(DUMP) == text.count("in segfault") == (2 if WINDOWS else 3)
 
 
+@pytest.mark.posix("fork")
 @isolated
 def test_file_from_before_the_installation_gets_the_dump(tmp_path):
     log_to(log := tmp_path / "crash.log")
@@ -64,6 +66,7 @@ def test_file_from_before_the_installation_gets_the_dump(tmp_path):
     assert ("segfault" in lines_of(died)) == (sys.version_info < (3, 13))
 
 
+@pytest.mark.posix("fork")
 @isolated
 def test_pipe_that_the_parent_cannot_find_stays_the_users():
     reader, writer = os.pipe()
@@ -79,6 +82,7 @@ def test_death_under_pytest_has_frames(tmp_path):
     succeeds(python("-m", "pytest", "-p", "no:cacheprovider", tmp_path))
 
 
+@pytest.mark.posix("fork")
 @isolated
 def test_handler_runs_and_the_signal_is_not_taken_for_a_later_death(tmp_path):
     signal.signal(signal.SIGABRT, lambda *_: (tmp_path / "handled").touch())
@@ -96,6 +100,7 @@ def status_of_a_forked_crash():
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), faulthandler.is_enabled()
 
 
+@pytest.mark.posix("fork")
 @isolated
 def test_crash_of_a_workers_own_child_is_not_the_workers():
     safe_exc.install(crashes=True)
@@ -105,6 +110,7 @@ def test_crash_of_a_workers_own_child_is_not_the_workers():
         assert pool.submit(int).result() == 0
 
 
+@pytest.mark.posix("fork")
 @isolated
 def test_exit_status_is_kept_while_other_threads_run():
     """Dumping every thread turns about half of these into SIGSEGV, on Python 3.11."""
@@ -122,6 +128,7 @@ def test_plain_process_sees_no_faulthandler_of_ours():
     assert dying.finished(has_faulthandler).exitcode == 7
 
 
+@pytest.mark.posix("fork")
 @isolated
 def test_plain_process_writes_the_users_dump_itself(tmp_path):
     """Its parent may never ask what became of it."""

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -15,8 +16,19 @@ from concurrent.futures.process import BrokenProcessPool
 
 import dying
 import pytest
-from dying import METHODS, QUICK, SPAWN, assert_segfault, by_executor, death, lines_of, wait_until
+from dying import (
+    METHODS,
+    QUICK,
+    SPAWN,
+    assert_segfault,
+    by_executor,
+    death,
+    ending,
+    lines_of,
+    wait_until,
+)
 from helpers import caught, frame_names, import_source, isolated, python, succeeds, through_json
+from systems import WINDOWS
 
 import safe_exc
 from safe_exc import WorkerDied
@@ -34,7 +46,7 @@ def test_error_is_as_bare_and_its_cause_tells_the_story(method):
         refused = caught(pool.submit, int)
     assert (type(error), error.args) == (type(bare), bare.args)
     assert_segfault(died := error.__cause__)
-    assert str(died) == "The worker died of SIGSEGV (a segmentation fault) while running segfault"
+    assert str(died) == f"The worker {dying.BY_SEGFAULT} while running segfault"
     assert frame_names(died) == ["_process_worker", "segfault"]
     assert safe_exc.origin(died).pid == pid
     assert (type(refused), refused.__cause__) == (BrokenProcessPool, died)
@@ -46,15 +58,15 @@ def test_each_way_to_die():
     safe_exc.install(crashes=True)
     for task, number, code, has_frames, how in [
         (dying.abort, signal.SIGABRT, None, True, "died of SIGABRT (an abort)"),
-        (dying.overflow, signal.SIGSEGV, None, True, "died of SIGSEGV (a segmentation fault)"),
-        (dying.killed, signal.SIGKILL, None, False, "died of SIGKILL"),
+        (dying.overflow, *dying.OVERFLOW, True, dying.BY_OVERFLOW),
+        (dying.killed, *dying.KILL, False, dying.BY_KILL),
         (dying.exits, None, 3, False, "exited with code 3"),
     ]:
         died, name = death(task), task.__name__
         assert (died.signal, died.exit_code, name in lines_of(died)) == (number, code, has_frames)
         assert str(died) == f"The worker {how} while running {name}"
     assert death(dying.exits, 0).exit_code == 0
-    assert death(signal.raise_signal, 40).signal == 40
+    assert WINDOWS or death(signal.raise_signal, 40).signal == 40
     assert_segfault(death(dying.KillsAsItIsSent), "KillsAsItIsSent")
     assert_segfault(death(id, dying.KillsAsItLoads()), None)
 
@@ -87,6 +99,7 @@ def test_task_is_the_functions_name_however_it_is_wrapped():
 def test_names_beyond_ascii_and_a_deep_stack(tmp_path):
     source = "import dying\ndef größe(n):\n    return größe(n - 1) if n else dying.abort()\n"
     module = import_source(tmp_path, "画像😀", source)
+    sys.path.append(str(tmp_path))
     safe_exc.install(crashes=True)
     died = death(module.größe, 500)
     assert (died.task, len(frame_names(died))) == ("größe", 100)
@@ -99,7 +112,7 @@ def test_healthy_workers_are_not_blamed():
     with ProcessPoolExecutor(3, SPAWN) as pool:
         futures = [pool.submit(task) for task in (dying.stuck, dying.stuck, dying.killed)]
         deaths = [future.exception(60).__cause__ for future in futures]
-    assert {(died.task, died.signal) for died in deaths} == {("killed", signal.SIGKILL)}
+    assert {(died.task, ending(died)) for died in deaths} == {("killed", dying.KILL)}
     assert not hasattr(deaths[0], "__notes__")
 
 
@@ -161,14 +174,16 @@ class Unloadable:
 
 @isolated
 def test_worker_from_before_the_installation_gives_its_signal():
-    for _ in range(20):  # Its exit status may not be there yet when the executor wakes.
+    # Its exit status may not be there yet when the executor wakes.
+    for _ in range(3 if WINDOWS else 20):
         with ProcessPoolExecutor(1, QUICK) as pool:
             pool.submit(int).result()
             with safe_exc.install(crashes=True):
                 died = pool.submit(dying.killed).exception(60).__cause__
-        assert (str(died), died.task) == ("The worker died of SIGKILL", None)
+        assert (str(died), died.task) == (f"The worker {dying.BY_KILL}", None)
 
 
+@pytest.mark.posix("count of kills for memory")
 @isolated
 def test_out_of_memory_needs_a_kill_by_the_kernel_during_the_task(tmp_path):
     count = tmp_path / "memory.events"
@@ -196,7 +211,7 @@ def test_it_survives_pickle_and_json_with_its_fingerprint():
     died = error.__cause__
     for send in through_json, lambda exc: pickle.loads(pickle.dumps(exc)):
         assert_segfault(got := send(error).__cause__)
-        assert (type(got), str(got), got.signal.name) == (WorkerDied, str(died), "SIGSEGV")
+        assert (type(got), str(got), type(got.signal)) == (WorkerDied, str(died), type(died.signal))
         assert safe_exc.origin(got) == safe_exc.origin(died)
         assert safe_exc.fingerprint(got) == safe_exc.fingerprint(died)
     others = death(dying.segfault, context=SPAWN), death(dying.abort)
@@ -207,6 +222,7 @@ def open_files():
     return len(os.listdir("/proc/self/fd"))
 
 
+@pytest.mark.posix("/proc")
 @pytest.mark.parametrize("engine", ["executor", "pool"])
 @isolated
 def test_200_deaths_leave_nothing_behind(engine, tmp_path):
@@ -241,6 +257,7 @@ def journals_here():
     return [(each.st_mode & 0o777, each.st_nlink) for each in found.values()]
 
 
+@pytest.mark.posix("/proc")
 @pytest.mark.parametrize("method", METHODS)
 @isolated
 def test_each_worker_has_one_private_file_with_no_name(method):
@@ -267,9 +284,10 @@ def test_no_room_for_a_journal_costs_only_the_details(fault, tmp_path):
             resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
         assert pool.submit(abs, -1).result() == 1
         died = pool.submit(dying.segfault).exception(60).__cause__
-    assert (died.signal, died.task, died.__traceback__) == (signal.SIGSEGV, None, None)
+    assert (ending(died), died.task, died.__traceback__) == (dying.SEGFAULT, None, None)
 
 
+@pytest.mark.posix("/dev/shm")
 @isolated
 def test_temporary_folder_is_not_needed():
     tempfile.tempdir = "/proc"

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import signal
 from unittest import mock
 
 import dying
@@ -33,7 +32,7 @@ def test_each_field_of_the_installed_policy():
             return death(dying.segfault, context=SPAWN)
 
     assert (died := under(frames=False)).__traceback__ is None
-    assert died.signal == signal.SIGSEGV
+    assert dying.ending(died) == dying.SEGFAULT
     assert lines_of(under(source="none"))["segfault"] == ""
     assert lines_of(under(redact=hide))["segfault"].endswith("# The ***.")
     assert safe_exc.origin(under(origin=False)) is None

@@ -1,9 +1,11 @@
 """``multiprocessing.Pool`` answers a task whose worker has died, and goes on."""
 
+import functools
 import multiprocessing
 import multiprocessing.pool
 import os
 import signal
+import sys
 import threading
 import time
 
@@ -11,6 +13,7 @@ import dying
 import pytest
 from dying import METHODS, QUICK, assert_segfault, lines_of, wait_until
 from helpers import caught, isolated
+from systems import WINDOWS
 
 import safe_exc
 from safe_exc import WorkerDied
@@ -19,6 +22,8 @@ EACH_LIBRARY = [
     *(("multiprocessing", method) for method in METHODS),
     *(pytest.param("multiprocess", each, marks=pytest.mark.heavy) for each in ("fork", "spawn")),
 ]
+# A process starts slowly on Windows.
+ROUNDS = 3 if WINDOWS else 30
 
 
 def lost(result):
@@ -68,7 +73,7 @@ def test_other_deaths_and_a_close_that_waits_for_them():
 def test_worker_that_retires_is_no_death():
     safe_exc.install(crashes=True)
     with QUICK.Pool(2, maxtasksperchild=1) as pool:
-        assert pool.map(abs, range(60), 1) == list(range(60))
+        assert pool.map(abs, range(2 * ROUNDS), 1) == list(range(2 * ROUNDS))
     with multiprocessing.pool.ThreadPool(2) as pool:
         assert pool.map(abs, range(60), 1) == list(range(60))
 
@@ -77,16 +82,19 @@ def test_worker_that_retires_is_no_death():
 def test_worker_killed_between_tasks_leaves_no_lock_held_and_loses_no_answer():
     safe_exc.install(crashes=True)
     with QUICK.Pool(1) as pool:
-        for _ in range(30):
+        for _ in range(ROUNDS):
             pid = pool.apply_async(os.getpid).get(30)
             time.sleep(0.02)
-            os.kill(pid, signal.SIGKILL)
-            wait_until(lambda: not os.path.exists(f"/proc/{pid}"))  # noqa: B023
+            os.kill(pid, 9)
+            wait_until(functools.partial(dying.has_ended, pid))
 
 
 def die_once_the_answer_is_written():
-    real = multiprocessing.connection.Connection._send
-    multiprocessing.connection.Connection._send = lambda *a: (real(*a), dying.killed())
+    def profile(frame, event, _):
+        if (event, frame.f_code.co_name) == ("return", "_send_bytes"):
+            dying.killed()
+
+    sys.setprofile(profile)
     return "answer"
 
 
@@ -108,7 +116,7 @@ def fail_to_start(path, times):
 @isolated
 def test_tasks_fail_only_if_no_worker_can_start(tmp_path):
     safe_exc.install(crashes=True)
-    with QUICK.Pool(2, fail_to_start, (tmp_path / "flaky", 10)) as pool:
+    with QUICK.Pool(2, fail_to_start, (tmp_path / "flaky", ROUNDS // 3)) as pool:
         # Without a chunk size, Python divides by the number of workers, which can be 0 here.
         assert pool.map_async(abs, [-1, -2], 1).get(60) == [1, 2]
     with QUICK.Pool(2, dying.segfault) as pool:
@@ -117,6 +125,7 @@ def test_tasks_fail_only_if_no_worker_can_start(tmp_path):
             assert str(died).endswith("while starting")
 
 
+@pytest.mark.posix("SIGINT for one process")
 @isolated(must_be_quiet=True)
 def test_idle_worker_that_is_interrupted_has_released_its_own_lock():
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
@@ -125,5 +134,5 @@ def test_idle_worker_that_is_interrupted_has_released_its_own_lock():
         pid = pool.apply(os.getpid)
         time.sleep(0.2)
         os.kill(pid, signal.SIGINT)
-        wait_until(lambda: not os.path.exists(f"/proc/{pid}"))
+        wait_until(lambda: dying.has_ended(pid))
         assert pool.apply_async(os.getpid).get(30) != pid

@@ -76,7 +76,7 @@ def test_end_of_a_pipe_has_the_cause(library, method):
     assert_raised(raised)
     assert_raised(closed)
     assert_segfault(crashed)
-    assert str(killed) == "The worker died of SIGKILL while running killed"
+    assert str(killed) == f"The worker {dying.BY_KILL} while running killed"
     assert (exited.exit_code, exited.task, returned) == (3, "exits", None)
 
 
@@ -90,6 +90,7 @@ def dies_in_mid_message(pipe):
     dying.segfault()
 
 
+@pytest.mark.posix("pipes of bytes")
 @isolated(must_be_quiet=True)
 def test_other_errors_of_a_pipe_have_it_too():
     safe_exc.install(crashes=True)
@@ -158,13 +159,19 @@ class Simulator(SPAWN.Process):
         dying.segfault()
 
 
+@pytest.mark.posix("fork")
 @isolated(must_be_quiet=True)
-def test_pipe_in_a_closure_or_deep_in_a_subclass():
+def test_pipe_in_a_closure():
     safe_exc.install(crashes=True)
     ours, theirs = QUICK.Pipe()
     QUICK.Process(target=lambda: raises(theirs)).start()
     theirs.close()
     assert_raised(caught(ours.recv).__cause__)
+
+
+@isolated(must_be_quiet=True)
+def test_pipe_deep_in_a_subclass():
+    safe_exc.install(crashes=True)
     ours, theirs = SPAWN.Pipe()
     Simulator(theirs).start()
     theirs.close()
@@ -182,13 +189,17 @@ def test_failure_of(method):
     assert_raised(failure_of(raised))
     assert_segfault(failure_of(crashed))
     assert (failure_of(exited).exit_code, failure_of(returned)) == (3, None)
-    assert [each.exitcode for each in (crashed, exited, returned)] == [-11, 3, 0]
+    assert [each.exitcode for each in (crashed, exited, returned)] == [
+        dying.SEGFAULT[1] or -11,
+        3,
+        0,
+    ]
 
 
 @isolated
 def test_failure_of_a_process_that_is_unwatched_or_has_not_ended():
     died = failure_of(finished(dying.killed))
-    assert (type(died), str(died)) == (WorkerDied, "The worker died of SIGKILL")
+    assert (type(died), str(died)) == (WorkerDied, f"The worker {dying.BY_KILL}")
     assert failure_of(finished(returns)) is None
     process = QUICK.Process(target=dying.stuck, daemon=True)
     assert str(caught(failure_of, process)).endswith("this one has not been started")
@@ -197,6 +208,7 @@ def test_failure_of_a_process_that_is_unwatched_or_has_not_ended():
     assert str(caught(failure_of, 7)) == "failure_of() takes a Process, but got a value of type int"
 
 
+@pytest.mark.posix("SIGCHLD")
 @isolated(must_be_quiet=True)
 def test_no_exit_status_is_needed():
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

@@ -13,6 +13,7 @@ import dying
 import pytest
 from dying import QUICK, assert_segfault, death, wait_until
 from helpers import ROOT, caught, isolated, python, succeeds
+from systems import WINDOWS
 
 import safe_exc
 from safe_exc import WorkerDied
@@ -59,6 +60,7 @@ def die_in_the_answer(written):
     return bytes(100_000)
 
 
+@pytest.mark.posix("pipes of bytes")
 @isolated(must_be_quiet=True)
 def test_half_an_answer_loses_only_that_task():
     safe_exc.install(crashes=True)
@@ -71,19 +73,21 @@ def test_half_an_answer_loses_only_that_task():
         assert beside.get(60) is None
 
 
-@pytest.mark.parametrize("size", [0, 300_000])
+@pytest.mark.parametrize("size", [200, 300_000])
 @isolated(must_be_quiet=True)
 def test_half_a_task_loses_those_in_the_pipe_and_none_that_runs(size):
     safe_exc.install(crashes=True)
     with QUICK.Pool(2) as pool:
         beside = pool.apply_async(time.sleep, [1])
-        pool.apply(die_at, ("return", "_recv"))  # Just after it has read a task's length.
+        # Just after it has read a task's length, or on Windows its first 128 bytes.
+        pool.apply(die_at, ("call", "_get_more_data") if WINDOWS else ("return", "_recv"))
         died = caught(pool.apply_async(len, [bytes(size)]).get, 60)
-        assert str(died) == "The worker died of SIGKILL while loading its task"
+        assert str(died) == f"The worker {dying.BY_KILL} while loading its task"
         assert pool.apply_async(len, [bytes(size)]).get(60) == size
         assert beside.get(60) is None
 
 
+@pytest.mark.posix("SIGSTOP")
 @pytest.mark.parametrize("ending", ["close", "terminate"])
 @isolated(must_be_quiet=True)
 def test_pool_ends_though_a_worker_dies_after_its_watcher_has_stopped(ending):
@@ -117,6 +121,7 @@ def test_terminate_does_not_wait_for_a_worker_whose_answer_nobody_reads():
     assert multiprocessing.active_children() == []
 
 
+@pytest.mark.posix("pipes of bytes")
 @isolated(must_be_quiet=True)
 def test_executor_breaks_on_half_a_result():
     safe_exc.install(crashes=True)
@@ -133,6 +138,7 @@ def test_executor_shuts_down_though_a_worker_dies_with_a_lock():
     assert multiprocessing.active_children() == []
 
 
+@pytest.mark.posix("fork")
 @pytest.mark.full  # It needs the benchmarks, which the tests of the wheel go without.
 def test_kills_at_random_moments():
     output = succeeds(python(ROOT / "benchmarks" / "kills.py", "--rounds", "12"))
@@ -147,6 +153,7 @@ def reap_for_ever():
             time.sleep(0.01)
 
 
+@pytest.mark.posix("SIGCHLD")
 @pytest.mark.parametrize("how", ["ignored", "reaped"])
 @isolated(must_be_quiet=True)
 def test_death_is_told_without_its_exit_status(how):
@@ -162,6 +169,7 @@ def test_death_is_told_without_its_exit_status(how):
         assert pool.map_async(abs, [-1, -2], 1).get(60) == [1, 2]
 
 
+@pytest.mark.posix("select.poll")
 @isolated(must_be_quiet=True)
 def test_select_needs_no_poll():
     del select.poll

@@ -10,6 +10,7 @@ import pytest
 from failures import Empty, Frozen, QuotaError, awkward_constructor, classic, falsy, frozen
 from helpers import caught, frame_names, isolated, throw
 from modes import MODES, SIDE_BY_SIDE, hide, load_work, names_for
+from systems import FASTEST
 
 import safe_exc
 
@@ -60,7 +61,7 @@ def test_initializer_alone_is_enough():
 def test_pipe_in_an_exception_is_still_handed_over():
     safe_exc.install()
     ours, theirs = multiprocessing.Pipe()
-    with multiprocessing.get_context("fork").Pool(1) as pool:
+    with multiprocessing.get_context(FASTEST).Pool(1) as pool:
         caught(pool.apply, throw, (KeyError(theirs),)).args[0].send("through")
     assert ours.recv() == "through"
 
@@ -117,6 +118,7 @@ def test_joblib_threads_raise_the_very_exception():
     assert type(caught(Parallel(2, "threading"), [delayed(frozen)()])) is Frozen
 
 
+@pytest.mark.posix("limit on descriptors")
 @isolated(engine=True)
 def test_worker_that_has_run_out_of_descriptors():
     work = load_work("entrypoint")
@@ -218,6 +220,7 @@ class Vault:
         return self
 
 
+@pytest.mark.posix("fork")
 @pytest.mark.parametrize(
     "library",
     [

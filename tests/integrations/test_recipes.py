@@ -185,6 +185,7 @@ def log_a_failure(handler):
     logger.error("row %d failed", 7, exc_info=caught(awkward_constructor))
 
 
+@pytest.mark.posix("fork")
 @WORKS
 @isolated
 def test_queue_handler(works, tmp_path):

@@ -12,6 +12,7 @@ import pytest
 from celery_worker import running_worker
 from helpers import caught, isolated
 from ray_cluster import local_ray
+from systems import WINDOWS
 
 CASES = pytest.mark.parametrize(
     "case", ["no policy", "two policies", "broken core", "broken hooks"]
@@ -37,7 +38,7 @@ def listen_to(owner, name, bytes_of):
 
 
 def listen_to_pipes():
-    connection = multiprocessing.connection.Connection
+    connection = getattr(multiprocessing.connection, "PipeConnection" if WINDOWS else "Connection")
     return listen_to(connection, "_recv_bytes", lambda _, buffer: buffer.getvalue())
 
 

@@ -1,7 +1,6 @@
 """The module that workers import. SAFE_EXC_MODE says which one line it uses."""
 
 import os
-import resource
 import traceback
 from pathlib import Path
 
@@ -97,6 +96,8 @@ def count_call(path):
 
 @guard
 def exhaust_descriptors():
+    import resource
+
     resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
     try:
         while True:

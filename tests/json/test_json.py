@@ -265,6 +265,7 @@ def test_no_line_from_this_disk_is_printed(tmp_path, monkeypatch, changes, relat
     assert ("top = 1" in text) == ("top" in changes.get("source", ""))
 
 
+@pytest.mark.posix("FIFO")
 def test_frame_that_names_a_pipe_or_a_device(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     frames = [

@@ -8,6 +8,7 @@ import stored
 import stored_details
 import stored_engines
 import stored_references
+import stored_systems
 import stored_together
 from helpers import TESTS, caught, isolated, python, succeeds, without_safe_exc
 
@@ -42,6 +43,13 @@ def test_what_this_release_stores_opens_whole(tmp_path):
     stored_references.check(tmp_path)
     succeeds(python(stored_together.__file__, folder))
     stored_together.check(folder)
+    succeeds(python(stored_systems.__file__, "write", tmp_path / "here"))
+    stored_systems.check(tmp_path / "here")
+
+
+@pytest.mark.parametrize("folder", sorted(SAMPLES.glob("*-from-*")), ids=lambda path: path.name)
+def test_what_each_system_stored_opens_whole(folder):
+    stored_systems.check(folder)
 
 
 @pytest.mark.parametrize("folder", sorted(SAMPLES.glob("*-together")), ids=lambda path: path.name)

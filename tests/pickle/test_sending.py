@@ -116,6 +116,7 @@ def fail_with_no_memory_to_spare(make_other):
     raise raised(ValueError("bad chunk"), chunk=chunk, row=7, other=make_other())
 
 
+@pytest.mark.posix("limit on memory")
 @pytest.mark.parametrize("make_other", [str, threading.Event], ids=["plain data", "an object"])
 @isolated
 def test_worker_without_memory_sends_the_rest(make_other):

@@ -158,6 +158,7 @@ def test_entrypoint_that_fails_near_the_recursion_limit():
     assert str(pickle.loads(pickle.dumps(exc))) == "[gone] was refused"
 
 
+@pytest.mark.posix("limit on memory")
 @isolated
 def test_out_of_memory():
     import resource

@@ -38,6 +38,7 @@ def test_work_grows_no_faster_than_the_failure(route):
     assert 0 < work(1200) < 16 * work(150)
 
 
+@pytest.mark.posix("/dev/fd")
 @pytest.mark.parametrize("limit", [1000, 10_000])
 @isolated
 def test_no_descriptor_stays_open(limit):

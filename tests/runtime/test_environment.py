@@ -160,8 +160,9 @@ def test_excluded_library_runs_bare_and_the_others_stay_covered(by):
 def test_excluded_library_gets_no_journal():
     source = """
 import unaware, os, multiprocessing
+from systems import FASTEST
 for run in unaware.in_executor, unaware.in_pool:
-    print(run("fork", unaware.has_a_journal))
+    print(run(FASTEST, unaware.has_a_journal))
 """
     variables = {"SAFE_EXC_CRASHES": "1", "SAFE_EXC_EXCLUDE": "concurrent.futures"}
     assert succeeds(run(source, variables=variables)) == "False\nTrue\n"

@@ -73,7 +73,8 @@ def test_a_record(tmp_path):
     assert (frame_names(got)[-1], got.__context__) == ("connect", None)
     assert (safe_exc.origin(got).pid, safe_exc.origin(got).task) == (pid, "connect")
     assert SECRET in str(error)
-    assert [stat.S_IMODE(each.stat().st_mode) for each in (folder, file)] == [0o700, 0o600]
+    modes = [stat.S_IMODE(each.stat().st_mode) for each in (folder, file)]
+    assert WINDOWS or modes == [0o700, 0o600]
 
 
 @isolated(must_be_quiet=True)
@@ -224,7 +225,7 @@ def test_status(tmp_path):
     for bad in "1", "stdout", "s3://logs", '"stderr"':
         assert status(bad) == (1, [f"SAFE_EXC_LOG takes a folder or stderr, and got {bad!r}"])
     code, (_, problem) = status("taken/a")
-    assert (code, problem.endswith(f"{tmp_path}/taken is not a writable folder")) == (1, True)
+    assert (code, problem.endswith(f"{tmp_path / 'taken'} is not a writable folder")) == (1, True)
     assert os.listdir(tmp_path) == ["taken"]
 
 
@@ -236,6 +237,7 @@ def test_a_log_that_cannot_be_written_warns_once(tmp_path):
     assert (len(seen), "SAFE_EXC_LOG" in str(seen[0].message)) == (1, True)
 
 
+@pytest.mark.posix("limit on files")
 @isolated
 def test_a_full_disk_leaves_no_half_of_a_line(tmp_path):
     import resource
@@ -253,6 +255,7 @@ def test_a_full_disk_leaves_no_half_of_a_line(tmp_path):
     assert len(records_in(tmp_path)) == 2
 
 
+@pytest.mark.posix("O_NOFOLLOW")
 def test_a_link_in_place_of_the_file_is_not_followed(tmp_path):
     with safe_exc.install(log=tmp_path / "log"):
         log_failure(error := raised(KeyError()))

@@ -208,7 +208,7 @@ def forgetful(number, frame):
 
 class Once:
     def __call__(self, *_):
-        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         raise TimeLimit
 
 
@@ -220,15 +220,15 @@ class Slow:
 
     def __reduce__(self):
         if self.stage == "sending":
-            signal.raise_signal(signal.SIGUSR1)
-        return signal.raise_signal, (int(signal.SIGUSR1),)
+            signal.raise_signal(signal.SIGTERM)
+        return signal.raise_signal, (int(signal.SIGTERM),)
 
 
 @pytest.mark.parametrize("handler", [plain, forgetful, Once()], ids=["plain", "forgetful", "once"])
 @isolated
 def test_time_limit_is_not_swallowed(handler):
     def redact(_text):
-        signal.raise_signal(signal.SIGUSR1)
+        signal.raise_signal(signal.SIGTERM)
 
     sending, loading = (raised(KeyError(), value=Slow(stage)) for stage in ("sending", "loading"))
     engine = types.SimpleNamespace(send=lambda: None)
@@ -242,15 +242,15 @@ def test_time_limit_is_not_swallowed(handler):
         lambda: safe_exc.to_dict(KeyError("k"), policy=Policy(redact=redact)),
         engine.send,
     ):
-        signal.signal(signal.SIGUSR1, handler)
+        signal.signal(signal.SIGTERM, handler)
         assert type(caught(call)) is TimeLimit
 
 
 def test_time_limit_is_not_swallowed_while_the_package_loads(tmp_path):
-    (tmp_path / "safe_exc.py").write_text("import signal; signal.raise_signal(signal.SIGUSR1)")
+    (tmp_path / "safe_exc.py").write_text("import signal; signal.raise_signal(signal.SIGTERM)")
     source = """
 import signal
-signal.signal(signal.SIGUSR1, lambda *_: 1 / 0)
+signal.signal(signal.SIGTERM, lambda *_: 1 / 0)
 try:
     import multiprocessing.connection
 except ZeroDivisionError:

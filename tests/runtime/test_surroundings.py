@@ -25,6 +25,7 @@ from helpers import (
     succeeds,
     through_dumps,
 )
+from systems import FASTEST
 
 import safe_exc
 import safe_exc.testing
@@ -231,7 +232,7 @@ def assert_late(got):
 @isolated
 def test_class_defined_after_install_crosses_queues_pipes_and_managers():
     safe_exc.install()
-    exc, context = late_error(), multiprocessing.get_context("fork")
+    exc, context = late_error(), multiprocessing.get_context(FASTEST)
     with context.Manager() as manager:
         for queue in (manager.Queue(), context.SimpleQueue(), context.Queue()):
             queue.put(exc)

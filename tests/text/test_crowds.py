@@ -124,6 +124,7 @@ def test_traceback_that_was_cut_short_is_not_mixed_with_the_next(summary):
     assert "line 1: a traceback here has no end" in said
 
 
+@pytest.mark.posix("fork")
 def test_real_processes_that_fail_together(summary):
     script = """
 import multiprocessing as mp

@@ -258,6 +258,15 @@ def test_traceback_that_a_user_quotes_stays_in_the_message():
     assert str(from_text(text_of(error))) == str(error)
 
 
+@pytest.mark.parametrize(
+    ("words", "code"), [("access violation", 0xC0000005), ("code 0xc0000374", 0xC0000374)]
+)
+def test_dump_from_windows_gives_the_exit_code(words, code):
+    stack = 'Stack (most recent call first):\r\n  File "C:\\app\\job.py", line 4 in take\r\n'
+    got = from_text(f"Windows fatal exception: {words}\r\n\r\n{stack}")
+    assert (got.signal, got.exit_code, frame_names(got)) == (None, code, ["take"])
+
+
 def test_real_faulthandler():
     script = "import os\ndef give_up():\n    os.abort()\ngive_up()"
     got = from_text(python("-X", "faulthandler", "-c", script).stderr)
@@ -276,7 +285,7 @@ def assert_is_classic(text):
 
 
 def by_rich(exc, width, kind="plain"):
-    file = io.TextIOWrapper(io.BytesIO(), "ascii" if kind == "ascii" else "utf-8", "replace")
+    file = io.TextIOWrapper(io.BytesIO(), "ascii" if kind == "ascii" else "utf-8", "replace", "\n")
     console = Console(file=file, width=width, force_terminal=kind == "colour")
     console.print(Traceback.from_exception(type(exc), exc, exc.__traceback__, show_locals=True))
     return file.buffer.getvalue().decode()

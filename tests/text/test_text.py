@@ -21,9 +21,11 @@ from helpers import (
     through_dumps,
     through_json,
 )
+from systems import WINDOWS
 
 import safe_exc
 from safe_exc import DecodeError, RemoteError, fingerprint, from_text
+from safe_exc._text.winerror import errno_for
 
 
 def each_line(prefix):
@@ -65,6 +67,37 @@ def test_every_failure_prints_as_it_did(name, form):
         x.rstrip() for x in text.splitlines()
     ]
     assert (frame_names(got), fingerprint(got)) == (frame_names(exc), fingerprint(exc))
+
+
+def windows_says(last_line):
+    return from_text(
+        f'Traceback (most recent call last):\n  File "C:\\a.py", line 1, in f\n{last_line}'
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "message", "fields"),
+    [
+        ("FileNotFoundError", r"[WinError 3] No path: 'C:\\a'", (2, 3, "C:\\a", None)),
+        (
+            "PermissionError",
+            r"""[WinError 32] Busy: "O'Neil\\a" -> 'b'""",
+            (13, 32, "O'Neil\\a", "b"),
+        ),
+        ("ConnectionRefusedError", "[WinError 10061] Refused", (10061, 10061, None, None)),
+        ("OSError", "[WinError -2147221005] Invalid class string", (22, -2147221005, None, None)),
+    ],
+)
+def test_errors_from_windows_get_their_fields(name, message, fields):
+    got = windows_says(f"{name}: {message}")
+    assert (type(got).__name__, str(got)) == (name, message)
+    assert (got.errno, got.winerror, got.filename, got.filename2) == fields
+
+
+@pytest.mark.skipif(not WINDOWS, reason="only there does Python know the answer")
+def test_each_winerror_has_the_errno_that_python_gives():
+    for code in *range(13_000), *range(-2147024896, -2147024600), -1, -2147221005:
+        assert errno_for(code) == OSError(0, "", None, code).errno, code
 
 
 def test_builtin_classes_get_their_args_and_fields():

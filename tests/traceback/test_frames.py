@@ -4,12 +4,14 @@ import dataclasses
 import io
 import linecache
 import logging
+import os
 import pdb
 import pickle
 import sys
 import traceback
 import zipfile
 from types import SimpleNamespace, TracebackType
+from unittest import mock
 
 import pytest
 from helpers import (
@@ -23,6 +25,8 @@ from helpers import (
     through_dumps,
     through_pickle,
 )
+from stored_systems import post_mortem
+from systems import WINDOWS
 
 import safe_exc
 
@@ -116,6 +120,35 @@ def test_module_in_a_zip_archive(tmp_path):
     held = safe_exc.loads(data)
     assert "rows['z']" in printed(held)
     assert "1 / 0" in printed(caught(zipped.other))
+
+
+def received_from(filename, source="x\n"):
+    document = safe_exc.to_dict(caught(int, "x"))
+    document["exceptions"][0]["frames"] = [
+        {"file": filename, "function": "f", "lineno": 1, "source": source}
+    ]
+    return safe_exc.from_dict(document)
+
+
+@pytest.mark.parametrize("filename", ["/srv/App/job.py", r"C:\App\job.py", "a/../job.py", "<cell>"])
+def test_pdb_shows_the_line_however_the_file_is_spelt(filename):
+    assert "-> x" in post_mortem(received_from(filename))
+
+
+def test_two_names_that_pdb_takes_for_one_keep_their_own_lines():
+    first, second = received_from("gone/job.py", "one\n"), received_from("./gone/job.py", "two\n")
+    assert ("-> one" in post_mortem(first), "-> two" in post_mortem(second)) == (True, True)
+
+
+@pytest.mark.skipif(not WINDOWS, reason="only there does a path lead to another host")
+@pytest.mark.parametrize("filename", [r"\\localhost\app\job.py", "//localhost/app/job.py"])
+def test_file_on_another_host_is_not_looked_for(filename):
+    with mock.patch("os.stat", wraps=os.stat) as stat:
+        got = received_from(filename)
+        assert f'{filename}", line 1, in f\n    x\n' in printed(got)
+        assert "-> x" in post_mortem(got)
+    assert [call for call in stat.mock_calls if str(call.args[0]).startswith(("\\\\", "//"))] == []
+    assert safe_exc.to_dict(got)["exceptions"][0]["frames"][0]["file"] == filename
 
 
 def test_equal_code_in_two_files_keeps_its_file(tmp_path):
