@@ -106,7 +106,7 @@ class Journal:
 
     def read(self, start: int, stop: int) -> bytes:
         """Read a part of the file, without moving the position at which the worker writes."""
-        if sys.platform == "win32":  # It has no ``pread``, but the worker has its own position.
+        if IS_WINDOWS:  # It has no ``pread``, but the worker has its own position.
             with LOCK:
                 os.lseek(self.descriptor, start, os.SEEK_SET)
                 return os.read(self.descriptor, max(stop - start, 0))

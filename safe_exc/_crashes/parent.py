@@ -5,15 +5,14 @@ import copy
 import importlib
 import os
 import signal
-import sys
 import threading
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
 from .._traceback import dump
-from .._util import cpython
 from .._util.attempt import or_else, tries_for
+from .._util.cpython import IS_WINDOWS, is_exiting
 from . import journal
 from .handlers import STACK_SIGNAL
 from .journal import Journal
@@ -252,8 +251,8 @@ def is_ending(popen: Any) -> bool:
     """
     if _has_ended(popen):
         return True
-    if sys.platform == "win32":
-        return cpython.is_exiting(popen.sentinel)
+    if IS_WINDOWS:
+        return is_exiting(popen.sentinel)
     try:
         with open(f"/proc/{popen.pid}/stat", "rb") as file:
             return bool(int(file.read().rpartition(b")")[2].split()[6]) & _PF_EXITING)

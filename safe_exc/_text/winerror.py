@@ -21,6 +21,7 @@ _CODES = {
     32: (109, 232),  # EPIPE
     41: (145,),  # ENOTEMPTY
     42: (1113,),  # EILSEQ
+    138: (258,),  # ETIMEDOUT
 }
 _EINVAL = 22
 # The errors of sockets, which keep their numbers.

@@ -3,6 +3,7 @@
 import _signal  # type: ignore[import-not-found]
 import _thread
 import abc
+import io
 import linecache
 import os
 import pickle
@@ -14,14 +15,7 @@ from types import CodeType, FrameType, TracebackType
 from typing import Any
 
 IS_WINDOWS = sys.platform == "win32"
-if sys.platform == "win32":
-    import _winapi
-
-    def is_exiting(handle: int) -> bool:
-        """Whether Windows is ending this process. It has a code before its pipes are closed."""
-        return _winapi.GetExitCodeProcess(handle) != _winapi.STILL_ACTIVE
-
-
+_winapi: Any = __import__("_winapi") if IS_WINDOWS else None
 # The pure-Python pair. Unlike the C pair, they let a subclass handle single opcodes.
 PythonPickler: Any = pickle._Pickler
 PythonUnpickler: Any = pickle._Unpickler
@@ -211,3 +205,27 @@ def _line_table(
 def raw_environment() -> Mapping[Any, Any]:
     """Return the variables as the system has them. Decoding them all takes ten times as long."""
     return getattr(os.environ, "_data", os.environ)
+
+
+# WINDOWS
+
+
+def is_exiting(handle: int) -> bool:
+    """Whether Windows is ending this process. It has a code before its pipes are closed."""
+    return bool(_winapi.GetExitCodeProcess(handle) != _winapi.STILL_ACTIVE)
+
+
+def take_message(handle: int) -> io.BytesIO | None:
+    """Read a pipe's next message in one step, or return None at once if there is none.
+
+    Python reads it in two. But a long message leaves the pipe if its writer dies, and the
+    second step then fails, or takes another's message for the rest of this one.
+    """
+    message, error = io.BytesIO(), _winapi.ERROR_MORE_DATA
+    while error == _winapi.ERROR_MORE_DATA:
+        size = _winapi.PeekNamedPipe(handle)[1]
+        reading, _ = _winapi.ReadFile(handle, size, overlapped=True)
+        reading.cancel()  # Unless it is done.
+        _, error = reading.GetOverlappedResult(True)
+        message.write(reading.getbuffer())
+    return None if error else message

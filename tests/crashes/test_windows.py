@@ -100,27 +100,41 @@ def answer_at_length(path):
     return bytes(300_000)
 
 
-@pytest.mark.parametrize("is_another_behind_it", [False, True])
-@isolated(must_be_quiet=True)
-def test_answer_that_is_withdrawn_half_read_loses_only_its_task(is_another_behind_it, tmp_path):
-    """Windows takes a long message out of the pipe when its writer dies."""
-    connection = multiprocessing.connection
-    peek, path = connection._winapi.PeekNamedPipe, tmp_path / "pid"
+def kill_at_the_long_answer(path, is_another_behind_it):
+    """Windows takes a long message out of the pipe when its writer dies. Have that happen just
+    after the reader has seen it there.
+    """
+    api = multiprocessing.connection._winapi
+    peek = api.PeekNamedPipe
 
-    def kill_at_the_long_answer(handle, *args):
-        if peek(handle, *args)[1] > 200_000:
-            connection._winapi.PeekNamedPipe = peek
+    def peek_and_kill(handle, *args):
+        seen = peek(handle, *args)
+        if seen[1] > 200_000:
+            api.PeekNamedPipe = peek
             os.kill(pid := int(path.read_text()), 9)
             wait_until(lambda: dying.has_ended(pid))
             wait_until(lambda: not is_another_behind_it or peek(handle)[0])
-        return peek(handle, *args)
+        return seen
 
+    api.PeekNamedPipe = peek_and_kill
+
+
+@pytest.mark.parametrize("is_another_behind_it", [False, True])
+@isolated(must_be_quiet=True)
+def test_answer_that_is_withdrawn_loses_only_its_task(is_another_behind_it, tmp_path):
     safe_exc.install(crashes=True)
     with SPAWN.Pool(2) as pool:
         pool.map(time.sleep, [1, 1], 1)
-        connection._winapi.PeekNamedPipe = kill_at_the_long_answer
+        kill_at_the_long_answer(path := tmp_path / "pid", is_another_behind_it)
         beside = pool.apply_async(answer_slowly, [2 if is_another_behind_it else 0])
         died = caught(pool.apply_async(answer_at_length, [path]).get, 30)
         assert (type(died), died.task) == (WorkerDied, "answer_at_length")
         assert beside.get(30) == "answer"
         assert pool.apply_async(bytes, [300_000]).get(30) == bytes(300_000)
+
+
+@isolated(must_be_quiet=True)
+def test_executor_breaks_on_an_answer_that_is_withdrawn(tmp_path):
+    safe_exc.install(crashes=True)
+    kill_at_the_long_answer(path := tmp_path / "pid", is_another_behind_it=False)
+    assert death(answer_at_length, path).task == "answer_at_length"

@@ -97,7 +97,8 @@ def test_errors_from_windows_get_their_fields(name, message, fields):
 @pytest.mark.skipif(not WINDOWS, reason="only there does Python know the answer")
 def test_each_winerror_has_the_errno_that_python_gives():
     for code in *range(13_000), *range(-2147024896, -2147024600), -1, -2147221005:
-        assert errno_for(code) == OSError(0, "", None, code).errno, code
+        if errno_for(code) != 138 or sys.version_info >= (3, 13):  # Timeouts were added then.
+            assert errno_for(code) == OSError(0, "", None, code).errno, code
 
 
 def test_builtin_classes_get_their_args_and_fields():

@@ -125,7 +125,7 @@ def test_module_in_a_zip_archive(tmp_path):
 def received_from(filename, source="x\n"):
     document = safe_exc.to_dict(caught(int, "x"))
     document["exceptions"][0]["frames"] = [
-        {"file": filename, "function": "f", "lineno": 1, "source": source}
+        {"file": filename, "function": "f", "line": 1, "source": source}
     ]
     return safe_exc.from_dict(document)
 
@@ -141,7 +141,7 @@ def test_two_names_that_pdb_takes_for_one_keep_their_own_lines():
 
 
 @pytest.mark.skipif(not WINDOWS, reason="only there does a path lead to another host")
-@pytest.mark.parametrize("filename", [r"\\localhost\app\job.py", "//localhost/app/job.py"])
+@pytest.mark.parametrize("filename", [r"\\localhost\app\job.py", "//localhost/app/other.py"])
 def test_file_on_another_host_is_not_looked_for(filename):
     with mock.patch("os.stat", wraps=os.stat) as stat:
         got = received_from(filename)

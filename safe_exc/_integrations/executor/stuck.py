@@ -8,6 +8,7 @@ import sys
 import time
 from typing import Any
 
+from ..._util.cpython import IS_WINDOWS, take_message
 from ...integrations import Patch
 from .._deaths import crash_hook, waiter_for
 from .._shared import loaded
@@ -41,21 +42,21 @@ def stop_reading_half_a_result(module: Any, patch: Patch) -> None:
 
         def receive_or_none(*args: Any) -> Any:
             try:
-                return receive(*args)
+                message = take_message(pipe.fileno()) if IS_WINDOWS else receive(*args)
             except _HalfAMessageError:
-                return io.BytesIO(pickle.dumps(None))
+                message = None
+            return message or io.BytesIO(pickle.dumps(None))
 
-        for_this_run.attribute(pipe, "_recv", functools.partial(pipe._recv, read=read))
         for_this_run.attribute(pipe, "_recv_bytes", receive_or_none)
-        os.set_blocking(pipe.fileno(), False)
+        if not IS_WINDOWS:
+            for_this_run.attribute(pipe, "_recv", functools.partial(pipe._recv, read=read))
+            os.set_blocking(pipe.fileno(), False)
         try:
             original(self)
         finally:
             for_this_run._undo_all()
 
-    if os.name != "posix":
-        return patch.needless()
-    return patch.around(module._ExecutorManagerThread, "run", run, "self")
+    patch.around(module._ExecutorManagerThread, "run", run, "self")
 
 
 @crash_hook("concurrent.futures", "concurrent.futures.process")

@@ -18,7 +18,7 @@ from ..._crashes.journal import LOADING
 from ..._crashes.parent import notice_reaped, story_of, story_so_far
 from ..._crashes.story import Story
 from ..._util.attempt import or_else, tries_for
-from ..._util.cpython import IS_WINDOWS
+from ..._util.cpython import IS_WINDOWS, take_message
 from ..._util.errors import WorkerDied
 from ...integrations import Patch
 from .._unloaded import numbers_in
@@ -61,6 +61,8 @@ class Repair:
         self._answer_lock = answers._wlock or threading.Lock()
         self._is_answering = False
         self._is_terminating = self._pool_holds_tasks = False
+        if IS_WINDOWS:
+            answers._reader._recv_bytes = functools.partial(_whole, weakref.ref(answers._reader))
 
     # THE POOL'S OWN THREADS
 
@@ -259,6 +261,13 @@ def _key_in(story: Story) -> Key:
 def _has_lost_track(story: Story) -> bool:
     """Whether it may have had a task, and its crash has written over which one."""
     return story.state not in (IDLE, *HOLDS_TASKS) and not _key_in(story)
+
+
+def _whole(pipe: Callable[[], Any], *_: object) -> Any:
+    """Wait for the next message of a pipe on Windows, and never get half of one."""
+    while (message := take_message(pipe().fileno())) is None:
+        pipe().poll(None)
+    return message
 
 
 def _drop_some(pipe: Any, seconds: float) -> bool:
