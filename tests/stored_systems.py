@@ -10,6 +10,7 @@ import os
 import pathlib
 import pdb
 import pickle
+import signal
 import subprocess
 import sys
 import traceback
@@ -30,6 +31,7 @@ def write(folder):
     missing = caught(os.stat, "absent/b.csv").with_traceback(None)
     holder = KeyError("shard")
     holder.sources = {"all": [path]}
+    holder.signal = signal.Signals(21 if WINDOWS else 9)  # Only one system has SIGKILL.
     members = [missing, holder, OSError(2, "gone", path), subprocess.CalledProcessError(1, [path])]
     root = stored.catch("fail", ExceptionGroup("batch", members), functions)
     root.__cause__ = RuntimeError(missing)
@@ -70,7 +72,8 @@ def check_one(root, sent):
     expected = (pathlib.Path if sent["windows"] == WINDOWS else pure)(SHARD)
     for path in *holder.sources["all"], gone.filename, *failed.cmd:
         assert (type(path), path) == (type(expected), expected)
-    assert type(holder) is KeyError
+    assert type(holder) is KeyError  # Its message shows no path.
+    assert holder.signal == (21 if sent["windows"] else 9)
     assert isinstance(gone, FileNotFoundError)
     assert isinstance(failed, subprocess.CalledProcessError)
 

@@ -159,9 +159,8 @@ def send_the_journal(module: Any, patch: Patch) -> None:
     def dump(original: Any, obj: Any, *args: Any, **kwargs: Any) -> Any:
         file = journal_to_send()
         if file is not None and type(obj) is dict and "sys_path" in obj:
-            obj = with_journal(
-                obj, obj["sys_path"], file.path or descriptors.DupFd(file.descriptor)
-            )
+            sent = file.path or descriptors.DupFd(file.descriptor)
+            obj = with_journal(obj, obj["sys_path"], sent)
         return original(obj, *args, **kwargs)
 
     patch.around(module, "dump", dump)

@@ -141,7 +141,7 @@ def pickle_by_name(module: Any, patch: Patch) -> None:
 
     patch.item(table, io.TextIOWrapper, reduce_stream)
     # A guard in the wrong table does nothing and says nothing, so see it work.
-    if pickle.loads(module.dumps(io.TextIOWrapper(_FormerStderr()))) is not sys.stderr:
+    if pickle.loads(module.dumps(io.TextIOWrapper(_FormerStderr(), "utf-8"))) is not sys.stderr:
         raise RuntimeError("a replaced standard stream still does not pickle by name")
 
 

@@ -130,11 +130,13 @@ def holds_placeholder(value: object) -> bool:
 
 FOREIGN_PATH = "PosixPath" if IS_WINDOWS else "WindowsPath"
 PURE_PATH = f"Pure{FOREIGN_PATH}"
+# Among the names of what a record has lost.
+REAL_PATHS = "real paths"
 
 
 def holds_foreign_path(value: object) -> bool:
     pure = getattr(sys.modules.get("pathlib"), PURE_PATH, None)
-    return pure is not None and pure in map(type, _parts_of(value))
+    return pure is not None and any(type(part) is pure for part in _parts_of(value))
 
 
 def as_with_real_paths(message: str | None) -> str | None:

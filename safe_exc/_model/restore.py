@@ -26,7 +26,7 @@ from .layout import (
 )
 from .metadata import NO_METADATA, Metadata, attach_metadata, metadata_of
 from .native import link, set_args, set_traceback
-from .placeholder import Placeholder, as_with_real_paths, for_subject
+from .placeholder import REAL_PATHS, Placeholder, as_with_real_paths, for_subject
 from .record import Group, Record, State
 from .synthetic import (
     Synthetic,
@@ -193,8 +193,8 @@ def _populate(exc: BaseException, record: Record, load: object, unread: Containe
                 _set_field(exc, layout, name, value, record)
             elif name not in _NOT_EVERYWHERE:
                 metadata[name] = value
-        if "winerror" in metadata and issubclass(type(exc), OSError):
-            _keep_windows_message(exc, record)
+        if "winerror" in record.fields and "winerror" not in layout.fields:
+            or_else(None, _keep_windows_message, exc, record)
     if record.subject is not None and "obj" in layout.fields:
         _set_field(exc, layout, "obj", for_subject(*record.subject), record)
     if record.attributes:
@@ -204,7 +204,7 @@ def _populate(exc: BaseException, record: Record, load: object, unread: Containe
             _merge_attributes(exc, layout, metadata, record)
     if record.lost:
         metadata.lost = record.lost
-        if "path" in record.lost and record.message is None:
+        if REAL_PATHS in record.lost and record.message is None:
             record.message = as_with_real_paths(message_of(exc))
     if layout.synthetic:
         _keep_for_synthetic(metadata, record)

@@ -12,6 +12,7 @@ from .._model.metadata import NO_METADATA, attach_metadata, metadata_of
 from .._model.native import native_reduce, set_args
 from .._model.origin import add_worker_frame, after_worker_frame
 from .._model.placeholder import (
+    REAL_PATHS,
     Placeholder,
     holds_foreign_path,
     holds_placeholder,
@@ -231,7 +232,7 @@ def _load_after_losses(version: int, kind: int, *row: Any) -> Any:
     sender could not know. We mark it so, and `restore` then checks that it still prints.
     """
     values, lost = _LOSS_POSITIONS.get(version, {}).get(kind, (slice(0), 0))
-    for name, holds in ("loading", holds_placeholder), ("path", holds_foreign_path):
+    for name, holds in ("loading", holds_placeholder), (REAL_PATHS, holds_foreign_path):
         if holds(row[values]):
             row = (*row[:lost], (*row[lost], name), *row[lost + 1 :])
     return load(version, kind, *row)

@@ -7,6 +7,7 @@ place of its result, and loading goes on. That is far slower, so it is only ever
 
 import io
 import pickle
+import signal
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -69,6 +70,9 @@ def _constructing(opcode: bytes, operands: int) -> Callable[[Any], None]:
         else:
             error = _error_from(run, self)
             if error is None:
+                return
+            if maker is signal.Signals:  # One that only the sender's system has, such as SIGKILL.
+                stack[start:] = arguments[0]
                 return
             name = name_of(maker) if isinstance(maker, type) else "object"
             replacement = self.lose(name, error.reason, arguments)

@@ -168,9 +168,8 @@ def _values(cls: type[BaseException], message: str, place: Frame | None) -> dict
     if issubclass(cls, OSError) and (match := OS_ERROR.fullmatch(message)):
         number, is_windows = int(match[2]), match[1] == "WinError"
         args = [errno_for(number) if is_windows else number, match[3]]
-        fields = {"errno": args[0], "strerror": args[1]} | (
-            {"winerror": number} if is_windows else {}
-        )
+        fields = {"errno": args[0], "strerror": args[1]}
+        fields |= {"winerror": number} if is_windows else {}
         files = zip(("filename", "filename2"), filter(None, match.groups()[3:]), strict=False)
         return {"args": args, "fields": fields | {k: value_of(v) for k, v in files}}
     if cls is WorkerDied and (ending := ending_in(message)):

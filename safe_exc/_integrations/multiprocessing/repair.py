@@ -273,7 +273,7 @@ def _whole(pipe: Callable[[], Any], *_: object) -> Any:
 def _drop_some(pipe: Any, seconds: float) -> bool:
     if not pipe.poll(seconds):
         return False
-    return bool(pipe.recv_bytes() if IS_WINDOWS else os.read(pipe.fileno(), 1 << 16))
+    return bool(take_message(pipe.fileno()) if IS_WINDOWS else os.read(pipe.fileno(), 1 << 16))
 
 
 def _death(story: Story) -> BaseException:

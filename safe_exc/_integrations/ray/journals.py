@@ -37,7 +37,8 @@ def folder_of(node: Any) -> str:
 def note_tasks(module: Any, patch: Patch) -> None:
     """Ray puts a task's name in the process's title from before it loads its arguments."""
     if IS_WINDOWS:  # These journals need ``flock``.
-        return patch.needless()
+        patch.needless()
+        return
     bare, worker = module._changeproctitle, module.global_worker
 
     @functools.cache  # One try is enough.
@@ -68,7 +69,7 @@ def note_tasks(module: Any, patch: Patch) -> None:
                 INSTALLED.recorder.end(self.slot)
             return self.theirs.__exit__(kind, *rest)
 
-    return patch.attribute(module, "_changeproctitle", Running)
+    patch.attribute(module, "_changeproctitle", Running)
 
 
 def _note_exits(patch: Patch) -> None:
