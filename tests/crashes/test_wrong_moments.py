@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import dying
 import pytest
-from dying import QUICK, assert_segfault, death, wait_until
+from dying import QUICK, SPAWN, assert_segfault, death, wait_until
 from helpers import ROOT, caught, isolated, python, succeeds
 from systems import WINDOWS
 
@@ -127,6 +127,27 @@ def test_executor_breaks_on_half_a_result():
     safe_exc.install(crashes=True)
     for written in 2, 20_000:
         assert death(die_in_the_answer, written).task == "die_in_the_answer"
+
+
+class KillsBeforeEachStart(type(SPAWN)):
+    victim = None
+
+    def Process(self, **options):
+        if self.victim is not None:
+            os.kill(self.victim, 9)
+            time.sleep(1)
+        return SPAWN.Process(**options)
+
+
+@isolated(must_be_quiet=True)
+def test_submit_that_is_starting_a_worker_as_another_dies_gets_the_cause():
+    safe_exc.install(crashes=True)
+    with ProcessPoolExecutor(2, context := KillsBeforeEachStart()) as pool:
+        context.victim = pool.submit(os.getpid).result(60)
+        time.sleep(0.2)  # For the executor to count that worker as idle.
+        pool.submit(dying.stuck)
+        died = pool.submit(dying.stuck).exception(60).__cause__
+    assert dying.ending(died) == dying.KILL
 
 
 @isolated(must_be_quiet=True)

@@ -73,13 +73,9 @@ def finish_shutting_down(module: Any, patch: Patch) -> None:
                     lock.acquire(True, PATIENCE)  # If that fails, a dead worker holds it.
                     lock.release()
                 freed_at = time.monotonic()
+        # Or its thread can wait for ever to write a task. Any sooner, and a ``submit`` that is
+        # starting a worker would fail with an error about this pipe.
+        if sys.version_info < (3, 12):  # Later ones do this themselves.
+            self.call_queue._reader.close()
 
-    def terminate_broken(original: Any, self: Any, cause: Any) -> None:
-        """Python does this itself from 3.12, and in the last releases of 3.11."""
-        self.call_queue._reader.close()  # Or its thread can wait for ever to write a task.
-        original(self, cause)
-
-    manager = module._ExecutorManagerThread
-    patch.around(manager, "shutdown_workers", shutdown_workers, "self")
-    if sys.version_info < (3, 12):
-        patch.around(manager, "terminate_broken", terminate_broken, "self", "cause")
+    patch.around(module._ExecutorManagerThread, "shutdown_workers", shutdown_workers, "self")
