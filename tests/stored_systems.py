@@ -31,7 +31,8 @@ def write(folder):
     missing = caught(os.stat, "absent/b.csv").with_traceback(None)
     holder = KeyError("shard")
     holder.sources = {"all": [path]}
-    holder.signal = signal.Signals(21 if WINDOWS else 9)  # Only one system has SIGKILL.
+    # Only one system has SIGKILL. Python 3.10 would pickle nothing but its name.
+    holder.signal = (signal.Signals if sys.version_info >= (3, 11) else int)(21 if WINDOWS else 9)
     members = [missing, holder, OSError(2, "gone", path), subprocess.CalledProcessError(1, [path])]
     root = stored.catch("fail", ExceptionGroup("batch", members), functions)
     root.__cause__ = RuntimeError(missing)

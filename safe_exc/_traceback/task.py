@@ -12,8 +12,10 @@ from .sites import WORKER
 # A frame's file and function.
 Place = tuple[str, str]
 
+# The folder of Windows' standard library, which has a small "l" up to Python 3.10.
+_ON_WINDOWS = r"(?:^|/)Lib|^\w:.*/lib"
 # A folder of libraries. Ray's compiled frames are in "python/ray".
-_LIBRARY = r"(?:(?:-packages|\.zip|(?:^|/)Lib|/lib(?:64)?/python[\d.]+t?|^python)/|^<frozen )"
+_LIBRARY = rf"(?:(?:-packages|\.zip|{_ON_WINDOWS}|/lib(?:64)?/python[\d.]+t?|^python)/|^<frozen )"
 _ENGINES = (
     "multiprocessing|multiprocess|concurrent|billiard|joblib|loky|pebble|anyio|mpi4py|submitit"
     "|ray|dask|distributed|pyspark|celery|rq|dramatiq|huey|taskiq|arq|temporalio"

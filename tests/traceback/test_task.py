@@ -155,3 +155,17 @@ def test_opentelemetry():
         raise error
     found = [{k: v for k, v in e.attributes.items() if "worker" in k} for e in span.events]
     assert found == [{}, expected_for(error) | {"worker.task": "mine"}, expected_for(error)]
+
+
+@pytest.mark.parametrize(
+    ("library", "is_engines"),
+    [(r"C:\Python310\lib", True), (r"C:\Python313\Lib", True), ("/srv/app/lib", False)],
+)
+def test_standard_library_is_known_however_windows_spells_it(library, is_engines):
+    def printed_under(*files):
+        frames = "".join(f'  File "{file}", line 1, in run\n' for file in files)
+        failure = safe_exc.from_text(f"Traceback (most recent call last):\n{frames}KeyError: 1\n")
+        return fingerprint(failure, task_only=True)
+
+    in_a_pool = printed_under(rf"{library}\multiprocessing\pool.py", "job.py")
+    assert (in_a_pool == printed_under("job.py")) == is_engines
