@@ -193,9 +193,8 @@ def python(
         with contained(command, stdin=subprocess.PIPE, **options) as process:
             process.communicate(stdin, timeout)
         out.seek(0), err.seek(0)
-        texts = (
-            file.read().decode(errors="replace").replace(os.linesep, "\n") for file in (out, err)
-        )
+        texts = (file.read().decode(errors="replace") for file in (out, err))
+        texts = (text.replace(os.linesep, "\n") for text in texts)
         return subprocess.CompletedProcess(command, process.returncode, *texts)
 
 

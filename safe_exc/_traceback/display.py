@@ -118,10 +118,9 @@ class RemoteFile:
     def refresh(self, _load: object = None) -> bool:
         """Register again, since anyone may clear ``linecache``. False if a name is now taken."""
         for name, entry in self.entries.items():
-            is_ours = _cache.get(name) is entry
-            if not is_ours and (
-                os.path.exists(name) or _cache.setdefault(name, entry) is not entry
-            ):
+            if _cache.get(name) is entry:
+                continue
+            if os.path.exists(name) or _cache.setdefault(name, entry) is not entry:
                 return False
         return True
 
