@@ -33,6 +33,13 @@ def fail(exc):
 """
 
 
+class StepError(Exception):
+    """It prints by its own code, which is the same on every Python."""
+
+    def __str__(self):
+        return f"the step {self.args[0]} failed"
+
+
 def catch(name, arg, functions):
     exc = caught(functions[name], arg)
     return exc.with_traceback(exc.__traceback__.tb_next)

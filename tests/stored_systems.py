@@ -11,7 +11,6 @@ import pathlib
 import pdb
 import pickle
 import signal
-import subprocess
 import sys
 import traceback
 from concurrent.futures.process import _ExceptionWithTraceback
@@ -33,7 +32,7 @@ def write(folder):
     holder.sources = {"all": [path]}
     # Only one system has SIGKILL. Python 3.10 would pickle nothing but its name.
     holder.signal = (signal.Signals if sys.version_info >= (3, 11) else int)(21 if WINDOWS else 9)
-    members = [missing, holder, OSError(2, "gone", path), subprocess.CalledProcessError(1, [path])]
+    members = [missing, holder, OSError(2, "gone", path), stored.StepError([path])]
     root = stored.catch("fail", ExceptionGroup("batch", members), functions)
     root.__cause__ = RuntimeError(missing)
     sent = {"windows": WINDOWS, "messages": [*map(str, members)]}
@@ -71,12 +70,12 @@ def check_one(root, sent):
     check_missing(missing, sent)
     pure = pathlib.PureWindowsPath if sent["windows"] else pathlib.PurePosixPath
     expected = (pathlib.Path if sent["windows"] == WINDOWS else pure)(SHARD)
-    for path in *holder.sources["all"], gone.filename, *failed.cmd:
+    for path in *holder.sources["all"], gone.filename, *failed.args[0]:
         assert (type(path), path) == (type(expected), expected)
     assert type(holder) is KeyError  # Its message shows no path.
     assert holder.signal == (21 if sent["windows"] else 9)
     assert isinstance(gone, FileNotFoundError)
-    assert isinstance(failed, subprocess.CalledProcessError)
+    assert isinstance(failed, stored.StepError)
 
 
 def check_missing(error, sent):
