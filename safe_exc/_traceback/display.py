@@ -111,8 +111,9 @@ class RemoteFile:
         if any(self.known.get(position, line) != line for position, line in new.items()):
             return False
         self.known.update(new)
+        length = max(new) + 1
         for _, _, shown, _ in self.entries.values():
-            shown.length = max(shown.length, max(new) + 1)
+            shown.length = max(shown.length, length)
         return self.refresh()
 
     def refresh(self, _load: object = None) -> bool:
@@ -175,8 +176,7 @@ def is_on_another_host(filename: str) -> bool:
 
     To look for such a file, Windows would wait for that host, and sign in there as the user.
     """
-    path = os.path.normcase(filename)
-    if not IS_WINDOWS or not path.startswith(("\\\\", "\\??\\")):
+    if not IS_WINDOWS or not (path := os.path.normcase(filename)).startswith(("\\\\", "\\??\\")):
         return False
     drive = os.path.splitdrive(path)[0]
     ours = (os.path.splitdrive(os.path.normcase(str(each)))[0] for each in sys.path)
@@ -215,7 +215,7 @@ def file_that_shows(
         names.insert(0, filename)
     for name in names:
         with LOCK:
-            file = _remote_files.setdefault(name, RemoteFile(name))
+            file = _remote_files.get(name) or _remote_files.setdefault(name, RemoteFile(name))
             if file.accept(first, text, around):
                 break
     return file

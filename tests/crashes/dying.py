@@ -47,6 +47,17 @@ def killed(*_):
     os.kill(os.getpid(), 9)
 
 
+def die_at(event, function):
+    """Have the worker killed at the next such event, after this task has returned."""
+
+    def profile(frame, seen, _):
+        if (seen, frame.f_code.co_name) == (event, function):
+            killed()
+
+    sys.setprofile(profile)
+    return "answer"
+
+
 def exits(code=3):
     os._exit(code)
 
@@ -132,8 +143,10 @@ def ending(died):
 
 
 def has_ended(pid):
-    """Whether this child of ours has."""
-    return pid not in [child.pid for child in multiprocessing.active_children()]
+    """Whether this child of ours is gone. On Linux, it is for its pool to reap it."""
+    if WINDOWS:
+        return pid not in [child.pid for child in multiprocessing.active_children()]
+    return not os.path.exists(f"/proc/{pid}")
 
 
 def lines_of(died):

@@ -211,7 +211,8 @@ def test_it_survives_pickle_and_json_with_its_fingerprint():
     died = error.__cause__
     for send in through_json, lambda exc: pickle.loads(pickle.dumps(exc)):
         assert_segfault(got := send(error).__cause__)
-        assert (type(got), str(got), type(got.signal)) == (WorkerDied, str(died), type(died.signal))
+        assert (type(got), str(got)) == (WorkerDied, str(died))
+        assert WINDOWS or got.signal.name == "SIGSEGV"
         assert safe_exc.origin(got) == safe_exc.origin(died)
         assert safe_exc.fingerprint(got) == safe_exc.fingerprint(died)
     others = death(dying.segfault, context=SPAWN), death(dying.abort)

@@ -5,7 +5,6 @@ import multiprocessing
 import multiprocessing.pool
 import os
 import signal
-import sys
 import threading
 import time
 
@@ -89,18 +88,10 @@ def test_worker_killed_between_tasks_leaves_no_lock_held_and_loses_no_answer():
             wait_until(functools.partial(dying.has_ended, pid))
 
 
-def die_once_the_answer_is_written():
-    def profile(frame, event, _):
-        if (event, frame.f_code.co_name) == ("return", "_send_bytes"):
-            dying.killed()
-
-    sys.setprofile(profile)
-    return "answer"
-
-
 @isolated(must_be_quiet=True)
 def test_task_that_was_answered_just_before_the_death_is_answered_once():
     safe_exc.install(crashes=True)
+    die_once_the_answer_is_written = functools.partial(dying.die_at, "return", "_send_bytes")
     tasks = [(die_once_the_answer_is_written,), (int,), (str,)]
     with QUICK.Pool(1) as pool:
         assert pool.starmap_async(dying.in_turn, tasks, 1).get(30) == ["answer", 0, ""]

@@ -4,30 +4,18 @@ import multiprocessing.connection
 import os
 import select
 import signal
-import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 
 import dying
 import pytest
-from dying import QUICK, SPAWN, assert_segfault, death, wait_until
+from dying import QUICK, SPAWN, assert_segfault, death, die_at, wait_until
 from helpers import ROOT, caught, isolated, python, succeeds
 from systems import WINDOWS
 
 import safe_exc
 from safe_exc import WorkerDied
-
-
-def die_at(event, function):
-    """Have the worker killed at the next such event, after this task has returned."""
-
-    def profile(frame, seen, _):
-        if (seen, frame.f_code.co_name) == (event, function):
-            dying.killed()
-
-    sys.setprofile(profile)
-    return "answer"
 
 
 def outcome(result):
@@ -73,7 +61,7 @@ def test_half_an_answer_loses_only_that_task():
         assert beside.get(60) is None
 
 
-@pytest.mark.parametrize("size", [200, 300_000])
+@pytest.mark.parametrize("size", [200 if WINDOWS else 0, 300_000])
 @isolated(must_be_quiet=True)
 def test_half_a_task_loses_those_in_the_pipe_and_none_that_runs(size):
     safe_exc.install(crashes=True)
