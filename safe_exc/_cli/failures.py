@@ -14,6 +14,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from typing import Any
+from unicodedata import east_asian_width
 
 from .._json.read import exception_from
 from .._json.trust import Trust
@@ -239,7 +240,7 @@ class _Progress(io.RawIOBase):
     """Shows on a terminal how much of a file has been read."""
 
     def __init__(self, file: Any, name: str) -> None:
-        self._file, self._name, self._done = file, name, 0
+        self._file, self._name, self._done, self._columns = file, name, 0, 0
         self._size = os.fstat(file.fileno()).st_size
         self._next = time.monotonic() + _SECONDS_BETWEEN_UPDATES
 
@@ -252,13 +253,14 @@ class _Progress(io.RawIOBase):
         if time.monotonic() >= self._next:
             self._next = time.monotonic() + _SECONDS_BETWEEN_UPDATES
             share = f" ({self._done / self._size:.0%})" if self._size else ""
-            sys.stderr.write(f"\r\x1b[K{self._name[-50:]}: {self._done / 1e6:,.0f} MB{share}\r")
-            sys.stderr.flush()
+            line = f"{self._name[-50:]}: {self._done / 1e6:,.0f} MB{share}"
+            self._columns = len(line) + sum(east_asian_width(each) in "WF" for each in line)
+            print(line, end="\r", file=sys.stderr, flush=True)
         return count
 
     def close(self) -> None:
-        if not self.closed:
-            sys.stderr.write("\r\x1b[K")
+        if self._columns and not self.closed:  # Windows' console would print an escape as text.
+            print(" " * self._columns, end="\r", file=sys.stderr, flush=True)
         super().close()
 
 

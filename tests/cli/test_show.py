@@ -185,7 +185,9 @@ def test_summary_shows_progress_only_on_a_terminal(show, monkeypatch):
     monkeypatch.setattr("safe_exc._cli.failures._SECONDS_BETWEEN_UPDATES", 0)
     assert show(TEXT, flags=["--summary"])[2] == ""
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
-    assert "MB (100%)" in show(TEXT, flags=["--summary"])[2]
+    *_, last, blank, rest = show(TEXT, flags=["--summary"])[2].split("\r")
+    assert last.endswith("MB (100%)")
+    assert (last.isprintable(), blank, rest) == (True, " " * len(last), "")
 
 
 def test_line_that_is_cut_off_inside_a_string_hides_nothing_after_it(show):
