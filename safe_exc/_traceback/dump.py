@@ -104,6 +104,11 @@ def crashes_in(dump: bytes) -> list[bytes]:
     return [each.encode("latin-1") for each in _CRASH.split(dump.decode("latin-1"))[1:]]
 
 
+def _from_the_last_crash(dump: bytes) -> str:
+    """Return the text from the last crash's title on, or all of it if there was no crash."""
+    return _CRASH.split(dump.decode("ascii", "replace"))[-1]
+
+
 def status_for(words: str) -> int:
     """Return the negated signal or Windows' exit code for the title of a dump, or else 0."""
     if match := _CODE.fullmatch(words):
@@ -113,9 +118,9 @@ def status_for(words: str) -> int:
 
 def status_in(dump: bytes) -> int:
     """Return the status for the last crash that `dump` tells of, or 0."""
-    if not (crashes := crashes_in(dump)):
+    if not _CRASH.match(text := _from_the_last_crash(dump)):
         return 0
-    words = crashes[-1].partition(b"\n")[0].partition(b": ")[2].decode("ascii", "replace")
+    words = text.partition("\n")[0].partition(": ")[2]
     return status_for(words) or -signal.SIGABRT  # Python's own fatal errors abort.
 
 
@@ -126,7 +131,7 @@ def running_thread(dump: bytes) -> Thread:
     """
     lines: list[str] = []
     is_inside = False
-    for line in _CRASH.split(dump.decode("ascii", "replace"))[-1].split("\n")[:-1]:
+    for line in _from_the_last_crash(dump).split("\n")[:-1]:
         if not line.startswith(" "):
             header = _THREAD.fullmatch(line)
             is_inside = header is not None and header[1] != "Thread"
