@@ -4,6 +4,7 @@ import atexit
 import collections
 import contextlib
 import functools
+import io
 import json
 import os
 import pickle
@@ -108,6 +109,17 @@ def logged(folder):
         task = record["task"] and record["task"].rpartition(".")[2]
         counts[record["class"].rpartition(".")[2], task] += record["count"]
     return counts
+
+
+def debug(exc, *commands):
+    """Return what pdb prints for these commands, in the frames of `exc`."""
+    import pdb  # Slow to import, and each test's process imports this module.
+
+    out = io.StringIO()
+    debugger = pdb.Pdb(stdin=io.StringIO("\n".join([*commands, "q\n"])), stdout=out, readrc=False)
+    debugger.reset()
+    debugger.interaction(None, exc.__traceback__)
+    return out.getvalue()
 
 
 def environment(*paths):

@@ -4,11 +4,9 @@ python tests/stored_systems.py write FOLDER
 python tests/stored_systems.py check FOLDER...
 """
 
-import io
 import json
 import os
 import pathlib
-import pdb
 import pickle
 import signal
 import sys
@@ -17,7 +15,7 @@ from concurrent.futures.process import _ExceptionWithTraceback
 from multiprocessing.reduction import ForkingPickler
 
 import stored
-from helpers import ExceptionGroup, caught
+from helpers import ExceptionGroup, caught, debug
 from systems import WINDOWS
 
 import safe_exc
@@ -57,7 +55,7 @@ def check(folder):
         check_one(root, sent)
         check_one(safe_exc.loads(safe_exc.dumps(root)), sent)
         check_one(safe_exc.from_dict(safe_exc.to_dict(root)), sent)
-        assert "-> raise exc" in post_mortem(root)
+        assert "-> raise exc" in debug(root)
     header = "Traceback (most recent call last):\n"
     text = f'{header}  File "job.py", line 1, in f\n{(folder / "missing.log").read_text()}'
     check_missing(safe_exc.from_text(text), sent)
@@ -82,13 +80,6 @@ def check_missing(error, sent):
     assert isinstance(error, FileNotFoundError)
     assert (str(error), error.errno, error.filename) == (sent["messages"][0], 2, "absent/b.csv")
     assert getattr(error, "winerror", None) == (3 if sent["windows"] else None)
-
-
-def post_mortem(exc):
-    debugger = pdb.Pdb(stdin=io.StringIO("c\n"), stdout=(out := io.StringIO()), nosigint=True)
-    debugger.reset()
-    debugger.interaction(None, exc.__traceback__)
-    return out.getvalue()
 
 
 if __name__ == "__main__":

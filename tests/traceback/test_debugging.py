@@ -3,7 +3,6 @@
 import io
 import json
 import linecache
-import pdb
 import sys
 import traceback
 
@@ -11,6 +10,7 @@ import pytest
 from helpers import (
     ExceptionGroup,
     caught,
+    debug,
     import_source,
     installed_pickle,
     isolated,
@@ -63,14 +63,6 @@ def got(tmp_path):
 
 def assert_shows_its_neighbours(text):
     assert all(part in text for part in ("# before", "total / (lr - 0.1)", "# after")), text
-
-
-def debug(exc, *commands):
-    out = io.StringIO()
-    debugger = pdb.Pdb(stdin=io.StringIO("\n".join([*commands, "q\n"])), stdout=out, readrc=False)
-    debugger.reset()
-    debugger.interaction(None, exc.__traceback__)
-    return out.getvalue()
 
 
 def test_pdb(got):

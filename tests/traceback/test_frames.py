@@ -16,6 +16,7 @@ from unittest import mock
 import pytest
 from helpers import (
     caught,
+    debug,
     elsewhere,
     import_source,
     isolated,
@@ -25,7 +26,6 @@ from helpers import (
     through_dumps,
     through_pickle,
 )
-from stored_systems import post_mortem
 from systems import WINDOWS
 
 import safe_exc
@@ -132,12 +132,12 @@ def received_from(filename, source="x\n"):
 
 @pytest.mark.parametrize("filename", ["/srv/App/job.py", r"C:\App\job.py", "a/../job.py", "<cell>"])
 def test_pdb_shows_the_line_however_the_file_is_spelt(filename):
-    assert "-> x" in post_mortem(received_from(filename))
+    assert "-> x" in debug(received_from(filename))
 
 
 def test_two_names_that_pdb_takes_for_one_keep_their_own_lines():
     first, second = received_from("gone/job.py", "one\n"), received_from("./gone/job.py", "two\n")
-    assert ("-> one" in post_mortem(first), "-> two" in post_mortem(second)) == (True, True)
+    assert ("-> one" in debug(first), "-> two" in debug(second)) == (True, True)
 
 
 @pytest.mark.skipif(not WINDOWS, reason="only there does a path lead to another host")
@@ -146,7 +146,7 @@ def test_file_on_another_host_is_not_looked_for(filename):
     with mock.patch("os.stat", wraps=os.stat) as stat:
         got = received_from(filename)
         assert f'{filename}", line 1, in f\n    x\n' in printed(got)
-        assert "-> x" in post_mortem(got)
+        assert "-> x" in debug(got)
     assert [call for call in stat.mock_calls if str(call.args[0]).startswith(("\\\\", "//"))] == []
     assert safe_exc.to_dict(got)["exceptions"][0]["frames"][0]["file"] == filename
 

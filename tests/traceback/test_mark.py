@@ -6,7 +6,6 @@ import json
 import linecache
 import multiprocessing
 import os
-import pdb
 import pickle
 import sys
 import threading
@@ -17,6 +16,7 @@ import pytest
 from helpers import (
     ExceptionGroup,
     caught,
+    debug,
     frame_names,
     isolated,
     python,
@@ -191,11 +191,7 @@ def test_sentry_shows_the_line_and_does_not_group_by_it(two):
 
 
 def test_pdb_steps_through_it(two):
-    out = io.StringIO()
-    debugger = pdb.Pdb(stdin=io.StringIO("up\nup\nl\nq\n"), stdout=out, readrc=False)
-    debugger.reset()
-    debugger.interaction(None, two[0].__traceback__)
-    assert line_of(two[0]) in out.getvalue()
+    assert line_of(two[0]) in debug(two[0], "up", "up", "l")
 
 
 PROGRAM = """
